@@ -1,0 +1,44 @@
+"""A sealed review, read from the store alone."""
+
+from datetime import date
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from pricing_dagster.audit.chain import Entry
+from pricing_dagster.errors import StoreError, suggestion
+from pricing_dagster.scoring.scorer import Scorer
+from pricing_dagster.storage.store import AssetVersion, Store
+
+
+class Sealed:
+    def __init__(self, store: Store, entry: Entry) -> None:
+        self.store, self.entry = store, entry
+        self.review_id, self.quarter = entry.review_id, entry.quarter
+        self.record: dict[str, Any] = entry.body
+        self.assets = {name: AssetVersion(**version) for name, version in self.record["assets"].items()}
+        self._frames: dict[str, pl.DataFrame] = {}
+
+    @property
+    def results(self) -> dict[str, Any]:
+        return dict(self.record["results"])
+
+    @property
+    def valuation_date(self) -> date:
+        return date.fromisoformat(self.results["valuation_date"])
+
+    def table(self, name: str) -> pl.DataFrame:
+        """Any asset, at this review's version and checked against its hash."""
+        if name == "audit_record":
+            return pl.DataFrame([vars(self.entry)])
+        if name not in self.assets:
+            raise StoreError(f"Review {self.review_id} has no table {name!r}. {suggestion(name, self.assets)}")
+        if name not in self._frames:
+            self._frames[name] = self.store.read(self.assets[name])
+        return self._frames[name].clone()
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        """This runs the transforms kept in the record, so a store is trusted like code."""
+        return Scorer.from_tables(self.table, self.record["settings"]["policies"], self.record["transforms"])

@@ -1,0 +1,29 @@
+"""The errors a user can put right. Anything else is a bug and keeps its traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class PricingError(Exception):
+    """One message that names what is wrong and how to fix it."""
+
+
+class SettingsError(PricingError):
+    """A mistake in `review.yaml` or `transforms.py`."""
+
+
+class DataError(PricingError):
+    """A mistake in the policies, the claims or the rows to be scored."""
+
+
+class StoreError(PricingError):
+    """The store is damaged, out of date, or lacks what was asked for."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Name the nearest known name, or else the first few."""
+    names = {option.casefold(): option for option in known}
+    if nearest := get_close_matches(name.casefold(), names, n=1):
+        return f"Did you mean {names[nearest[0]]!r}?"
+    shown = ", ".join(list(names.values())[:30]) + (", ..." if len(names) > 30 else "")
+    return f"The choices are: {shown}." if names else ""

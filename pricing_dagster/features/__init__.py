@@ -1,0 +1,1 @@
+"""From the policy file's columns to the features that price a risk."""

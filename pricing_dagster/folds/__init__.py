@@ -1,0 +1,1 @@
+"""Which experience trains, tunes, calibrates and judges."""

@@ -1,0 +1,110 @@
+"""The experience as arrays, with the rows that each basis and fold may learn from."""
+
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.arrays import Floats, Ints, Mask, total_by
+from pricing_dagster.folds.split import PARTS
+from pricing_dagster.periods import DAY
+
+BASES = ("judged", "release")
+
+
+@dataclass(frozen=True)
+class Book:
+    """A set of blocks is a mask with one entry for each block; indexing it by `block` gives a mask of rows."""
+
+    experience: pl.DataFrame
+    periods: pl.DataFrame
+    cv_folds: pl.DataFrame
+    block: Ints
+
+    @property
+    def block_count(self) -> int:
+        return self.periods.height * PARTS
+
+    @cached_property
+    def term(self) -> Ints:
+        """Each row's term, as a row of `features`."""
+        return self.experience["policy_row"].rle_id().to_numpy().astype(np.int32)
+
+    @property
+    def term_count(self) -> int:
+        return int(self.term[-1]) + 1
+
+    @cached_property
+    def first_row(self) -> Ints:
+        """Each term's first row of experience."""
+        return np.flatnonzero(np.diff(self.term, prepend=-1))
+
+    @cached_property
+    def exposure(self) -> Floats:
+        return self.experience["exposure"].to_numpy()
+
+    @cached_property
+    def period_of_block(self) -> Ints:
+        return np.repeat(self.periods["period"].to_numpy(), PARTS)
+
+    @cached_property
+    def block_exposure(self) -> Floats:
+        return self.by_block(self.exposure)
+
+    @property
+    def valuation_date(self) -> Any:
+        return self.periods["valuation_date"][0]
+
+    @property
+    def is_dated(self) -> bool:
+        return not self.periods["start_date"].null_count()
+
+    def label(self, period: int) -> str:
+        return str(self.periods.filter(period=period)["label"][0])
+
+    def blocks(self, numbers: list[int]) -> Mask:
+        return np.isin(np.arange(self.block_count), numbers)
+
+    def folds(self, role: str | None = None) -> list[tuple[str, Mask, Mask]]:
+        """Each fold's name, and the blocks that it trains and validates on."""
+        rows = (row for row in self.cv_folds.to_dicts() if role in (None, row["role"]))
+        return [(f"fold_{row['fold']}", self.blocks(row["train_blocks"]), self.blocks(row["valid_blocks"])) for row in rows]
+
+    @cached_property
+    def holdout(self) -> Mask:
+        return self.folds("holdout")[0][2]
+
+    @cached_property
+    def latest(self) -> Mask:
+        """The last year with any exposure: the book as it stands."""
+        return np.asarray(self.period_of_block == self.period_of_block[self.block_exposure > 0].max())
+
+    def training(self, basis: str) -> Mask:
+        """The blocks that a basis, or a fold, learns from."""
+        by_name = {"release": np.ones(self.block_count, dtype=bool), "judged": ~self.holdout}
+        return (by_name | {name: train for name, train, _ in self.folds()})[basis]
+
+    def by_block(self, values: Floats) -> Floats:
+        return total_by(self.block, values, self.block_count)
+
+    def by_term(self, values: Floats, block_weight: Floats | Mask) -> Floats:
+        return total_by(self.term, values * block_weight[self.block], self.term_count)
+
+    def share_after(self, day: date, dated_claims: bool) -> Floats:
+        """The share of each row's exposure after a day. Where claims have no dates, only terms that began after it count."""
+        since, until = ((self.experience[name] - (day + DAY)).dt.total_days().to_numpy() for name in ("from_date", "to_date"))
+        return np.asarray(np.clip(until / (until - since), 0, 1) if dated_claims else (since >= 0).astype(float))
+
+    def terms_in(self, blocks: Mask) -> tuple[Ints, Floats]:
+        """The terms with exposure in these blocks, and how much."""
+        exposure = self.by_term(self.exposure, blocks)
+        terms = np.flatnonzero(exposure)
+        return terms, exposure[terms]
+
+
+def parent_basis(name: str) -> str:
+    """Fold models share the judged basis's levels, caps and trends."""
+    return "release" if name == "release" else "judged"

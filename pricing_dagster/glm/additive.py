@@ -1,0 +1,66 @@
+"""A fitted additive model: tables of log relativities, read by code."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pricing_dagster.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Interaction:
+    """A table over the bands of two features."""
+
+    features: tuple[int, int]
+    bands: tuple[Ints, Ints]
+    table: Floats
+
+    def effect(self, codes: Ints) -> Floats:
+        first, second = (band.take(codes[index]) for index, band in zip(self.features, self.bands, strict=True))
+        return self.table.take(first * self.table.shape[1] + second)
+
+
+@dataclass(frozen=True)
+class Additive:
+    """Each feature's effect by code, the variance of that estimate, and the interactions kept."""
+
+    effects: tuple[Floats, ...]
+    variances: tuple[Floats, ...]
+    interactions: tuple[Interaction, ...] = ()
+
+    @property
+    def is_flat(self) -> bool:
+        return not self.interactions and not any(table.any() for table in self.effects)
+
+    def log_relativity(self, codes: Ints) -> Floats:
+        total = look_up(self.effects, codes)
+        for interaction in self.interactions:
+            total += interaction.effect(codes)
+        return total
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "effects": [table.tolist() for table in self.effects],
+            "variances": [table.tolist() for table in self.variances],
+            "interactions": [
+                {"features": pair.features, "bands": [band.tolist() for band in pair.bands], "table": pair.table.tolist()}
+                for pair in self.interactions
+            ],
+        }
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Additive":
+        interactions = (
+            Interaction(tuple(pair["features"]), (np.array(pair["bands"][0]), np.array(pair["bands"][1])), np.array(pair["table"]))
+            for pair in saved["interactions"]
+        )
+        return cls(tuple(map(np.array, saved["effects"])), tuple(map(np.array, saved["variances"])), tuple(interactions))
+
+
+def look_up(tables: tuple[Floats, ...], codes: Ints) -> Floats:
+    """The sum over features of each row's table entry."""
+    total = np.zeros(codes.shape[1])
+    for table, feature_codes in zip(tables, codes, strict=True):
+        total += table.take(feature_codes)
+    return total

@@ -1,0 +1,180 @@
+"""Terms that are solved together, and the penalties that make their data most likely."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import block_diag, lapack
+
+from pricing_dagster.arrays import Floats, total_by
+from pricing_dagster.glm.rows import sample_in_proportion
+from pricing_dagster.glm.terms import Term
+
+MAX_WIDTH = 240  # past this, more blocks: the cost then grows with the features and not with their cube
+CURVATURE_ROWS = 20_000
+_CHUNK = 2_048
+_LEAST_VARIANCE = 1e-9
+
+
+@dataclass(frozen=True)
+class _Posterior:
+    """In units of each coefficient's prior spread, which stay well-conditioned as a variance falls to nothing."""
+
+    spread: Floats
+    covariance: Floats
+    wide_precision: Floats
+    wide_cross: Floats
+
+    def solve(self, pull: Floats) -> Floats:
+        dense, wide = np.split(pull * self.spread, [len(self.covariance)])
+        solved = self.covariance @ (dense - wide @ self.wide_cross)
+        return np.concatenate([solved, wide / self.wide_precision - self.wide_cross @ solved])
+
+    @property
+    def variance(self) -> Floats:
+        through_dense = np.einsum("ij,ij->i", self.wide_cross @ self.covariance, self.wide_cross)
+        return np.concatenate([np.diag(self.covariance), 1 / self.wide_precision + through_dense])
+
+
+class Block:
+    """Some dense terms and at most one wide factor, with the curvature of the likelihood in them.
+
+    Curvature comes from a sample of a large book. That changes the path of Newton's method and not
+    its end, because slopes always come from every row.
+    """
+
+    def __init__(self, terms: list[Term], information: Floats) -> None:
+        self.terms = sorted(terms, key=lambda term: term.basis is None)
+        ends = np.cumsum([term.width for term in self.terms])
+        self.places = [slice(end - term.width, end) for term, end in zip(self.terms, ends, strict=True)]
+        self.wide = self.terms[-1] if self.terms[-1].basis is None else None
+        self._measure(information)
+
+    def _measure(self, information: Floats) -> None:
+        dense = [(term, term.basis) for term in self.terms if term.basis is not None]
+        width, levels = sum(term.width for term, _ in dense), self.wide.size if self.wide else 0
+        count = max(CURVATURE_ROWS, 30 * levels)
+        kept, weight = np.arange(len(information)), information
+        if len(kept) > 1.5 * count:
+            kept, stands_for = sample_in_proportion(information, count)
+            weight = information[kept] * stands_for
+        self.dense, self.cross = np.zeros((width, width)), np.zeros((levels, width))
+        for start in range(0, len(kept), max(_CHUNK, levels)):
+            part = slice(start, start + max(_CHUNK, levels))
+            at, root = kept[part], np.sqrt(weight[part])
+            design = np.hstack([basis.take(term.codes[at], axis=0) for term, basis in dense])
+            design *= root[:, None]
+            self.dense += design.T @ design
+            if self.wide:
+                self.cross += sparse.csc_array((root, self.wide.codes[at], np.arange(len(at) + 1)), (levels, len(at))) @ design
+        self.diagonal = np.zeros(0)
+        if self.wide:  # each level takes its exact total, and its sampled rows' mean of the other columns
+            sampled = total_by(self.wide.codes[kept], weight, levels)
+            self.diagonal = self.wide.total(information)
+            mean = self.cross / np.maximum(sampled, 1e-300)[:, None]
+            self.dense += mean.T @ (mean * (self.diagonal - sampled)[:, None])
+            self.cross = mean * self.diagonal[:, None]
+        if len(kept) < len(information):  # a level too rare for the sample must not look free to move
+            for (term, basis), place in zip(dense, self.places, strict=False):
+                exact = total_by(term.codes, information, term.size)
+                missed = np.where(total_by(term.codes[kept], weight, term.size) < exact / 4, exact, 0)
+                self.dense[place, place] += basis.T @ (basis * missed[:, None])
+
+    @property
+    def coefficients(self) -> Floats:
+        return np.concatenate([term.coefficients for term in self.terms])
+
+    @property
+    def prior(self) -> Floats:
+        return np.concatenate([term.prior for term in self.terms])
+
+    def pull(self, score: Floats) -> Floats:
+        """The right-hand side of Newton's equations."""
+        dense, wide = np.split(self.coefficients, [len(self.dense)])
+        held = np.concatenate([self.dense @ dense + wide @ self.cross, self.cross @ dense + self.diagonal * wide])
+        return np.concatenate([term.total(score) for term in self.terms]) + held
+
+    def posterior(self, prior: Floats, dispersion: float) -> _Posterior:
+        spread = np.sqrt(prior / dispersion)
+        dense, wide = np.split(spread, [len(self.dense)])
+        precision = self.dense * np.outer(dense, dense)
+        precision.flat[:: len(dense) + 1] += 1
+        wide_precision = 1 + self.diagonal * wide**2
+        cross = self.cross * np.outer(wide / np.sqrt(wide_precision), dense)
+        if self.wide:
+            precision -= cross.T @ cross
+        root = lapack.dtrtri(np.linalg.cholesky(precision), lower=1)[0]
+        return _Posterior(spread, root.T @ root, wide_precision, cross / np.sqrt(wide_precision)[:, None])
+
+    def target(self, pull: Floats, dispersion: float) -> Floats:
+        """The coefficients at the end of a full Newton step."""
+        posterior = self.posterior(self.prior, dispersion)
+        return posterior.solve(pull) * posterior.spread
+
+    @cached_property
+    def _shapes(self) -> Floats:
+        return np.asarray(block_diag(*(term.shapes for term in self.terms)))
+
+    def estimate_variances(self, pull: Floats, dispersion: float, updates: int) -> None:
+        """Fellner-Schall updates: a variance settles where its coefficients' size equals their degrees of freedom."""
+        variances = np.concatenate([term.variances for term in self.terms])
+        free = np.concatenate([np.full(len(term.variances), bool(term.features)) for term in self.terms])
+        for _ in range(updates):
+            prior = variances @ self._shapes
+            posterior = self.posterior(prior, dispersion)
+            size = self._shapes @ (posterior.solve(pull) ** 2 / dispersion / prior)
+            freedom = self._shapes @ (np.maximum(1 - posterior.variance, 1e-14) / prior)
+            variances = np.where(free, np.clip(variances * size / freedom, _LEAST_VARIANCE, 10), variances)
+        ends = np.cumsum([len(term.variances) for term in self.terms])
+        for term, found in zip(self.terms, np.split(variances, ends[:-1]), strict=True):
+            term.variances = found
+
+    def weigh_evidence(self, pull: Floats, dispersion: float) -> None:
+        """How much each term raises the log marginal likelihood.
+
+        Weak terms are taken out one by one before the next is weighed, so that of two features that
+        say the same thing the second gets the credit, and they are not both dropped.
+        """
+        posterior = self.posterior(self.prior, dispersion)
+        solved = posterior.solve(pull) / np.sqrt(dispersion)
+        if self.wide:
+            place = self.places[-1]
+            precision = posterior.wide_precision
+            self.wide.evidence = float((solved[place] ** 2 * precision - np.log(precision)).sum() / 2)
+        mean, covariance = solved[: len(self.dense)], posterior.covariance
+
+        def gain(place: slice) -> float:
+            own = covariance[place, place]
+            return float(mean[place] @ np.linalg.solve(own, mean[place]) + np.linalg.slogdet(own)[1]) / 2
+
+        dense = [(t, place) for t, place in zip(self.terms, self.places, strict=True) if t.features and t is not self.wide]
+        for term, place in sorted(dense, key=lambda pair: gain(pair[1])):
+            term.evidence = gain(place)
+            if term.evidence < 2:
+                leverage = np.linalg.solve(covariance[place, place], covariance[place]).T
+                mean, covariance = mean - leverage @ mean[place], covariance - leverage @ covariance[place]
+
+    def record_uncertainty(self, dispersion: float) -> None:
+        """The posterior variance of each entry of each term's table."""
+        posterior = self.posterior(self.prior, dispersion)
+        for term, place in zip(self.terms, self.places, strict=True):
+            if term.basis is None:
+                term.uncertainty = term.prior / posterior.wide_precision
+            else:
+                scaled = term.basis * np.sqrt(term.prior)
+                term.uncertainty = np.einsum("ij,ij->i", scaled @ posterior.covariance[place, place], scaled)
+
+
+def into_blocks(terms: list[Term], information: Floats) -> list[Block]:
+    """Every block holds the first term, the periods' levels, since everything else moves against it."""
+    groups: list[list[Term]] = [[terms[0]]]
+    for term in (term for term in terms[1:] if term.basis is not None):
+        if sum(other.width for other in groups[-1]) + term.width > MAX_WIDTH:
+            groups.append([terms[0]])
+        groups[-1].append(term)
+    for number, term in enumerate(term for term in terms if term.basis is None):
+        if number == len(groups):  # its own feature's curve goes with it, or the two would converge slowly
+            groups.append([terms[0], *(t for t in terms if t.features == term.features and t.basis is not None)])
+        groups[number].append(term)
+    return [Block(group, information) for group in groups]

@@ -1,0 +1,102 @@
+"""Newton's method over blocks of terms, and the choice of which terms stay."""
+
+import numpy as np
+
+from pricing_dagster.arrays import Floats
+from pricing_dagster.glm.blocks import Block, into_blocks
+from pricing_dagster.glm.rows import Rows
+from pricing_dagster.glm.terms import Term, period_term
+
+_OCCAM = 1.0  # what choosing a term's variances from the data costs its log evidence
+_SHARES = np.linspace(0.025, 0.975, 20)
+
+
+class Solver:
+    """A fit in progress: its terms, and each row's prediction."""
+
+    def __init__(self, rows: Rows, offset: Floats | None = None) -> None:
+        self.rows = rows
+        self.terms = [period_term(rows.period)]
+        self.log_predicted = np.zeros(len(rows)) if offset is None else offset.copy()
+        level = np.log(np.average(rows.levelled(np.exp(self.log_predicted)) / np.exp(self.log_predicted)))
+        self.log_predicted += level
+        self.predicted = np.exp(self.log_predicted)
+        self.blocks: list[Block] = []
+        self.dispersion = rows.dispersion(self.predicted)
+
+    def measure(self, terms: list[Term] | None = None) -> None:
+        """Take the curvature afresh, for all terms or for some while the rest hold still."""
+        chosen = self.terms if terms is None else [self.terms[0], *terms]
+        self.dispersion = self.rows.dispersion(self.predicted)
+        self.blocks = into_blocks(chosen, self.rows.information(self.predicted))
+
+    def sweep(self, updates: int = 0) -> float:
+        """One Newton step in each block, after `updates` of its variances. Returns the log-likelihood gained."""
+        gained = 0.0
+        for block in self.blocks:
+            pull = block.pull(self.rows.score(self.predicted))
+            if updates:
+                block.estimate_variances(pull, self.dispersion, updates)
+            gained += self._step(block, block.target(pull, self.dispersion))
+        return gained
+
+    def settle(self, tolerance: float = 0.3) -> None:
+        for _ in range(12):
+            if self.sweep() < tolerance:
+                return
+
+    def _step(self, block: Block, target: Floats) -> float:
+        start, prior = block.coefficients, block.prior
+        change = target - start
+        shift = np.zeros(len(self.rows))
+        for term, place in zip(block.terms, block.places, strict=True):
+            shift += term.table(change[place]).take(term.codes)
+
+        def objective(log_predicted: Floats, predicted: Floats, coefficients: Floats) -> float:
+            penalty = float((coefficients**2 / prior).sum()) / 2
+            return float(self.rows.loss(log_predicted, predicted).sum()) / self.dispersion + penalty
+
+        before = objective(self.log_predicted, self.predicted, start)
+        longest = min(1.0, 4 / max(float(np.abs(shift).max()), 1e-12))
+        for length in longest * 0.5 ** np.arange(8):
+            log_predicted = self.log_predicted + length * shift
+            predicted = np.exp(log_predicted)
+            after = objective(log_predicted, predicted, start + length * change)
+            if after <= before:
+                self.log_predicted, self.predicted = log_predicted, predicted
+                for term, place in zip(block.terms, block.places, strict=True):
+                    term.coefficients = term.coefficients + length * change[place]
+                return before - after
+        return 0.0
+
+    def add_offset(self, shift: Floats) -> None:
+        self.log_predicted = self.log_predicted + shift
+        self.predicted = np.exp(self.log_predicted)
+
+    def drop(self, terms: list[Term]) -> None:
+        if terms:
+            self.add_offset(-np.sum([term.table(term.coefficients).take(term.codes) for term in terms], axis=0))
+            self.terms = [term for term in self.terms if term not in terms]
+
+    def weigh_evidence(self) -> None:
+        score = self.rows.score(self.predicted)
+        for block in self.blocks:
+            block.weigh_evidence(block.pull(score), self.dispersion)
+
+    def keep_credible(self, terms: list[Term]) -> None:
+        """Shrink each term by the chance that it is real, and drop the unlikely.
+
+        The share of real terms is learned too: among sixty features of noise a weak effect is
+        dropped, and among ten that matter it is kept. With no evidence for any, all go.
+        """
+        self.weigh_evidence()
+        log_odds = np.array([term.evidence for term in terms]) - _OCCAM
+        either = np.logaddexp(np.log1p(-_SHARES)[:, None], np.log(_SHARES)[:, None] + log_odds)
+        by_share = either.sum(axis=1)
+        overall = np.logaddexp.reduce(by_share)
+        chance = np.exp(by_share - overall) @ np.exp(np.log(_SHARES)[:, None] + log_odds - either)
+        if overall - np.log(len(_SHARES)) < np.log(2):
+            chance[:] = 0
+        for term, real in zip(terms, chance, strict=True):
+            term.variances = term.variances * real
+        self.drop([term for term, real in zip(terms, chance, strict=True) if real < 0.2 or term.evidence < 0.02])

@@ -1,0 +1,1 @@
+"""The gates that a review must pass before its prices are released."""

@@ -1,0 +1,93 @@
+"""Gates on the level of prices, and on the intervals around them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pricing_dagster.arrays import Floats, weighted_quantile
+from pricing_dagster.governance.evidence import Evidence
+from pricing_dagster.governance.performance import LEAST_CLAIMS
+from pricing_dagster.governance.verdicts import Result, clear, surprise, verdict
+from pricing_dagster.intervals.coverage import TOLERANCE
+from pricing_dagster.intervals.summary import coverage_summary
+from pricing_dagster.losses.trend import Z90, block_times
+
+_BANDS = 5
+
+
+def coverage(evidence: Evidence) -> Iterator[Result]:
+    table = evidence.table("coverage")
+    summary, failed = coverage_summary(table), table.filter(verdict="fail").sort("chance")
+    floor = summary["level"] - TOLERANCE
+    if failed.height:
+        row = failed.row(0, named=True)
+        what = "Annual-loss" if row["interval"] == "annual_loss" else f"{row['peril']} claim-cost" if row["peril"] else "Claim-cost"
+        yield Result("coverage", "fail", f"{what} intervals cover {row['coverage']:.1%} in risk band {row['decile']}, more than noise can explain.", row["coverage"], floor)
+    elif summary["verdict"] == "pass":
+        finding = f"Claim-cost intervals cover {summary['marginal']:.1%}, and at least {summary['min_decile']:.1%} in each risk band."
+        yield Result("coverage", "pass", finding, summary["min_decile"], floor)
+    else:
+        yield Result("coverage", "insufficient_data", "There are too few claims to measure coverage.", summary["marginal"], floor)
+
+
+def trend_doubt(evidence: Evidence, target: str, weight: Floats) -> float:
+    """The variance of ln(expected) that comes of carrying an estimated trend on to the holdout, given each peril's weight."""
+    book, trend = evidence.book, evidence.table("trend").filter(basis="judged", target=target)
+    if not book.is_dated:
+        return 0.0
+    times = block_times(book)
+    years = np.average(times, weights=book.block_exposure * book.holdout) - np.average(times, weights=book.block_exposure * ~book.holdout)
+    error = np.where(trend["reason"].is_null(), trend["standard_error"], 0)
+    return float(((weight / weight.sum() * error * years) ** 2).sum())
+
+
+def level_surprises(evidence: Evidence) -> tuple[float, float, list[float]]:
+    """Actual over expected cost, the standard error of its log, and the surprise in cost, in counts and in the cost of a claim."""
+    holdout, more = evidence.holdout, 1 + evidence.learning_share
+    claims_by_peril = holdout.prices.frequencies @ holdout.exposure
+    cost_by_peril = (holdout.prices.frequencies * holdout.prices.severities) @ holdout.exposure
+    doubts = (sum(trend_doubt(evidence, target, cost_by_peril) for target in ("frequency", "severity")), trend_doubt(evidence, "frequency", claims_by_peril))
+    found = [
+        float(surprise(total.actual.sum(), total.expected.sum(), total.dispersion * more, doubt))
+        for total, doubt in zip((evidence.costs, evidence.counts), doubts, strict=True)
+    ]
+    # A peril whose claims all cost much the same shows a wrong level soonest, so it weighs most.
+    claims, every, perils = holdout.claims, evidence.release.claims, len(cost_by_peril)
+    scatter = np.bincount(every.peril, every.count**2 * (every.capped / every.expected_capped - 1) ** 2, perils) + 10
+    weight = claims.count * ((np.bincount(every.peril, every.count, perils) + 5) / scatter)[claims.peril]
+    if len(weight):
+        doubt = trend_doubt(evidence, "severity", np.bincount(claims.peril, weight, perils))
+        found.append(float(surprise(float(weight @ (claims.capped / claims.expected_capped)), weight.sum(), more, doubt)))
+    costs = evidence.costs
+    return float(costs.actual.sum() / costs.expected.sum()), float(np.sqrt(costs.dispersion * more / costs.expected.sum() + doubts[0])), found
+
+
+def calibration(evidence: Evidence) -> Iterator[Result]:
+    if evidence.holdout.expected_count.sum() < LEAST_CLAIMS:
+        yield Result("calibration", "insufficient_data", f"The holdout should have under {LEAST_CLAIMS} claims.")
+        return
+    (ratio, error, surprises), limit = level_surprises(evidence), evidence.settings.calibration
+    is_clear = max(np.sign(ratio - 1) * z for z in surprises) > clear(2)
+    counts = evidence.counts.actual.sum() / evidence.counts.expected.sum()
+    finding = f"Holdout cost is {ratio:.1%} of expected, and claim numbers {counts:.1%}."
+    yield Result("calibration", verdict(abs(ratio - 1) > limit, is_clear), finding, ratio - 1, limit, None, ratio * np.exp(-Z90 * error) - 1, ratio * np.exp(Z90 * error) - 1)
+
+
+def calibration_by_band(evidence: Evidence) -> Iterator[Result]:
+    holdout, limit = evidence.holdout, evidence.settings.calibration_by_band
+    if holdout.count.sum() < _BANDS * LEAST_CLAIMS:
+        yield Result("calibration_by_band", "insufficient_data", f"The holdout has under {_BANDS * LEAST_CLAIMS} claims.")
+        return
+    price = holdout.prices.pure_premium
+    band = np.searchsorted(weighted_quantile(price, holdout.exposure, np.arange(1, _BANDS) / _BANDS), price)
+    used, ratios, surprises = np.unique(band), [], []
+    for total in (evidence.costs, evidence.counts):
+        actual, expected = (values[used] for values in total.by(band, _BANDS))
+        expected = expected * actual.sum() / expected.sum()
+        ratios.append(actual / expected - 1)
+        surprises.append(surprise(actual, expected, total.dispersion * (1 + evidence.learning_share)))
+    gap = ratios[0]
+    failed = (np.abs(gap) > limit) & ((np.sign(gap) * surprises).max(axis=0) > clear(2 * _BANDS))
+    worst = int(np.argmax(np.abs(gap) + 100 * failed))
+    finding = f"The fifth of risks furthest out, number {used[worst] + 1} from the cheapest, costs {gap[worst]:+.1%} against expected."
+    yield Result("calibration_by_band", verdict(abs(gap[worst]) > limit, failed.any()), finding, gap[worst], limit)

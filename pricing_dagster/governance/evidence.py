@@ -1,0 +1,74 @@
+"""What the gates look at."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.arrays import Floats, Ints, total_by
+from pricing_dagster.folds.book import Book
+from pricing_dagster.governance.settings import Governance
+from pricing_dagster.models.validation import Validation
+from pricing_dagster.scoring.scorer import Scorer
+
+
+@dataclass(frozen=True)
+class Total:
+    """Claims or capped cost for each holdout term, with the variance over the mean of a total of them."""
+
+    actual: Floats
+    expected: Floats
+    dispersion: float
+
+    def by(self, band: Ints, size: int) -> tuple[Floats, Floats]:
+        return total_by(band, self.actual, size), total_by(band, self.expected, size)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`rates` is each term's premium at current rates."""
+
+    table: Callable[[str], pl.DataFrame]
+    holdout: Validation
+    glm: Validation
+    folds: dict[str, Validation]
+    release: Validation
+    rates: Floats | None
+    scorer: Scorer
+    protected: list[str]
+    settings: Governance
+
+    @property
+    def book(self) -> Book:
+        return self.holdout.book
+
+    @cached_property
+    def group(self) -> Ints:
+        """Terms of one policyholder or fleet rise and fall together, so noise is measured by group."""
+        return np.unique(self.holdout.column("group"), return_inverse=True)[1]
+
+    def squares(self, values: Floats) -> float:
+        return float((np.bincount(self.group, values) ** 2).sum())
+
+    def _total(self, actual: Floats, expected: Floats, least: float) -> Total:
+        levelled = expected * actual.sum() / expected.sum()
+        return Total(actual, expected, max(self.squares(actual - levelled) / max(actual.sum(), 1e-9), least))
+
+    @cached_property
+    def counts(self) -> Total:
+        return self._total(self.holdout.count, self.holdout.expected_count, 1.0)
+
+    @cached_property
+    def costs(self) -> Total:
+        """A holdout that happens to lack large claims would look steadier than it is, so all years set a floor."""
+        claims = self.release.claims
+        spread = np.average(claims.capped**2, weights=claims.count) / np.average(claims.capped, weights=claims.count) ** 2
+        mean_claim = self.holdout.expected_capped.sum() / self.holdout.expected_count.sum()
+        return self._total(self.holdout.capped, self.holdout.expected_capped, float(spread * mean_claim))
+
+    @cached_property
+    def learning_share(self) -> float:
+        """The holdout over the training rows: the models' own sampling error, as a share of the holdout's."""
+        return float(self.holdout.exposure.sum() / self.book.block_exposure[~self.book.holdout].sum())

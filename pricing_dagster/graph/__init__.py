@@ -1,0 +1,1 @@
+"""The asset graph as plain Python: what each step reads and makes, and what can be reused."""

@@ -1,0 +1,119 @@
+"""Steps from models to a decision: rates and governance."""
+
+import polars as pl
+
+from pricing_dagster.arrays import Floats
+from pricing_dagster.audit.approvals import approved_review
+from pricing_dagster.audit.chain import read_chain
+from pricing_dagster.audit.sealed import Sealed
+from pricing_dagster.errors import DataError
+from pricing_dagster.features.build import file_columns
+from pricing_dagster.governance import performance
+from pricing_dagster.governance.evidence import Evidence
+from pricing_dagster.governance.fairness import fairness_table
+from pricing_dagster.governance.gates import run_gates
+from pricing_dagster.governance.schemas import APPROVED_PRICES, FAIRNESS, GATES, LIFT, PERFORMANCE
+from pricing_dagster.graph.data_steps import Frames
+from pricing_dagster.graph.step import Context, step
+from pricing_dagster.graph.tables import BOOK, PRICED
+from pricing_dagster.rates import schemas
+from pricing_dagster.rates.action import Market, frontier, market_of, rate_action
+from pricing_dagster.rates.current import current_rates, supplied_tariff
+from pricing_dagster.rates.demand import fit_demand, read_offers
+from pricing_dagster.rates.exchange import read_tariff
+from pricing_dagster.rates.impact import impact
+from pricing_dagster.rates.indication import indicate
+from pricing_dagster.rates.tables import rating_tables
+from pricing_dagster.rates.tariff import Tariff
+from pricing_dagster.scoring.scorer import SCORING_TABLES, Scorer
+
+_RATED = (*PRICED, "supplied_tariff")
+_RATE_KEYS = ("rates.rate_changes", "policies", "losses.term_months")
+
+
+def _supplied(c: Context) -> Tariff | None:
+    return supplied_tariff(c.table("supplied_tariff"), c.table.spec("release"))
+
+
+def _rates(c: Context) -> Floats | None:
+    s = c.settings
+    return current_rates(c.table.book, c.table("features"), _supplied(c), s.policies.time == "year", s.rates, s.losses.term_months)
+
+
+def _market(c: Context) -> Market | None:
+    return market_of(c.table("rating_tables"), c.table("features"), c.table.latest, c.table.row("demand"), c.settings.rates)
+
+
+@step("rates", [schemas.SUPPLIED_TARIFF], [], ["rates.current_tariff"], reads_outside=True)
+def read_current_tariff(c: Context) -> pl.DataFrame:
+    return read_tariff(c.folder, c.settings.rates.current_tariff)
+
+
+@step("rates", [schemas.RENEWAL_OFFERS, schemas.DEMAND], [], ["rates.demand"], reads_outside=True)
+def estimate_demand(c: Context) -> Frames:
+    offers = read_offers(c.folder, c.settings.rates.demand.offers)
+    return offers, fit_demand(offers, c.settings.rates.demand)
+
+
+@step("rates", [schemas.INDICATION, schemas.SENSITIVITY], [*_RATED, "large_losses", "trend"], [*_RATE_KEYS, "rates"])
+def indicate_change(c: Context) -> Frames:
+    return indicate(c.table.latest, _rates(c), c.table("adjusted_experience"), c.table("large_losses"), c.table("trend"), c.settings.rates)
+
+
+@step("rates", [schemas.RATING_TABLES, schemas.TABLE_FIT], _RATED, [*_RATE_KEYS, "rates.max_bands", "rates.max_interactions", "rates.renewal_rule"])
+def make_tables(c: Context) -> Frames:
+    return rating_tables(c.table.holdout, c.table.release, c.table.latest, c.table("features"), _rates(c), _supplied(c), c.settings.rates)
+
+
+@step("rates", [schemas.RATE_ACTION, schemas.PROPOSED_TABLES, schemas.RATE_LIMITS], [*PRICED, "rating_tables", "indication", "demand"], ["rates"])
+def choose_action(c: Context) -> Frames:
+    indication, demand = c.table.row("indication"), c.table.row("demand")
+    assumed = ["target_loss_ratio"] * indication["assumed"] + [name for name in ("retention", "elasticity") if demand[f"{name}_from"] == "assumed"]
+    return rate_action(_market(c), c.table("rating_tables"), indication["target_loss_ratio"], assumed)
+
+
+@step("rates", [schemas.FRONTIER], [*PRICED, "rating_tables", "demand", "rate_action"], ["rates"])
+def trace_frontier(c: Context) -> pl.DataFrame:
+    return frontier(_market(c), c.table.row("rate_action"))
+
+
+@step("rates", [schemas.IMPACT], [*PRICED, "proposed_tables"])
+def measure_impact(c: Context) -> pl.DataFrame:
+    return impact(c.table("proposed_tables"), c.table("features"), c.table.latest)
+
+
+@step("governance", [PERFORMANCE, LIFT], _RATED, _RATE_KEYS)
+def measure_performance(c: Context) -> Frames:
+    t = c.table
+    return performance.performance(t.holdout, t.holdout_glm, t.folds()), performance.lift(t.holdout, t.holdout_glm, _rates(c))
+
+
+@step("governance", [APPROVED_PRICES], [*BOOK, "raw_policies"], reads_outside=True)
+def price_as_approved(c: Context) -> pl.DataFrame:
+    book, entry = c.table.book, approved_review(read_chain(c.store))
+    approved = entry and Sealed(c.store, entry)
+    if approved is None or not book.is_dated or approved.valuation_date >= book.valuation_date:
+        return APPROVED_PRICES.from_rows([])
+    terms = book.experience["policy_row"].gather(book.first_row[book.terms_in(book.holdout)[0]])
+    try:
+        prices = approved.scorer.score(file_columns(c.table("raw_policies"), terms))["pure_premium"]
+    except DataError:
+        prices = pl.Series([None])
+    return APPROVED_PRICES.shaped(pl.DataFrame({"pure_premium": prices}).with_columns(review_id=pl.lit(approved.review_id), seen_to=approved.valuation_date))
+
+
+@step(
+    "governance",
+    [GATES, FAIRNESS],
+    [*_RATED, *SCORING_TABLES, "raw_policies", "policy_predictions", "performance", "approved_prices", "large_losses", "development", "trend", "trend_points"],
+    [*_RATE_KEYS, "governance", "protected", "features"],
+)
+def judge_gates(c: Context) -> Frames:
+    evidence = evidence_of(c)
+    return run_gates(evidence), fairness_table(evidence)
+
+
+def evidence_of(c: Context) -> Evidence:
+    t, s = c.table, c.settings
+    scorer = Scorer.from_tables(t, s.policies.model_dump(), c.transforms)
+    return Evidence(t, t.holdout, t.holdout_glm, t.folds(), t.release, _rates(c), scorer, s.protected, s.governance)

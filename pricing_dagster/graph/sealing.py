@@ -1,0 +1,65 @@
+"""Opening a workbench on a project, and sealing what is on it as a review."""
+
+import secrets
+from collections import defaultdict
+from datetime import date
+from typing import Any
+
+from pricing_dagster.audit.approvals import reviews, standing_approvals
+from pricing_dagster.audit.chain import Entry, append
+from pricing_dagster.audit.record import holdout_looks, review_record
+from pricing_dagster.errors import StoreError
+from pricing_dagster.graph.data_steps import read_sources
+from pricing_dagster.graph.steps import STEP_OF
+from pricing_dagster.graph.tables import Tables
+from pricing_dagster.graph.workbench import Workbench, build_step
+from pricing_dagster.ingest.windows import valuation_date
+from pricing_dagster.periods import Quarter
+from pricing_dagster.project.folder import Choices
+from pricing_dagster.storage.hashing import json_hash
+from pricing_dagster.storage.store import Store
+
+_MODELLING = ("data_quality", "features", "folds", "losses", "models", "intervals", "governance")
+
+
+def open_workbench(choices: Choices, store: Store, quarter: Quarter | None, today: date) -> Workbench:
+    """Reads the sources, and writes nothing. The quarter is by default the one that the extract runs to."""
+    settings = choices.settings
+    named = quarter or (Quarter.of(settings.valuation_date) if settings.valuation_date else None)
+    reading = named or Quarter.last_completed(today)
+    frames = build_step(read_sources, Tables({}, {}.__getitem__, {}), choices, reading, today, store)
+    extract = frames["extract"].row(0, named=True)
+    is_by_quarter = "{quarter}" in f"{settings.policies.source} {settings.claims.source}"
+    bench = Workbench(choices, store, reading if named or is_by_quarter else Quarter.of(extract["extract_date"]), today)
+    valuation_date(extract, bench.quarter)
+    bench.keep_draft(read_sources, frames)
+    return bench
+
+
+def seal(bench: Workbench, run_id: str | None) -> tuple[Entry, int]:
+    """Record the workbench's versions as a new review, if they are one consistent set."""
+    if stale := bench.stale():
+        by_reason = defaultdict(list)
+        for name, reason in stale.items():
+            by_reason[reason].append(name)
+        listed = "; ".join(f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
+        raise StoreError(f"Nothing was sealed for {bench.quarter}, as these assets are stale: {listed}. Materialise them, or run `pricing run`.")
+    assets = {name: version for name in STEP_OF if (version := bench.current(name))}
+    settings, quarter = bench.choices.settings.model_dump(mode="json"), str(bench.quarter)
+    record = review_record(bench.tables(assets), assets, settings, bench.choices.transforms, run_id)
+    choices = json_hash([[settings[key] for key in _MODELLING], bench.choices.transforms])
+
+    def body(chain: list[Entry]) -> dict[str, Any]:
+        looks = holdout_looks(chain, record["results"]["holdout"], quarter, choices)
+        return {"previous_review": _previous(chain, quarter), "holdout_looks": looks, "choices_hash": choices, **record}
+
+    return append(bench.store, "review", f"{quarter}-{secrets.token_hex(4)}", quarter, body)
+
+
+def _previous(chain: list[Entry], quarter: str) -> str | None:
+    """The review to explain this one against: the last earlier quarter's, approved if one is, or else this quarter's last."""
+    approved = {entry.review_id for entry in standing_approvals(chain)}
+    earlier = [entry for entry in reviews(chain) if entry.quarter < quarter]
+    if earlier:
+        return max(earlier, key=lambda entry: (entry.quarter, entry.review_id in approved, entry.sequence)).review_id
+    return next((entry.review_id for entry in reversed(reviews(chain)) if entry.quarter == quarter), None)

@@ -1,0 +1,97 @@
+"""A step: the tables and settings that it reads, and the tables that it makes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import cache
+from hashlib import sha256
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, cast
+
+import polars as pl
+
+from pricing_dagster.audit.record import NUMERICAL_LIBRARIES
+from pricing_dagster.graph.tables import Tables
+from pricing_dagster.periods import Quarter
+from pricing_dagster.project.folder import Choices
+from pricing_dagster.project.settings import Settings
+from pricing_dagster.schema import Table
+from pricing_dagster.storage.hashing import json_hash
+from pricing_dagster.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a step may use. Only a step that `reads_outside` may touch `folder`, `today` or `store`."""
+
+    table: Tables
+    settings: Settings
+    transforms: str | None
+    quarter: Quarter
+    folder: Path
+    today: date
+    store: Store
+
+
+Build = Callable[[Context], pl.DataFrame | Sequence[pl.DataFrame]]
+
+
+@dataclass(frozen=True)
+class Step:
+    """A step that `reads_outside` the graph is built on every run, and replay takes its tables as given."""
+
+    group: str
+    outputs: tuple[Table, ...]
+    inputs: tuple[str, ...]
+    keys: tuple[str, ...]
+    build: Build
+    reads_outside: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.build.__name__
+
+    @property
+    def assets(self) -> list[str]:
+        return [table.name for table in self.outputs]
+
+    def settings_hash(self, choices: Choices) -> str:
+        values = choices.settings.model_dump(mode="json")
+        chosen = {key: _at(values, key) for key in self.keys}
+        return json_hash([chosen, choices.transforms if "features" in self.keys else None])
+
+    def settings_view(self, choices: Choices) -> Settings:
+        return cast(Settings, _Declared(choices.settings, self.keys))
+
+
+def _at(values: Any, key: str) -> Any:
+    for part in key.split("."):
+        values = values[part]
+    return values
+
+
+class _Declared:
+    """Settings that show only the declared keys. A step that read others could be reused after they changed."""
+
+    def __init__(self, section: Any, keys: tuple[str, ...]) -> None:
+        self._section, self._keys = section, keys
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._keys:
+            return getattr(self._section, name)
+        if inner := tuple(key.removeprefix(f"{name}.") for key in self._keys if key.startswith(f"{name}.")):
+            return _Declared(getattr(self._section, name), inner)
+        raise AttributeError(f"the step does not declare the setting {name}")
+
+
+def step(group: str, outputs: Sequence[Table], inputs: Sequence[str] = (), keys: Sequence[str] = (), *, reads_outside: bool = False) -> Callable[[Build], Step]:
+    return lambda build: Step(group, tuple(outputs), tuple(dict.fromkeys(inputs)), tuple(keys), build, reads_outside)
+
+
+@cache
+def code_hash() -> str:
+    """Of the whole package and its numerical libraries. Any upgrade rebuilds everything, which is the safe side."""
+    package = Path(__file__).parents[1]
+    sources = {path.relative_to(package).as_posix(): sha256(path.read_bytes()).hexdigest() for path in package.rglob("*.py")}
+    return json_hash([sources, [version(name) for name in NUMERICAL_LIBRARIES]])

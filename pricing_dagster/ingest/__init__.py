@@ -1,0 +1,1 @@
+"""From a team's own extracts to earned experience, with every row accounted for."""

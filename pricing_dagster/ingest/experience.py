@@ -1,0 +1,81 @@
+"""Earned exposure, premium and claims by term and window, and the account of everything else."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.arrays import total_by
+from pricing_dagster.ingest.matching import match_claims
+from pricing_dagster.ingest.reconciliation import reconcile, set_aside_rows
+from pricing_dagster.ingest.schemas import EXPERIENCE, USED_CLAIMS
+from pricing_dagster.ingest.settings import DataQuality, Policies
+from pricing_dagster.ingest.terms import assess_terms
+from pricing_dagster.ingest.windows import make_periods, valuation_date
+from pricing_dagster.periods import Quarter
+
+c = pl.col
+
+
+@dataclass(frozen=True)
+class Earned:
+    periods: pl.DataFrame
+    experience: pl.DataFrame
+    used_claims: pl.DataFrame
+    set_aside: pl.DataFrame
+    reconciliation: pl.DataFrame
+
+
+def earn(
+    raw_policies: pl.DataFrame,
+    raw_claims: pl.DataFrame,
+    extract: dict[str, Any],
+    policies: Policies,
+    quality: DataQuality,
+    quarter: Quarter,
+    buffer_months: int,
+) -> Earned:
+    valuation, dated = valuation_date(extract, quarter), extract["dated_claims"]
+    terms = assess_terms(raw_policies, policies, extract, valuation)
+    claims = match_claims(raw_claims, terms, dated, valuation)
+    usable = terms.filter(c("fault").is_null() & (c("earned") > 0))
+    periods = make_periods(policies.time, usable.select(c("start_date").min()).item(), valuation, buffer_months)
+    experience = _slices(usable, periods, split=dated)
+    used = _place_claims(claims.filter(c("fault").is_null() & ~c("later")), experience, periods, dated)
+    rows = used["experience_row"].to_numpy()
+    totals = {name: total_by(rows, used[name].to_numpy(), experience.height) for name in ("claim_count", "claim_amount")}
+    experience = EXPERIENCE.shaped(experience.with_columns(**totals))
+    aside = set_aside_rows(terms, claims, quality)
+    return Earned(periods, experience, used, aside, reconcile(terms, claims, experience, used, aside))
+
+
+def _window_of(day: pl.Expr, periods: pl.DataFrame) -> pl.Expr:
+    if periods["start_date"].null_count():
+        return pl.lit(0, pl.Int32)
+    return pl.lit(periods["start_date"]).search_sorted(day, side="right").cast(pl.Int32) - 1
+
+
+def _slices(terms: pl.DataFrame, periods: pl.DataFrame, split: bool) -> pl.DataFrame:
+    """A term is cut at each window's edge if its claims are dated, and otherwise stays in the window it starts in."""
+    group = pl.coalesce(c("group").rank("dense").cast(pl.Int32), -1 - c("policy").cast(pl.Int32))
+    terms = terms.with_columns(group=group.rank("dense") - 1, window=_window_of(c("start_date"), periods))
+    terms = terms.select("policy_row", "policy", "group", "window", "start_date", "earned_to", exposure=c("exposure") * c("earned"), premium="premium_earned")
+    if not split:
+        return terms.with_columns(from_date="start_date", to_date="earned_to")
+    last = _window_of(c("earned_to") - pl.duration(days=1), periods)
+    slices = terms.with_columns(window=pl.int_ranges("window", last + 1, dtype=pl.Int32)).explode("window")
+    slices = slices.with_columns(
+        from_date=pl.max_horizontal("start_date", pl.lit(periods["start_date"]).gather(c("window"))),
+        to_date=pl.min_horizontal("earned_to", pl.lit(periods["end_date"]).gather(c("window"))),
+    )
+    share = (c("to_date") - c("from_date")).dt.total_days() / (c("earned_to") - c("start_date")).dt.total_days()
+    return slices.with_columns(c("exposure", "premium") * share)
+
+
+def _place_claims(claims: pl.DataFrame, experience: pl.DataFrame, periods: pl.DataFrame, dated: bool) -> pl.DataFrame:
+    """A term's slices are consecutive rows, one for each window from its first."""
+    row = np.searchsorted(experience["policy_row"].to_numpy(), claims["policy_row"].to_numpy())
+    if dated:
+        row = row + claims.select(_window_of(c("date"), periods)).to_series().to_numpy() - experience["window"].to_numpy()[row]
+    return USED_CLAIMS.shaped(claims.with_columns(experience_row=row))

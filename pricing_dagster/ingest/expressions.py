@@ -1,0 +1,66 @@
+"""A mapping is a column name or a SQL expression over one row. It can read nothing else."""
+
+import re
+from collections.abc import Collection
+
+import polars as pl
+
+from pricing_dagster.errors import SettingsError, suggestion
+from pricing_dagster.ingest.cells import Typed
+
+MAX_EXPRESSION = 4_000  # characters
+MAX_TOKENS = 400
+_TOKEN = re.compile(r"'(?:[^']|'')*'|\"(?:[^\"]|\"\")*\"|`[^`]*`|\d+\.\d*(?:[eE][+-]?\d+)?|\w+|\S")
+# A subquery is the only road to a file. The rest would let a row depend on other rows.
+_FORBIDDEN = {"select", "table", "with", "over"}
+_AGGREGATES = {"sum", "avg", "min", "max", "count", "median", "first", "last", "lag", "lead", "stddev", "variance"}
+
+
+def _parsed(mapping: str) -> pl.Expr:
+    tokens = _TOKEN.findall(mapping)
+    if len(mapping) > MAX_EXPRESSION or len(tokens) > MAX_TOKENS:
+        raise ValueError(f"it is over {MAX_EXPRESSION:,} characters or {MAX_TOKENS} terms")
+    for token, following in zip(tokens, [*tokens[1:], ""], strict=True):
+        if token.lower() in _FORBIDDEN or (following == "(" and re.match(r"(?i)(read|scan)_", token)):
+            raise ValueError(f"{token} is not allowed, since an expression may read only its own row")
+        if following == "(" and token.lower() in _AGGREGATES:
+            raise ValueError(f"{token} reads other rows; LEAST and GREATEST compare within a row")
+    # Polars takes 365.25 for a fixed-point decimal and rounds whatever is divided by it.
+    exact = _TOKEN.sub(lambda m: f"CAST({m[0]} AS DOUBLE)" if re.match(r"\d+\.", m[0]) else m[0], mapping)
+    return pl.sql_expr(exact)
+
+
+def names_in(mapping: str) -> list[str]:
+    """The columns that a mapping could mean: itself, or those its expression reads."""
+    try:
+        return list(dict.fromkeys([mapping, *_parsed(mapping).meta.root_names()]))
+    except (ValueError, pl.exceptions.PolarsError):
+        return [mapping]
+
+
+def columns_of(mapping: str, columns: Collection[str]) -> list[str]:
+    return [mapping] if mapping in columns else [name for name in names_in(mapping) if name in columns]
+
+
+def evaluate(mapping: str, typed: Typed, key: str) -> pl.Series:
+    """A mapping's value on each row. It is empty wherever a cell that it reads was unreadable."""
+    rows, source = typed.rows, typed.source.name
+    if mapping in rows.columns:
+        return rows[mapping]
+    for name in names_in(mapping)[1:] or ([mapping] if re.fullmatch(r"[^\W\d][\w ]*", mapping) else []):
+        if name not in rows.columns:
+            known = (column for column in rows.columns if not column.startswith("__"))
+            raise SettingsError(f"review.yaml: {key} names {name!r}, which is not a column of {source}. {suggestion(name, known)}")
+    try:
+        value = rows.with_columns(_parsed(mapping).alias("__value"))["__value"]
+    except (ValueError, pl.exceptions.PolarsError) as error:
+        reason = str(error).splitlines()[0]
+        raise SettingsError(f"review.yaml: {key} is not a column of {source}, nor an expression that works on it: {reason}.") from None
+    return value.scatter(unreadable(mapping, typed).arg_true(), None)
+
+
+def unreadable(mapping: str, typed: Typed) -> pl.Series:
+    marks = pl.repeat(False, typed.rows.height, eager=True)
+    for name in columns_of(mapping, typed.rows.columns):
+        marks = marks | typed.unreadable.get(name, False)
+    return marks

@@ -1,0 +1,118 @@
+"""The account of every row read, and the limit on how much may be set aside."""
+
+import polars as pl
+
+from pricing_dagster.ingest.schemas import MEASURES, RECONCILIATION, SET_ASIDE
+from pricing_dagster.ingest.settings import ControlTotals, DataQuality
+
+LIMIT = 0.01
+# Where a claim leaves together with its term's exposure, the rest of the book is priced rightly without it.
+_LOADED_BY_DEFAULT = ("invalid_claims", "unmatched_claims", "ambiguous_claims", "claims_without_exposure")
+REMEDIES = {
+    "missing_id": "policies.id is empty",
+    "invalid_dates": "a date or year is empty or unreadable, or the term ends before it starts",
+    "invalid_exposure": "exposure is empty, unreadable, negative, or far more than the term can hold",
+    "invalid_premium": "premium is empty or unreadable",
+    "repeated_terms": "an earlier row has the same id and start; if they are different risks, add a column to policies.id",
+    "overlapping_terms": "the policy's next row starts before this one ends, and takes over from then",
+    "invalid_claims": "the date, count or amount is empty or unreadable, or there is a cost with no claim",
+    "unmatched_claims": "no term with that claims.match was in force",
+    "ambiguous_claims": "several terms fit; give claims.date, or add a column to claims.match",
+    "claims_without_exposure": "the claim's term has no exposure",
+    "no_exposure": "the term has no exposure, which is ordinary",
+}
+c = pl.col
+
+
+def set_aside_rows(terms: pl.DataFrame, claims: pl.DataFrame, quality: DataQuality) -> pl.DataFrame:
+    in_policies = {"file": pl.lit("policies"), "treatment": pl.lit("left out")}
+    whole = terms.filter(c("fault").is_not_null()).select("source_row", "exposure", "premium", reason="fault", policy_rows=1.0, **in_policies)
+    overlaps = terms.filter(c("fault").is_null() & (c("overlap") > 0)).select(
+        "source_row", exposure=c("exposure") * c("overlap"), premium="premium_overlap", reason=pl.lit("overlapping_terms"), **in_policies
+    )
+    loaded = sorted({*_LOADED_BY_DEFAULT, *quality.load} - set(quality.accept))
+    lost = claims.filter(c("fault").is_not_null()).select(
+        "source_row",
+        "claim_count",
+        "claim_amount",
+        claim_rows=1.0,
+        file=pl.lit("claims"),
+        reason="fault",
+        treatment=pl.when(c("fault").is_in(loaded)).then(pl.lit("loaded")).otherwise(pl.lit("left out")),
+    )
+    return SET_ASIDE.shaped(pl.concat([whole, overlaps, lost], how="diagonal").with_columns(c(MEASURES).fill_null(0.0)))
+
+
+def totals_read(raw_policies: pl.DataFrame, raw_claims: pl.DataFrame) -> dict[str, float]:
+    """The control totals: as read and mapped, before anything is set aside or cut at the valuation date."""
+    return {
+        "policies": raw_policies.height,
+        "exposure": float(raw_policies["exposure"].sum()),
+        "premium": float(raw_policies["premium"].sum()),
+        "claim_count": round(float(raw_claims["claim_count"].sum())),
+        "claim_amount": float(raw_claims["claim_amount"].sum()),
+    }
+
+
+def _measures(terms: pl.DataFrame, claims: pl.DataFrame, term_count: int) -> list[float]:
+    sums = (terms["exposure"], terms["premium"], claims["claim_count"], claims["claim_amount"])
+    exposure, premium, count, amount = (float(column.to_numpy()[column.is_not_null().to_numpy()].sum()) for column in sums)
+    return [term_count, exposure, premium, claims.height, count, amount]
+
+
+def reconcile(
+    terms: pl.DataFrame, claims: pl.DataFrame, experience: pl.DataFrame, used_claims: pl.DataFrame, set_aside: pl.DataFrame
+) -> pl.DataFrame:
+    """Each column is added up from its own table, so that the check on their sum can fail."""
+    usable = terms.filter(c("fault").is_null())
+    unearned = usable.select(
+        exposure=c("exposure") * (1 - c("earned") - c("overlap")), premium=c("premium") - c("premium_earned") - c("premium_overlap")
+    )
+    columns = {
+        "measure": MEASURES,
+        "read": _measures(terms, claims, terms.height),
+        "used": _measures(experience, used_claims, experience["policy_row"].n_unique()),
+        "not_yet_earned": _measures(unearned, claims.filter("later"), usable.filter(c("earned") == 0).height),
+        "set_aside": [float(set_aside[measure].to_numpy().sum()) for measure in MEASURES],
+    }
+    return pl.DataFrame(columns, schema=RECONCILIATION.dtypes, strict=False)
+
+
+def faults(set_aside: pl.DataFrame, reconciliation: pl.DataFrame) -> pl.DataFrame:
+    """For each reason: its rows, a few examples, and its share of each measure. Refunds do not offset costs."""
+    due = dict(reconciliation.select("measure", (c("read") - c("not_yet_earned")).abs().clip(1e-9)).rows())
+    shares = (c(measure).abs().sum() / due[measure] for measure in MEASURES)
+    grouped = set_aside.group_by("file", "reason").agg(*shares, rows=pl.len(), examples=c("source_row").sort().head(5))
+    return grouped.sort("file", "reason", descending=[True, False])
+
+
+def describe_fault(fault: dict[str, object]) -> str:
+    examples = ", ".join(map(str, fault["examples"]))  # type: ignore[call-overload]
+    return f"{fault['reason']}: {fault['rows']:,} rows of {fault['file']}, such as row {examples} ({REMEDIES[str(fault['reason'])]})"
+
+
+def quality_problems(set_aside: pl.DataFrame, reconciliation: pl.DataFrame, quality: DataQuality) -> list[str]:
+    """Why the run must stop, if it must."""
+    unnamed = faults(set_aside, reconciliation).filter(~c("reason").is_in([*quality.accept, *quality.load, "no_exposure"]))
+    shares = unnamed.select(c(MEASURES).sum()).row(0, named=True)
+    worst = max(MEASURES, key=shares.__getitem__)
+    if shares[worst] > LIMIT:
+        culprits = unnamed.filter(c(worst) > 0).sort(worst, descending=True)
+        return [
+            f"{shares[worst]:.1%} of {worst.replace('_', ' ')} would be set aside, and the limit is {LIMIT:.0%}. "
+            f"{'; '.join(map(describe_fault, culprits.to_dicts()))}. Correct the data or the mapping, or name the fault in "
+            "review.yaml under data_quality.accept (these rows are not this book's) or data_quality.load (spread their cost)."
+        ]
+    used = dict(reconciliation.select("measure", "used").rows())
+    if used["exposure"] <= 0 or used["claim_count"] <= 0 or used["claim_amount"] <= 0:
+        return ["No exposure, or no claim with a cost, is left by the valuation date. Check the quarter, valuation_date and the claims mapping."]
+    return []
+
+
+def control_problems(totals: dict[str, float], controls: ControlTotals) -> list[str]:
+    return [
+        f"review.yaml: data_quality.control_totals.{name} is {expected:,.2f}, but the extract has {totals[name]:,.2f}. "
+        "Export it again, or correct the mapping or the total."
+        for name, expected in controls
+        if name in totals and expected is not None and abs(totals[name] - expected) > controls.tolerance
+    ]

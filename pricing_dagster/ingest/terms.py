@@ -1,0 +1,86 @@
+"""Which terms can be used, and how much of each is earned by the valuation date."""
+
+from datetime import date
+from typing import Any
+
+import polars as pl
+
+from pricing_dagster.errors import DataError
+from pricing_dagster.ingest.settings import Policies
+from pricing_dagster.periods import DAY, YEAR_DAYS
+
+IMPLAUSIBLE = 5  # times the length of the term
+c = pl.col
+_DAYS = (c("end_date") - c("start_date")).dt.total_days()
+
+
+def assess_terms(raw: pl.DataFrame, policies: Policies, extract: dict[str, Any], valuation: date) -> pl.DataFrame:
+    """Each term with its `fault`, and the shares of it that are `earned` and that `overlap` the next."""
+    terms = raw.select(pl.exclude("^file_.*$"))
+    if policies.time == "dates":  # a term given exposure but no days covers its one day
+        one_day = (_DAYS == 0) & (c("exposure") > 0) & (c("term_share") > 0)
+        terms = terms.with_columns(end_date=pl.when(one_day).then(c("end_date") + pl.duration(days=1)).otherwise("end_date"))
+    length = (_DAYS / YEAR_DAYS).clip(0.25) if policies.time == "dates" else pl.lit(1.0)
+    if policies.exposure and not policies.several_risks_a_row:
+        _refuse_wrong_unit(terms.select((c("exposure") / length).filter(c("exposure") > 0).median()).item(), policies)
+    too_much = c("exposure") > IMPLAUSIBLE * length if not policies.several_risks_a_row else False
+    fault = (
+        pl.when(c("policy_id").is_null()).then(pl.lit("missing_id"))
+        .when((policies.time != "none") & (_DAYS.is_null() | (_DAYS < 0))).then(pl.lit("invalid_dates"))
+        .when(c("exposure").is_null() | (c("exposure") < 0) | too_much).then(pl.lit("invalid_exposure"))
+        .when((c("exposure") == 0) | (c("term_share") == 0)).then(pl.lit("no_exposure"))
+        .when(bool(policies.premium) & c("premium").is_null()).then(pl.lit("invalid_premium"))
+    )  # fmt: skip
+    terms = terms.with_columns(fault=fault, policy=c("policy_id").rle_id())
+    first = pl.struct("policy", "start_date", c("fault").is_null()).is_first_distinct()
+    terms = terms.with_columns(fault=pl.when(c("fault").is_null() & ~first).then(pl.lit("repeated_terms")).otherwise("fault"))
+    return _with_premium_shares(_with_shares(terms, policies, extract, valuation), policies, extract)
+
+
+def _refuse_wrong_unit(typical: float | None, policies: Policies) -> None:
+    if typical and typical > 1.5:
+        unit, divisor = ("months", 12) if typical < 20 else ("days", 365)
+        raise DataError(
+            f"policies.exposure ({policies.exposure}) is typically {typical:.3g} times the time a row can cover, so it "
+            f"looks like {unit} and not years. In review.yaml write `exposure: {policies.exposure} / {divisor}`, "
+            "or set policies.several_risks_a_row if each row covers several risks."
+        )
+
+
+def _with_shares(terms: pl.DataFrame, policies: Policies, extract: dict[str, Any], valuation: date) -> pl.DataFrame:
+    if policies.time == "none":
+        return terms.with_columns(earned=1.0, overlap=0.0, cover_end="end_date", earned_to="end_date")
+    after, taken = valuation + DAY, extract["extract_date"] + DAY
+    if policies.time == "year":  # exposure in a year still running is earned already, if the time so far can hold it
+        so_far = (taken - c("start_date")).dt.total_days() / 365
+        running = (c("start_date") < taken) & (c("end_date") > taken) & (not extract["runs_later"])
+        fits = c("exposure").filter(running & c("fault").is_null()).quantile(0.99) <= so_far + 0.02
+        terms = terms.with_columns(end_date=pl.when(running & fits).then(pl.lit(taken)).otherwise("end_date"))
+    cover_end = c("end_date")
+    if not policies.exposure:  # a later row of the same policy takes over from an earlier one
+        next_start = pl.when(c("fault").is_null()).then("start_date").shift(-1).backward_fill()
+        next_policy = pl.when(c("fault").is_null()).then("policy").shift(-1).backward_fill()
+        cover_end = pl.min_horizontal("end_date", pl.when(next_policy == c("policy")).then(next_start))
+    terms = terms.with_columns(cover_end=cover_end)
+    earned_to = pl.max_horizontal("start_date", pl.min_horizontal("cover_end", pl.lit(after)))
+    if not extract["dated_claims"] and (after < taken or extract["runs_later"]):
+        # Its claims cannot be cut at the valuation date, so an unfinished term cannot be either.
+        earned_to = pl.when(c("cover_end") > after).then("start_date").otherwise(earned_to)
+    return terms.with_columns(
+        earned_to=earned_to,
+        earned=(earned_to - c("start_date")).dt.total_days() / _DAYS,
+        overlap=pl.when(earned_to > c("start_date")).then((c("end_date") - c("cover_end")).dt.total_days() / _DAYS).otherwise(0.0),
+        fault=pl.when(c("start_date") < after).then("fault").when(c("start_date").is_null()).then("fault"),
+    ).with_columns(c("earned", "overlap").fill_nan(0.0).fill_null(0.0))
+
+
+def _with_premium_shares(terms: pl.DataFrame, policies: Policies, extract: dict[str, Any]) -> pl.DataFrame:
+    """`premium_earned` and `premium_overlap` are amounts; `premium` stays as read."""
+    whole = c("premium") * (c("exposure") if policies.premium_is == "annual" else c("term_share"))
+    earned, overlap = whole * c("earned"), whole * c("overlap")
+    if policies.premium_is == "earned":
+        taken = extract["extract_date"] + DAY
+        to_date = (pl.min_horizontal("cover_end", pl.lit(taken)) - c("start_date")).dt.total_days()
+        share = ((c("earned_to") - c("start_date")).dt.total_days() / to_date).fill_nan(0.0).fill_null(1.0)
+        earned, overlap = c("premium") * share, c("premium") * 0
+    return terms.with_columns(premium_earned=earned, premium_overlap=overlap)

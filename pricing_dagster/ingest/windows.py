@@ -1,0 +1,38 @@
+"""The years of a review, counted back from its valuation date."""
+
+from datetime import date
+from typing import Any
+
+import polars as pl
+
+from pricing_dagster.errors import DataError
+from pricing_dagster.ingest.schemas import PERIODS
+from pricing_dagster.periods import DAY, Quarter, month_start
+
+
+def valuation_date(extract: dict[str, Any], quarter: Quarter) -> date:
+    """The day a review of `quarter` is as at: the quarter's end, or the extract's if that is sooner."""
+    last: date = extract["extract_date"]
+    if last < quarter.start:
+        raise DataError(
+            f"The extract runs to {last} ({extract['extract_date_from']}), before {quarter} begins. "
+            f"Load a newer extract, or review {Quarter.of(last)}."
+        )
+    return min(last, quarter.end)
+
+
+def make_periods(time: str, first_day: date | None, valuation: date, buffer_months: int) -> pl.DataFrame:
+    """Years that end with the valuation month. A year's last `buffer_months` are a window of their own."""
+    if time == "none" or first_day is None:
+        return PERIODS.from_rows([{"window": 0, "period": 0, "label": "all", "valuation_date": valuation}])
+    ends = [date(valuation.year + 1, 1, 1) if time == "year" else month_start(valuation, 1)]
+    while month_start(ends[0], -12) > first_day:
+        ends.insert(0, month_start(ends[0], -12))
+    rows: list[dict[str, Any]] = []
+    for period, end in enumerate(ends):
+        label = str(end.year - 1) if end.month == 1 else f"to {end - DAY:%Y-%m}"
+        cuts = sorted({-12, -(buffer_months % 12) if time == "dates" else 0, 0})
+        for since, until in zip(cuts, cuts[1:], strict=False):
+            dates = {"start_date": month_start(end, since), "end_date": month_start(end, until), "valuation_date": valuation}
+            rows.append({"window": len(rows), "period": period, "label": label, **dates})
+    return PERIODS.from_rows(rows)

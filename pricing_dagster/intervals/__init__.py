@@ -1,0 +1,1 @@
+"""Conformal intervals, their measured coverage, and the risks to refer."""

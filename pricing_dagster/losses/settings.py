@@ -1,0 +1,95 @@
+"""The `losses` section of `review.yaml`."""
+
+from datetime import date
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from pricing_dagster.section import Names, Section
+
+Reason = Annotated[str, Field(min_length=3, description="Why. It is kept in the record and shown in the pack.")]
+_ToUltimate = dict[Annotated[int, Field(gt=0)], Annotated[float, Field(gt=0)]]
+_RANGES = {
+    "cap": (1e-9, float("inf")),
+    "excess_load": (0, 10),
+    "catastrophe_load": (0, 10),
+    "frequency_trend": (-0.5, 0.5),
+    "severity_trend": (-0.5, 0.5),
+    "tail": (0.5, 5),
+}
+
+
+class Selection(Section):
+    """A figure chosen in place of its estimate."""
+
+    what: Literal["cap", "excess_load", "catastrophe_load", "frequency_trend", "severity_trend", "tail"] = Field(
+        description="A cap is an amount, a load or a yearly trend is a fraction (0.05), and a tail is a factor (1.02)."
+    )
+    value: float = Field(description="The figure to use.")
+    peril: str | None = Field(None, description="By default every peril.")
+    reason: Reason
+
+    @model_validator(mode="after")
+    def _plausible(self) -> Self:
+        least, most = _RANGES[self.what]
+        if not least <= self.value <= most:
+            raise ValueError(f"{self.what} of {self.value:g} is outside {least:.2g} to {most:g}; write 5% as 0.05")
+        return self
+
+
+class Factors(Section):
+    """The reserving team's development factors."""
+
+    amounts: _ToUltimate = Field(min_length=1, description="{age of the accident year in months: factor to ultimate}.")
+    counts: _ToUltimate = Field({}, description="The same for claim counts, which are otherwise taken as final.")
+    peril: str | None = Field(None, description="By default every peril.")
+    reason: Reason
+
+
+class Development(Section):
+    """Factors are used first, then a triangle, then the claims' own dates. With none, claims are taken as final."""
+
+    method: Literal["bornhuetter_ferguson", "chain_ladder"] = Field(
+        "bornhuetter_ferguson", description="How young periods reach ultimate. The prior is the Cape Cod estimate."
+    )
+    triangle: str | None = Field(
+        None, description="A file of cumulative amounts: origin, development, values, and optionally counts and peril."
+    )
+    factors: list[Factors] = []
+
+
+class Catastrophe(Section):
+    """Claims dated within these days leave the models, and return as a load."""
+
+    name: str = Field(description="The event.")
+    start: date = Field(description="Its first day.")
+    end: date = Field(description="Its last day.")
+    perils: Names = Field([], description="By default every peril.")
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.end < self.start:
+            raise ValueError("end is before start")
+        return self
+
+
+class Losses(Section):
+    """What is done to claims before modelling."""
+
+    development: Development = Development()
+    catastrophes: list[Catastrophe] = []
+    selections: list[Selection] = []
+    effective_date: date | None = Field(None, description="When new rates start. By default a full quarter after the review's.")
+    rating_period_months: int = Field(12, ge=1, le=60, description="How long they will be sold.")
+    term_months: int = Field(12, ge=1, le=60, description="How long a policy runs.")
+
+    def select(self, what: str, peril: str, estimate: float | None) -> tuple[float | None, str | None]:
+        """The figure to use, and the reason if it is not the estimate. A peril's own selection beats one for all."""
+        fitting = [s for s in self.selections if s.what == what and (s.peril or peril).casefold() == peril.casefold()]
+        chosen = max(reversed(fitting), key=lambda selection: selection.peril is not None, default=None)
+        return (chosen.value, chosen.reason) if chosen else (estimate, None)
+
+    @property
+    def perils_named(self) -> list[str]:
+        named = [item.peril for item in self.selections] + [item.peril for item in self.development.factors]
+        return [peril for peril in named if peril] + [peril for event in self.catastrophes for peril in event.perils]

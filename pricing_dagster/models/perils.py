@@ -1,0 +1,111 @@
+"""Tuning and fitting every peril on every basis and fold."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.arrays import Ints, Mask
+from pricing_dagster.errors import DataError
+from pricing_dagster.features.spec import FeatureSpec
+from pricing_dagster.folds.book import BASES, Book, parent_basis
+from pricing_dagster.glm.rows import Rows
+from pricing_dagster.losses.peril import PerilExperience
+from pricing_dagster.models.pricing import Regression
+from pricing_dagster.models.regression import LEAST_CLAIMS, add_trees, balanced, fit_glm
+from pricing_dagster.models.schemas import FREQUENCY_MODEL, FREQUENCY_TUNING
+from pricing_dagster.models.settings import Models
+from pricing_dagster.models.tuning import tune
+from pricing_dagster.parallel import each
+
+
+@dataclass(frozen=True)
+class Training:
+    """What one basis learns from."""
+
+    book: Book
+    spec: FeatureSpec
+    codes: Ints
+    perils: Mapping[str, PerilExperience]
+
+    def rows(self, peril: str, target: str, blocks: Mask) -> Rows:
+        return self.perils[peril].rows(target, blocks, self.codes)
+
+
+def tune_perils(target: str, judged: Training, settings: Models) -> pl.DataFrame:
+    """A study for each peril, on the folds that validate before the calibration period."""
+
+    def study(peril: str) -> list[dict[str, Any]]:
+        splits = [(judged.rows(peril, target, train), judged.rows(peril, target, valid)) for _, train, valid in judged.book.folds("tuning")]
+        found = tune(splits, judged.spec.features, settings.trials, settings.seed)
+        best = max(found.trials, key=lambda trial: trial.gain, default=None)
+        return [
+            {
+                "peril": peril,
+                "trial": number,
+                "parameters": json.dumps(trial.parameters),
+                "gain": trial.gain,
+                "pruned": trial.pruned,
+                "clearness": found.clearness,
+                "choice": json.dumps(found.choice) if trial is best and found.choice else None,
+            }
+            for number, trial in enumerate(found.trials)
+        ]
+
+    return FREQUENCY_TUNING.from_rows([row for rows in each(study, judged.perils) for row in rows])
+
+
+def fit_perils(
+    target: str,
+    training: Mapping[str, Training],
+    tuning: pl.DataFrame,
+    adjusted: pl.DataFrame,
+    large_losses: pl.DataFrame,
+    seed: int,
+    frequency: pl.DataFrame | None = None,
+) -> pl.DataFrame:
+    """A balanced model for each peril on each basis and fold. Severity is balanced given `frequency`."""
+    book = training["release"].book
+    choices = {peril: json.loads(choice) for peril, choice in tuning.select("peril", "choice").drop_nulls().rows()}
+    names = [*reversed(BASES), *(name for name, _, _ in reversed(book.folds()))]
+
+    def fit(job: tuple[str, str]) -> dict[str, Any]:
+        name, peril = job
+        basis, blocks = parent_basis(name), book.training(name)
+        data, rows = training[basis], training[basis].rows(peril, target, blocks)
+        model = add_trees(rows, data.spec.features, fit_glm(rows, data.spec.features), choices.get(peril), seed)
+        actual = _actuals(adjusted.filter(basis=basis), large_losses.filter(basis=basis), blocks, target, name)[peril]
+        terms, weight = book.terms_in(blocks)
+        codes, glm_weight = data.codes.take(terms, axis=1), weight
+        if frequency is not None:
+            claims = Regression.from_row(frequency.filter(basis=name, peril=peril).row(0, named=True))
+            weight, glm_weight = weight * claims.predict(codes), weight * claims.predict(codes, glm=True)
+        model = replace(balanced(model, codes, weight, actual[0], glm_weight), load=actual[1])
+        note = f"{rows.claims:.0f} claims are too few to model, so the {target} is flat." if rows.claims < LEAST_CLAIMS else None
+        totals = {"claims": rows.claims, "actual": actual[0], "predicted": float(model.predict(codes) @ weight)}
+        return {"basis": name, "peril": peril, "note": note, **totals, **model.to_row()}
+
+    return FREQUENCY_MODEL.from_rows(each(fit, product(names, training["release"].perils)))
+
+
+def _actuals(adjusted: pl.DataFrame, large_losses: pl.DataFrame, blocks: Mask, target: str, name: str) -> dict[str, tuple[float, float]]:
+    """For each peril, the total that its model must balance to, and its load."""
+    learned = adjusted.filter(blocks[adjusted["block"].to_numpy()])
+    count, cost = (np.array([learned.filter(peril=p)[column].to_numpy().sum() for p in large_losses["peril"]]) for column in ("projected_count", "projected_cost"))
+    count_load, cost_load = (1 + large_losses[f"set_aside_{kind}_load"].to_numpy() for kind in ("count", "cost"))
+    if target == "frequency":
+        return {peril: (count[i], count_load[i]) for i, peril in enumerate(large_losses["peril"])}
+    load = 1 + large_losses["excess_load"].to_numpy() + large_losses["catastrophe_load"].to_numpy()
+    # A peril that nets to a recovery, or is all catastrophe, has no price of its own. The others carry its cost.
+    priced = (count > 0) & (cost > 0)
+    unloaded = np.where(large_losses["capped"] > 0, 0, large_losses["excess"] + large_losses["catastrophe"]).sum() * (name in BASES)
+    own, whole = cost[priced] @ load[priced], cost @ load + unloaded
+    if min(own, whole) <= 0:
+        if name in BASES:
+            raise DataError(f"The claims that the {name} models learn from have no net cost. Check claims.amount, or load more years.")
+        own = whole = 1.0
+    return {peril: (cost[i] * priced[i], load[i] * whole / own * cost_load[i] / count_load[i]) for i, peril in enumerate(large_losses["peril"])}

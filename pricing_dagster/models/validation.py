@@ -1,0 +1,119 @@
+"""A model's predictions set beside what happened, on rows that it was not fitted to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pricing_dagster.arrays import Floats, Ints, Mask
+from pricing_dagster.folds.book import Book
+from pricing_dagster.losses.peril import PerilExperience
+from pricing_dagster.models.pricing import TINY, Prices, PricingModels
+
+
+@dataclass(frozen=True)
+class Claims:
+    """Claims with a cost, at the priced level. `at` is each one's place among the validation's terms."""
+
+    at: Ints
+    peril: Ints
+    count: Floats
+    cost: Floats
+    capped: Floats
+    expected_capped: Floats
+
+
+@dataclass(frozen=True)
+class Validation:
+    """One entry for each term in `blocks`. Expected figures allow for each block's development and trend."""
+
+    book: Book
+    perils: Mapping[str, PerilExperience]
+    models: PricingModels
+    all_codes: Ints
+    blocks: Mask
+    glm: bool = False
+
+    @cached_property
+    def _terms(self) -> tuple[Ints, Floats]:
+        return self.book.terms_in(self.blocks)
+
+    @property
+    def terms(self) -> Ints:
+        return self._terms[0]
+
+    @property
+    def exposure(self) -> Floats:
+        return self._terms[1]
+
+    @cached_property
+    def codes(self) -> Ints:
+        return self.all_codes.take(self.terms, axis=1)
+
+    @cached_property
+    def prices(self) -> Prices:
+        return self.models.price(self.codes, glm=self.glm)
+
+    def column(self, name: str) -> Ints:
+        """A column of the experience that is the same throughout a term."""
+        return self.book.experience[name].to_numpy()[self.book.first_row[self.terms]]
+
+    def _actual(self, measure: str) -> Floats:
+        return np.asarray(sum(own.by_term(getattr(own, measure), self.blocks)[self.terms] for own in self.perils.values()))
+
+    @cached_property
+    def count(self) -> Floats:
+        return self._actual("count")
+
+    @cached_property
+    def capped(self) -> Floats:
+        return self._actual("capped")
+
+    @cached_property
+    def amount(self) -> Floats:
+        return self._actual("amount")
+
+    def _unloaded(self, number: int, peril: str) -> tuple[Floats, Floats]:
+        frequency, severity = self.models.frequency[peril], self.models.severity[peril]
+        return self.prices.frequencies[number] / frequency.load, self.prices.severities[number] / severity.load
+
+    @cached_property
+    def _expected(self) -> Floats:
+        totals = np.zeros((3, len(self.terms)))
+        for number, (peril, own) in enumerate(self.perils.items()):
+            frequency, severity = self._unloaded(number, peril)
+            for_claims, for_cost = (
+                self.book.by_term(self.book.exposure, factor * self.blocks)[self.terms]
+                for factor in (own.count_factor, own.count_factor * own.cost_factor)
+            )
+            cost = frequency * severity * for_cost
+            totals += [frequency * for_claims, cost, cost * self.models.severity[peril].load]
+        return np.maximum(totals, 1e-12)
+
+    @property
+    def expected_count(self) -> Floats:
+        return np.asarray(self._expected[0])
+
+    @property
+    def expected_capped(self) -> Floats:
+        return np.asarray(self._expected[1])
+
+    @property
+    def expected_amount(self) -> Floats:
+        return np.asarray(self._expected[2])
+
+    @cached_property
+    def claims(self) -> Claims:
+        """Those of perils that the model gives a cost."""
+        parts = []
+        for number, (peril, own) in enumerate(self.perils.items()):
+            paid = own.paid(self.blocks) & (self.models.severity[peril].level > TINY)
+            at, size = np.searchsorted(self.terms, own.term[paid]), own.count[paid] * own.cost_factor[own.block[paid]]
+            # The model's severity is a mean over all claims, nil claims and recoveries too.
+            learned = ~self.blocks[own.block] if (~self.blocks[own.block] & (own.capped > 0)).any() else self.blocks[own.block]
+            positive = learned & (own.capped > 0) & (own.count > 0)
+            uplift = own.capped[positive].sum() * own.count[learned].sum() / max(own.count[positive].sum() * own.capped[learned].sum(), TINY) if paid.any() else 1.0
+            expected = self._unloaded(number, peril)[1][at] * min(max(uplift, 1.0), 100.0)
+            parts.append((at, np.full(len(at), number), own.count[paid], own.amount[paid] / size, own.capped[paid] / size, expected))
+        return Claims(*(np.concatenate(column) for column in zip(*parts, strict=True)))

@@ -1,0 +1,24 @@
+"""Independent fits side by side, one to a core."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+@cache
+def _pools() -> Any:
+    return ThreadpoolController()
+
+
+def each(work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
+    """Results in the order of the jobs. BLAS keeps to one thread, so they do not depend on the number of cores."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with _pools().limit(limits=1), ThreadPoolExecutor(cores) as threads:
+        return list(threads.map(work, jobs))

@@ -1,0 +1,1 @@
+"""A project folder: its settings, its first draft, and the demo book."""

@@ -1,0 +1,1 @@
+"""Pricing new risks with a review's models."""

@@ -1,0 +1,91 @@
+"""Delta tables whose versions never expire, and whose commits either follow a known version or fail."""
+
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, TypeVar
+
+import polars as pl
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, write_deltalake
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+
+from pricing_dagster.errors import DataError, StoreError
+
+Result = TypeVar("Result")
+# "100 years" is silently ignored, and so is configuration given for a table that exists.
+_FOREVER = "interval 36500 days"
+_KEEP = {"delta.logRetentionDuration": _FOREVER, "delta.deletedFileRetentionDuration": _FOREVER, "delta.enableExpiredLogCleanup": "false"}
+_ONCE = CommitProperties(max_commit_retries=0)
+
+
+@contextmanager
+def reporting(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, DeltaError, pl.exceptions.PolarsError) as error:
+        reason = str(error).strip().splitlines()[0][:300]
+        raise StoreError(f"Could not {doing}: {reason}. Check the store's free space and permissions, or restore it from a backup.") from None
+
+
+def open_table(uri: str, version: int | None = None) -> DeltaTable | None:
+    try:
+        return DeltaTable(uri, version)
+    except TableNotFoundError:
+        return None
+
+
+def retrying(attempt: Callable[[], Result]) -> Result:
+    """Try again for as long as other writers get in first."""
+    for number in range(60):
+        try:
+            return attempt()
+        except CommitFailedError:
+            time.sleep(random.uniform(0, 0.02 * min(number + 1, 25)))  # noqa: S311
+    return attempt()
+
+
+def ensure_table(uri: str, like: pl.DataFrame, properties: dict[str, str] | None = None, partition_by: str | None = None) -> DeltaTable:
+    """Tables are created empty, because two writers that race to create one with rows both succeed."""
+
+    def attempt() -> DeltaTable:
+        return open_table(uri) or DeltaTable.create(
+            uri,
+            Schema.from_arrow(_arrow(like.clear()).schema),
+            mode="ignore",
+            partition_by=partition_by,
+            configuration=_KEEP | (properties or {}),
+            raise_if_key_not_exists=False,
+            commit_properties=_ONCE,
+        )
+
+    return retrying(attempt)
+
+
+def _arrow(frame: pl.DataFrame) -> Any:
+    return frame.to_arrow(compat_level=pl.CompatLevel.oldest())
+
+
+def commit(table: DeltaTable, frame: pl.DataFrame, mode: Literal["append", "overwrite"], partition_by: str | None = None) -> int:
+    """Write the version after the one that `table` is at. Raises CommitFailedError if another writer has."""
+    options: dict[str, Any] = {"schema_mode": "overwrite"} if mode == "overwrite" else {"partition_by": partition_by}
+    hooks = PostCommitHookProperties(cleanup_expired_logs=False)
+    write_deltalake(table, frame, mode=mode, commit_properties=_ONCE, post_commithook_properties=hooks, **options)
+    return table.version()
+
+
+def read_rows(table: DeltaTable, partition: tuple[str, str] | None = None) -> pl.DataFrame:
+    """Our own tables are plain Parquet files, and reading them directly is quickest. Partition columns are left out."""
+    files = table.file_uris([(partition[0], "=", partition[1])] if partition else None)
+    if not files:
+        return pl.DataFrame(schema=pl.Schema(table.schema().to_arrow()))
+    return pl.read_parquet(files, glob=False, hive_partitioning=False)
+
+
+def read_latest(uri: str) -> tuple[pl.DataFrame, int]:
+    """A team's own table, which may use any feature of Delta, and the version read."""
+    try:
+        table = DeltaTable(uri)
+        return pl.read_delta(table), table.version()
+    except (OSError, DeltaError, pl.exceptions.PolarsError) as error:
+        raise DataError(f"The Delta table {uri} could not be read ({str(error).splitlines()[0]}). Check it, or export it to Parquet.") from None

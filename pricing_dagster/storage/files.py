@@ -1,0 +1,33 @@
+"""Files and folders that appear whole or not at all."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pricing_dagster.errors import StoreError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to make a file or folder at, which then takes the place of `path`. An existing folder is kept."""
+    draft = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        try:
+            os.replace(draft, path)
+        except OSError:
+            if not (draft.is_dir() and path.is_dir()):  # another process made the folder first
+                raise
+    except OSError as error:
+        raise StoreError(f"Could not write {path}: {error.strerror or error}. Check the free space and permissions.") from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True) if draft.is_dir() else draft.unlink(missing_ok=True) if draft.exists() else None
+
+
+def write_file(path: Path, content: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content)

@@ -1,0 +1,125 @@
+"""A project's tables, and the ledger of every version written to them."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import polars as pl
+from deltalake import DeltaTable
+
+from pricing_dagster.errors import StoreError
+from pricing_dagster.storage import delta
+from pricing_dagster.storage.hashing import content_hash
+
+FORMAT = 1
+LEDGER = "asset_versions"
+_FORMAT_KEY = "pricing.format"
+_POSITION = "_position"  # Delta does not keep rows in order
+_LEDGER_COLUMNS: dict[str, Any] = {
+    **dict.fromkeys(("asset", "quarter"), pl.String),
+    "delta_version": pl.Int64,
+    "content_hash": pl.String,
+    "rows": pl.Int64,
+    **dict.fromkeys(("inputs", "settings_hash", "code_hash", "dagster_run_id", "mlflow_run_id", "written_at"), pl.String),
+    "sequence": pl.Int64,
+}
+
+
+@dataclass(frozen=True)
+class AssetVersion:
+    """One version of an asset, and what it was made from. `inputs` gives each input's version and hash."""
+
+    asset: str
+    quarter: str
+    delta_version: int
+    content_hash: str
+    rows: int
+    inputs: dict[str, dict[str, Any]]
+    settings_hash: str
+    code_hash: str
+    dagster_run_id: str | None
+    mlflow_run_id: str | None
+    written_at: str
+
+    @property
+    def input_hashes(self) -> dict[str, str]:
+        return {name: version["content_hash"] for name, version in self.inputs.items()}
+
+    @property
+    def reference(self) -> dict[str, Any]:
+        return {"delta_version": self.delta_version, "content_hash": self.content_hash}
+
+
+class Store:
+    """Each write replaces a table's rows as a new version, so quarters never mix and features may change freely."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root.rstrip("/")
+        with delta.reporting(f"open {self.uri(LEDGER)}"):
+            self._ledger = delta.open_table(self.uri(LEDGER))
+        found = int(self._ledger.metadata().configuration.get(_FORMAT_KEY, FORMAT)) if self._ledger else FORMAT
+        if found > FORMAT:
+            raise StoreError(f"The store {root} has format {found}, and this release reads up to format {FORMAT}. Upgrade pricing_dagster.")
+
+    def uri(self, table: str) -> str:
+        return f"{self.root}/tables/{table}"
+
+    def _open_ledger(self) -> DeltaTable:
+        if self._ledger is None:
+            properties = {"delta.appendOnly": "true", _FORMAT_KEY: str(FORMAT)}
+            self._ledger = delta.ensure_table(self.uri(LEDGER), pl.DataFrame(schema=_LEDGER_COLUMNS), properties, "quarter")
+        self._ledger.update_incremental()
+        return self._ledger
+
+    def write(self, asset: str, frame: pl.DataFrame) -> int:
+        rows = frame.with_columns(pl.int_range(pl.len(), dtype=pl.Int32).alias(_POSITION))
+        with delta.reporting(f"write {asset}"):
+            self._open_ledger()  # the format is on record before any data is
+            return delta.retrying(lambda: delta.commit(delta.ensure_table(self.uri(asset), rows), rows, "overwrite"))
+
+    def read(self, version: AssetVersion) -> pl.DataFrame:
+        """The rows of exactly this version, checked against its hash."""
+        name = f"{version.asset} at Delta version {version.delta_version}"
+        try:
+            with delta.reporting(f"read {name}, as a file of it is missing or damaged"):
+                if (table := delta.open_table(self.uri(version.asset), version.delta_version)) is None:
+                    raise FileNotFoundError(f"there is no table {self.uri(version.asset)}")
+                rows = delta.read_rows(table)
+                frame = (rows if rows[_POSITION].is_sorted() else rows.sort(_POSITION)).drop(_POSITION)
+        except StoreError as error:
+            raise DamageError(version.asset, str(error)) from None
+        if content_hash(frame) != version.content_hash:
+            raise DamageError(version.asset, f"{name} does not match its recorded hash: a data file was changed or swapped. Restore it from a backup.")
+        return frame
+
+    def log(self, versions: Sequence[AssetVersion]) -> None:
+        rows = [asdict(version) | {"inputs": json.dumps(version.inputs)} for version in versions]
+
+        def attempt() -> int:
+            ledger = self._open_ledger()
+            frame = pl.DataFrame([row | {"sequence": ledger.version() + 1} for row in rows], schema=_LEDGER_COLUMNS)
+            return delta.commit(ledger, frame, "append", "quarter")
+
+        with delta.reporting(f"write {LEDGER}"):
+            delta.retrying(attempt)
+
+    def versions(self, quarter: str) -> list[AssetVersion]:
+        """A quarter's ledger rows, oldest first."""
+        with delta.reporting(f"read {LEDGER}"):
+            if self._ledger is None and delta.open_table(self.uri(LEDGER)) is None:
+                return []
+            rows = delta.read_rows(self._open_ledger(), ("quarter", quarter)).sort("sequence").drop("sequence").to_dicts()
+        return [AssetVersion(**row | {"quarter": quarter, "inputs": json.loads(row["inputs"])}) for row in rows]
+
+    def quarters(self) -> list[str]:
+        names = [partition["quarter"] for partition in self._open_ledger().partitions()] if self._ledger else []
+        return sorted(name for name in names if name[0].isdigit())
+
+
+class DamageError(StoreError):
+    """Something stored is not what its record says."""
+
+    def __init__(self, asset: str, message: str) -> None:
+        super().__init__(message)
+        self.asset = asset
