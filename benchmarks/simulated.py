@@ -25,7 +25,9 @@ class Book:
         value = np.exp(rng.normal(9.0 + 0.07 * power, 0.4)).round(-1)
         vehicle_age = rng.poisson(7, size)
         self.columns = {"age": age, "bonus": bonus, "power": power, "value": value, "vehicle_age": vehicle_age}
-        self.frequency = 0.8 * np.exp(-(age - 18) / 7) + 0.25 * np.maximum(age - 68, 0) / 15 + 0.012 * bonus + 0.03 * power
+        self.frequency = (
+            0.8 * np.exp(-(age - 18) / 7) + 0.25 * np.maximum(age - 68, 0) / 15 + 0.012 * bonus + 0.03 * power
+        )
         self.severity = 0.35 * np.log(value) - 0.02 * vehicle_age + 0.2 * (age < 25)
         self.region = self.factor("region", 12, 0.18, 0.08)
         self.fuel = self.factor("fuel", 2, 0.08, 0.0)
@@ -79,7 +81,9 @@ def telling_gaps(book):
     credit, mileage = book.rng.normal(600, 80, book.size).round(), book.rng.gamma(4, 3_000, book.size).round(-2)
     no_credit, no_mileage = book.rng.random(book.size) < 0.2, book.rng.random(book.size) < mileage / 50_000
     book.columns |= {"credit": np.where(no_credit, np.nan, credit), "mileage": np.where(no_mileage, np.nan, mileage)}
-    book.frequency += np.where(no_credit, 0.5, (600 - credit) / 400) + np.where(no_mileage, 0.25, 0.3 * np.log(mileage / 12_000 + 0.05))
+    book.frequency += np.where(no_credit, 0.5, (600 - credit) / 400) + np.where(
+        no_mileage, 0.25, 0.3 * np.log(mileage / 12_000 + 0.05)
+    )
     book.severity += 0.2 * no_credit
 
 
@@ -93,7 +97,9 @@ def few_claims(book):
 
 def stepped_tariff(book):
     c = book.columns
-    book.frequency = np.array([0.7, 0.35, 0, -0.1, 0.2])[np.digitize(c["age"], [23, 28, 45, 70])] + 0.3 * (c["bonus"] >= 70)
+    book.frequency = np.array([0.7, 0.35, 0, -0.1, 0.2])[np.digitize(c["age"], [23, 28, 45, 70])] + 0.3 * (
+        c["bonus"] >= 70
+    )
     book.frequency += 0.3 * (c["vehicle_age"] < 4) + book.rng.normal(0, 0.2, 12)[book.region]
     book.severity = 0.3 * (c["value"] > 25_000) + 0.15 * (c["power"] > 8)
 
@@ -103,7 +109,10 @@ def tangled(book):
     numbers = [book.columns[name] for name in ("age", "bonus", "power", "value", "vehicle_age")]
     for _ in range(10):
         chosen = book.rng.choice(5, 3, replace=False)
-        tests = [(numbers[i] > np.quantile(numbers[i], book.rng.uniform(0.3, 0.7))) ^ (book.rng.random() < 0.5) for i in chosen]
+        tests = [
+            (numbers[i] > np.quantile(numbers[i], book.rng.uniform(0.3, 0.7))) ^ (book.rng.random() < 0.5)
+            for i in chosen
+        ]
         book.frequency += book.rng.normal(0, 0.45) * np.all(tests, axis=0)
 
 
@@ -144,10 +153,17 @@ def simulate(kind: str, seed: int, test_rows: int = 40_000) -> tuple[pl.DataFram
         cost = severity[claimant] * rng.lognormal(-(book.sigma**2) / 2, book.sigma, len(claimant))
     elif hasattr(book, "large_share"):
         severity = 1_000 + 24_000 * book.large_share
-        cost = rng.gamma(2, 0.5, len(claimant)) * np.where(rng.random(len(claimant)) < book.large_share[claimant], 25_000, 1_000)
+        cost = rng.gamma(2, 0.5, len(claimant)) * np.where(
+            rng.random(len(claimant)) < book.large_share[claimant], 25_000, 1_000
+        )
     else:
         cost = severity[claimant] * rng.gamma(1.2, 1 / 1.2, len(claimant))
     period = np.r_[rng.integers(1, 4, train_rows), np.full(test_rows, 4)]
-    outcomes = {"period": period, "exposure": exposure, "claim_count": count, "claim_amount": np.bincount(claimant, cost, size)}
+    outcomes = {
+        "period": period,
+        "exposure": exposure,
+        "claim_count": count,
+        "claim_amount": np.bincount(claimant, cost, size),
+    }
     rows = pl.DataFrame(book.columns | outcomes).fill_nan(None)
     return rows[:train_rows], rows[train_rows:], (frequency * severity)[train_rows:]

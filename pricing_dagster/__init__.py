@@ -1,0 +1,23 @@
+"""An insurer's quarterly rate review as one Dagster asset graph."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pricing_dagster.api import Project
+    from pricing_dagster.errors import PricingError
+    from pricing_dagster.models.frames import fit_models
+    from pricing_dagster.orchestration.definitions import build_definitions
+    from pricing_dagster.reviews.review import Review
+
+__all__ = ["PricingError", "Project", "Review", "build_definitions", "fit_models"]
+_MODULES = dict(
+    zip(__all__, ("errors", "api", "reviews.review", "orchestration.definitions", "models.frames"), strict=True)
+)
+
+
+def __getattr__(name: str) -> Any:
+    """Each name loads its own libraries, so that scoring never waits for Dagster."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

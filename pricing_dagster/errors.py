@@ -27,3 +27,9 @@ def suggestion(name: str, known: Iterable[str]) -> str:
         return f"Did you mean {names[nearest[0]]!r}?"
     shown = ", ".join(list(names.values())[:30]) + (", ..." if len(names) > 30 else "")
     return f"The choices are: {shown}." if names else ""
+
+
+def raise_all(problems: Iterable[str], kind: type[PricingError] = DataError) -> None:
+    """Raise one error with a line for each problem, if there are any."""
+    if found := list(dict.fromkeys(problems)):
+        raise kind("\n".join(found))

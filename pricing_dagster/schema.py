@@ -86,7 +86,11 @@ class Table:
         except SchemaError as error:
             name = getattr(error.check, "name", "")
             rule = self._rules().get(name)
-            why = str(error).splitlines()[0] if rule is None else f"{frame.select((~rule).sum()).item():,} rows break '{name}'"
+            why = (
+                str(error).splitlines()[0]
+                if rule is None
+                else f"{frame.select((~rule).sum()).item():,} rows break '{name}'"
+            )
             raise DataError(f"Table {self.name} failed its check and was not written: {why}.") from None
 
     def _rules(self) -> dict[str, pl.Expr]:

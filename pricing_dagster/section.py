@@ -34,7 +34,9 @@ def checked(model: type[Model], values: Any, source: str) -> Model:
     except ValidationError as error:
         problems: dict[str, str] = {}
         # Where a key takes one of several forms, the deepest complaint is about the form that was meant.
-        for problem in sorted(error.errors(), key=lambda problem: (problem["type"] != "extra_forbidden", -len(problem["loc"]))):
+        for problem in sorted(
+            error.errors(), key=lambda problem: (problem["type"] != "extra_forbidden", -len(problem["loc"]))
+        ):
             key, known = _place(model, problem["loc"])
             if not any(other.startswith(f"{key}.") for other in problems):
                 problems.setdefault(key, _complaint(problem, key, known))
@@ -62,5 +64,9 @@ def _complaint(problem: Any, key: str, known: list[str]) -> str:
         return f"{key} is not a setting. {suggestion(key.rpartition('.')[2], known)}"
     if problem["type"] == "missing":
         return f"{key} is missing. Add it."
-    reason = "it should hold keys and values" if problem["type"] == "model_type" else problem["msg"].removeprefix("Value error, ")
+    reason = (
+        "it should hold keys and values"
+        if problem["type"] == "model_type"
+        else problem["msg"].removeprefix("Value error, ")
+    )
     return f"{key}{': ' if key else ''}{reason[0].lower()}{reason[1:]}."

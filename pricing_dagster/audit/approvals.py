@@ -9,7 +9,9 @@ from pricing_dagster.errors import PricingError, StoreError, suggestion
 
 def reviews(chain: list[Entry]) -> list[Entry]:
     """By quarter and then by when they were sealed, so that a backfill is never the latest."""
-    return sorted((entry for entry in chain if entry.kind == "review"), key=lambda entry: (entry.quarter, entry.sequence))
+    return sorted(
+        (entry for entry in chain if entry.kind == "review"), key=lambda entry: (entry.quarter, entry.sequence)
+    )
 
 
 def find_review(chain: list[Entry], review_id: str) -> Entry:
@@ -17,10 +19,16 @@ def find_review(chain: list[Entry], review_id: str) -> Entry:
     sealed = reviews(chain)
     if not sealed:
         raise StoreError("This project has no review yet. Make one with `pricing run`.")
-    found = sealed[-1:] if review_id == "latest" else [entry for entry in sealed if review_id and entry.review_id.startswith(review_id)]
+    found = (
+        sealed[-1:]
+        if review_id == "latest"
+        else [entry for entry in sealed if review_id and entry.review_id.startswith(review_id)]
+    )
     if len(found) != 1:
         problem = f"{len(found)} reviews start with {review_id!r}." if found else f"There is no review {review_id!r}."
-        raise StoreError(f"{problem} {suggestion(review_id, (entry.review_id for entry in reversed(found or sealed)))} `pricing reviews` lists them.")
+        raise StoreError(
+            f"{problem} {suggestion(review_id, (entry.review_id for entry in reversed(found or sealed)))} `pricing reviews` lists them."
+        )
     return found[0]
 
 
@@ -28,7 +36,9 @@ def standing_approvals(chain: list[Entry]) -> list[Entry]:
     """Approvals not withdrawn, oldest first. The last is in force."""
     standing: list[Entry] = []
     for entry in (entry for entry in chain if entry.kind != "review"):
-        standing = [other for other in standing if other.review_id != entry.review_id] + ([entry] if entry.kind == "approval" else [])
+        standing = [other for other in standing if other.review_id != entry.review_id] + (
+            [entry] if entry.kind == "approval" else []
+        )
     return standing
 
 
@@ -41,7 +51,11 @@ def status(chain: list[Entry], review_id: str) -> str:
     standing = [entry.review_id for entry in standing_approvals(chain)]
     if review_id in standing:
         return "approved" if review_id == standing[-1] else "superseded"
-    return "withdrawn" if any(entry.kind == "withdrawal" and entry.review_id == review_id for entry in chain) else "not approved"
+    return (
+        "withdrawn"
+        if any(entry.kind == "withdrawal" and entry.review_id == review_id for entry in chain)
+        else "not approved"
+    )
 
 
 def failed_gates(results: Mapping[str, Any]) -> list[str]:
@@ -56,7 +70,9 @@ def default_review(chain: list[Entry]) -> tuple[Entry, str]:
     failed = failed_gates(latest.body["results"])
     if failed or status(chain, latest.review_id) == "withdrawn":
         why = f"failed {', '.join(failed)}" if failed else "had its approval withdrawn"
-        raise PricingError(f"No review is approved, and the latest, {latest.review_id}, {why}. Approve one, or name it with --review.")
+        raise PricingError(
+            f"No review is approved, and the latest, {latest.review_id}, {why}. Approve one, or name it with --review."
+        )
     return latest, "the latest review, which failed no gate; none is approved"
 
 
@@ -66,8 +82,12 @@ def check_waivers(review: Entry, waivers: Mapping[str, str]) -> None:
     needed = dict(body["objections"])
     for name, reason in waivers.items():
         if name not in needed:
-            raise PricingError(f"Review {review.review_id} has nothing called {name!r} to waive. {suggestion(name, needed)}")
+            raise PricingError(
+                f"Review {review.review_id} has nothing called {name!r} to waive. {suggestion(name, needed)}"
+            )
         if not reason.strip():
             raise PricingError(f"The waiver of {name} needs a reason. Write --waive '{name}=why it is acceptable'.")
     if unwaived := [f"\n  {name}: {why}" for name, why in needed.items() if name not in waivers]:
-        raise PricingError(f"Review {review.review_id} cannot be approved until each of these is put right, or waived with --waive 'NAME=reason':{''.join(unwaived)}")
+        raise PricingError(
+            f"Review {review.review_id} cannot be approved until each of these is put right, or waived with --waive 'NAME=reason':{''.join(unwaived)}"
+        )

@@ -1,9 +1,9 @@
 """Audit records, each holding the hash of the one before."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from collections.abc import Callable
 from typing import Any
 
 from pricing_dagster.errors import StoreError
@@ -21,7 +21,9 @@ AUDIT_RECORD = Table(
         "review_id": text("The review."),
         "quarter": text("Its valuation quarter."),
         "recorded_at": text("When, in UTC."),
-        "record": text("JSON. For a review: every asset's version and hash, the settings, transforms, libraries and results."),
+        "record": text(
+            "JSON. For a review: every asset's version and hash, the settings, transforms, libraries and results."
+        ),
         "previous_hash": text("The hash of the record before."),
         "hash": text("SHA-256 of the other columns."),
     },
@@ -57,7 +59,10 @@ def now() -> str:
 
 
 def _broken(what: str) -> DamageError:
-    return DamageError(AUDIT_RECORD.name, f"The audit chain is broken: {what}. Restore the store from a backup, and compare its head with the one you kept.")
+    return DamageError(
+        AUDIT_RECORD.name,
+        f"The audit chain is broken: {what}. Restore the store from a backup, and compare its head with the one you kept.",
+    )
 
 
 def read_chain(store: Store) -> list[Entry]:
@@ -84,25 +89,48 @@ def _read(store: Store) -> tuple[list[Entry], Any]:
             raise _broken(f"record {at.sequence}, of review {at.review_id}, was edited")
         previous = entry.hash
     known = {entry.hash for entry in entries}
-    lost = next((f"record {v.rows}, of review {v.inputs['review']['review_id']}, was removed or replaced" for v in witnessed if v.content_hash not in known), None)
+    lost = next(
+        (
+            f"record {v.rows}, of review {v.inputs['review']['review_id']}, was removed or replaced"
+            for v in witnessed
+            if v.content_hash not in known
+        ),
+        None,
+    )
     for commit in history:
         if commit.get("operation") not in _HARMLESS and commit.get("operationParameters", {}).get("mode") != "Append":
-            raise _broken(f"Delta version {commit.get('version')} of audit_record is a {commit.get('operation')} and not an append" + (f"; {lost}" if lost else ""))
+            raise _broken(
+                f"Delta version {commit.get('version')} of audit_record is a {commit.get('operation')} and not an append"
+                + (f"; {lost}" if lost else "")
+            )
     if lost:
         raise _broken(lost)
-    if newer := [entry for entry in entries if not entry.record.startswith(tuple(f'{{"format": {n},' for n in range(1, FORMAT + 1)))]:
+    if newer := [
+        entry
+        for entry in entries
+        if not entry.record.startswith(tuple(f'{{"format": {n},' for n in range(1, FORMAT + 1)))
+    ]:
         raise StoreError(f"Review {newer[0].review_id} was recorded by a newer release. Upgrade pricing_dagster.")
     return entries, table
 
 
-def append(store: Store, kind: str, review_id: str, quarter: str, body: Callable[[list[Entry]], dict[str, Any]]) -> tuple[Entry, int]:
+def append(
+    store: Store, kind: str, review_id: str, quarter: str, body: Callable[[list[Entry]], dict[str, Any]]
+) -> tuple[Entry, int]:
     """Add a record, made from the chain as it then stands, and return it with its Delta version."""
 
     def attempt() -> tuple[Entry, int]:
         delta.ensure_table(store.uri(AUDIT_RECORD.name), AUDIT_RECORD.from_rows([]), {"delta.appendOnly": "true"})
         entries, table = _read(store)
         record = json.dumps({"format": FORMAT, **body(entries)}, allow_nan=False)
-        fields = {"sequence": len(entries) + 1, "kind": kind, "review_id": review_id, "quarter": quarter, "recorded_at": now(), "record": record}
+        fields = {
+            "sequence": len(entries) + 1,
+            "kind": kind,
+            "review_id": review_id,
+            "quarter": quarter,
+            "recorded_at": now(),
+            "record": record,
+        }
         fields["previous_hash"] = entries[-1].hash if entries else _START
         row = AUDIT_RECORD.from_rows([fields | {"hash": json_hash(fields)}])
         AUDIT_RECORD.validate(row)
@@ -112,5 +140,21 @@ def append(store: Store, kind: str, review_id: str, quarter: str, body: Callable
         entry, version = delta.retrying(attempt)
     # A chain cannot show that its end was cut off. The ledger, a separate table, can.
     inputs = {"review": {"review_id": review_id, "quarter": quarter, "kind": kind}}
-    store.log([AssetVersion(AUDIT_RECORD.name, CHAIN, version, entry.hash, entry.sequence, inputs, "", "", None, None, entry.recorded_at)])
+    store.log(
+        [
+            AssetVersion(
+                AUDIT_RECORD.name,
+                CHAIN,
+                version,
+                entry.hash,
+                entry.sequence,
+                inputs,
+                "",
+                "",
+                None,
+                None,
+                entry.recorded_at,
+            )
+        ]
+    )
     return entry, version

@@ -20,25 +20,46 @@ from pricing_dagster.storage.store import AssetVersion
 # The first few can change a number, and so count as code when deciding what to reuse.
 NUMERICAL_LIBRARIES = ("polars", "numpy", "scipy", "catboost", "optuna", "daqp")
 _OTHER_LIBRARIES = ("pricing_dagster", "dagster", "dagster-mlflow", "mlflow", "deltalake", "pandera", "pyarrow")
-_TOTALS = {"policy_rows": "policies", "exposure": "exposure", "claim_count": "claim_count", "claim_amount": "claim_amount", "premium": "premium"}
+_TOTALS = {
+    "policy_rows": "policies",
+    "exposure": "exposure",
+    "claim_count": "claim_count",
+    "claim_amount": "claim_amount",
+    "premium": "premium",
+}
 
 
 def libraries() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in (*NUMERICAL_LIBRARIES, *_OTHER_LIBRARIES)}
+    return {"python": platform.python_version()} | {
+        name: version(name) for name in (*NUMERICAL_LIBRARIES, *_OTHER_LIBRARIES)
+    }
 
 
 def results(table: Callable[[str], pl.DataFrame]) -> dict[str, Any]:
     """The figures that `pricing run --json` prints, and that page one of the pack shows."""
     read = dict(table("reconciliation").select("measure", "read").rows())
-    judged, holdout = table("performance").filter(basis="judged", model="model").row(0, named=True), table("cv_folds").row(-1, named=True)
+    judged, holdout = (
+        table("performance").filter(basis="judged", model="model").row(0, named=True),
+        table("cv_folds").row(-1, named=True),
+    )
     indication, action = table("indication").row(0, named=True), table("rate_action").row(0, named=True)
     prices = table("policy_predictions").filter(basis="release")
-    spread = weighted_quantile(prices["pure_premium"].to_numpy(), prices["exposure"].to_numpy(), np.array([0.25, 0.5, 0.75, 0.95]))
+    spread = weighted_quantile(
+        prices["pure_premium"].to_numpy(), prices["exposure"].to_numpy(), np.array([0.25, 0.5, 0.75, 0.95])
+    )
     figures = {
         "valuation_date": table("periods")["valuation_date"][0],
         "priced_date": table("trend")["priced_date"][0],
-        "totals": {name: round(read[measure]) if name in ("policies", "claim_count") else read[measure] for measure, name in _TOTALS.items()},
-        "holdout": {"split": holdout["split"], "start": holdout["valid_start"], "end": holdout["valid_end"], "gini": judged["lorenz_gini"]}
+        "totals": {
+            name: round(read[measure]) if name in ("policies", "claim_count") else read[measure]
+            for measure, name in _TOTALS.items()
+        },
+        "holdout": {
+            "split": holdout["split"],
+            "start": holdout["valid_start"],
+            "end": holdout["valid_end"],
+            "gini": judged["lorenz_gini"],
+        }
         | {name: judged[name] for name in ("poisson_deviance", "gamma_deviance", "actual_over_expected")},
         "folds": table("cv_folds").select("fold", "role", "split", "train_end", "valid_start", "valid_end").to_dicts(),
         "coverage": coverage_summary(table("coverage")),
@@ -46,7 +67,9 @@ def results(table: Callable[[str], pl.DataFrame]) -> dict[str, Any]:
         "pure_premium": dict(zip(("p25", "p50", "p75", "p95"), spread.tolist(), strict=True)),
         "rate_change": indication["change"],
         "rate_change_interval": None if indication["change"] is None else [indication["lower"], indication["upper"]],
-        "rate_action": {name: action[name] for name in ("status", "change", "loss_ratio_today", "loss_ratio", "volume", "note")},
+        "rate_action": {
+            name: action[name] for name in ("status", "change", "loss_ratio_today", "loss_ratio", "volume", "note")
+        },
         "assumed": action["assumed"],
     }
     return dict(json.loads(json.dumps(figures, default=str)))
@@ -57,18 +80,30 @@ def objections(gates: pl.DataFrame, assumed: list[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for gate, subject, finding in gates.filter(verdict="fail").select("gate", "subject", "finding").rows():
         found[gate] = f"{found.get(gate, '')} {f'{subject}: ' if subject else ''}{finding}".strip()
-    return found | {name: f"It is assumed to be {ASSUMED[name]:g}. Set it under rates in review.yaml." for name in assumed}
+    return found | {
+        name: f"It is assumed to be {ASSUMED[name]:g}. Set it under rates in review.yaml." for name in assumed
+    }
 
 
 def holdout_looks(chain: list[Entry], holdout: Mapping[str, Any], quarter: str, choices: str) -> int:
     """How many different sets of modelling choices this holdout has judged, this one included."""
-    earlier = (entry.body for entry in chain if entry.kind == "review" and (holdout["start"] or entry.quarter == quarter))
-    same = (body for body in earlier if all(body["results"]["holdout"][key] == holdout[key] for key in ("split", "start", "end")))
+    earlier = (
+        entry.body for entry in chain if entry.kind == "review" and (holdout["start"] or entry.quarter == quarter)
+    )
+    same = (
+        body
+        for body in earlier
+        if all(body["results"]["holdout"][key] == holdout[key] for key in ("split", "start", "end"))
+    )
     return len({choices, *(body["choices_hash"] for body in same)})
 
 
 def review_record(
-    table: Callable[[str], pl.DataFrame], assets: Mapping[str, AssetVersion], settings: dict[str, Any], transforms: str | None, run_id: str | None
+    table: Callable[[str], pl.DataFrame],
+    assets: Mapping[str, AssetVersion],
+    settings: dict[str, Any],
+    transforms: str | None,
+    run_id: str | None,
 ) -> dict[str, Any]:
     figures = results(table)
     return {

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 import polars as pl
 
 from pricing_dagster.errors import SettingsError, suggestion
-from pricing_dagster.levels import level_names
 from pricing_dagster.features.probing import apply_checked, trace_columns
 from pricing_dagster.features.schemas import FEATURE_LINEAGE
 from pricing_dagster.features.settings import Features
 from pricing_dagster.features.spec import as_numbers
 from pricing_dagster.features.transforms import load_transforms
 from pricing_dagster.ingest.schemas import FILE_PREFIX
-
-
+from pricing_dagster.levels import level_names
 
 
 def file_columns(raw_policies: pl.DataFrame, policy_rows: pl.Series) -> pl.DataFrame:
@@ -23,7 +21,11 @@ def file_columns(raw_policies: pl.DataFrame, policy_rows: pl.Series) -> pl.DataF
 
 
 def build_features(
-    raw_policies: pl.DataFrame, experience: pl.DataFrame, settings: Features, protected: Sequence[str], source: str | None
+    raw_policies: pl.DataFrame,
+    experience: pl.DataFrame,
+    settings: Features,
+    protected: Sequence[str],
+    source: str | None,
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """`features` and `feature_lineage`."""
     used = experience["policy_row"].unique(maintain_order=True)

@@ -46,7 +46,9 @@ def apply_checked(transforms: Sequence[Transform], rows: pl.DataFrame) -> pl.Dat
     return rows
 
 
-def trace_columns(transforms: Sequence[Transform], rows: pl.DataFrame, features: Sequence[str]) -> list[dict[str, object]]:
+def trace_columns(
+    transforms: Sequence[Transform], rows: pl.DataFrame, features: Sequence[str]
+) -> list[dict[str, object]]:
     """For each column: the features that move when it does, and whether scoring can do without it."""
     sample = pl.concat([rows.gather_every(rows.height // 1_000 + 1), rows[_awkward_rows(rows)]])
     expected = apply_transforms(transforms, sample).select(features)

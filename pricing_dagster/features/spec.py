@@ -141,7 +141,9 @@ def _fit_numeric(cells: pl.Series, monotone: int) -> Feature:
         shares = 0.3 * even + 0.7 * (1 - np.cos(np.pi * even)) / 2
         points = np.unique(ordered[(shares * len(ordered)).astype(int)])
     least, greatest = float(ordered[0]), float(ordered[-1])
-    return Feature(cells.name, "numeric", len(ordered) < len(values), (), tuple(points.tolist()), least, greatest, monotone)
+    return Feature(
+        cells.name, "numeric", len(ordered) < len(values), (), tuple(points.tolist()), least, greatest, monotone
+    )
 
 
 def _fit_categorical(cells: pl.Series) -> Feature:

@@ -26,7 +26,9 @@ def quoted_names(source: str) -> list[str]:
     """Every string and `pl.col.name` in the file, which takes in the columns it reads. Nothing is run."""
     nodes = list(ast.walk(_tree(source)))
     names = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
-    return names + [node.attr for node in nodes if isinstance(node, ast.Attribute) and getattr(node.value, "attr", "") == "col"]
+    return names + [
+        node.attr for node in nodes if isinstance(node, ast.Attribute) and getattr(node.value, "attr", "") == "col"
+    ]
 
 
 def load_transforms(source: str | None) -> list[Transform]:
@@ -36,7 +38,9 @@ def load_transforms(source: str | None) -> list[Transform]:
     tree = _tree(source)
     for node in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
         if getattr(node.func, "attr", "") in ("today", "now", "utcnow"):
-            raise SettingsError(f"{FILE}, line {node.lineno}: it reads the clock, so a review could not be replayed. Use the term's own dates.")
+            raise SettingsError(
+                f"{FILE}, line {node.lineno}: it reads the clock, so a review could not be replayed. Use the term's own dates."
+            )
     module = types.ModuleType(f"pricing_transforms_{sha256(source.encode()).hexdigest()[:12]}")
     sys.modules[module.__name__] = module  # dataclasses look their module up here
     try:
@@ -67,7 +71,9 @@ def apply_transform(transform: Transform, rows: pl.DataFrame) -> pl.DataFrame:
         hint = "Check the name: outcome and protected columns are hidden from transforms" if hidden else "Correct it"
         raise SettingsError(f"Transform {name_of(transform)} failed at {FILE}{_where(error)}. {hint}.") from None
     if not isinstance(result, pl.DataFrame) or result.height != rows.height:
-        raise SettingsError(f"{FILE}: {name_of(transform)} must return a Polars DataFrame with one row for each row it is given.")
+        raise SettingsError(
+            f"{FILE}: {name_of(transform)} must return a Polars DataFrame with one row for each row it is given."
+        )
     return result
 
 

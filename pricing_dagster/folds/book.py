@@ -71,7 +71,9 @@ class Book:
     def folds(self, role: str | None = None) -> list[tuple[str, Mask, Mask]]:
         """Each fold's name, and the blocks that it trains and validates on."""
         rows = (row for row in self.cv_folds.to_dicts() if role in (None, row["role"]))
-        return [(f"fold_{row['fold']}", self.blocks(row["train_blocks"]), self.blocks(row["valid_blocks"])) for row in rows]
+        return [
+            (f"fold_{row['fold']}", self.blocks(row["train_blocks"]), self.blocks(row["valid_blocks"])) for row in rows
+        ]
 
     @cached_property
     def holdout(self) -> Mask:
@@ -95,7 +97,9 @@ class Book:
 
     def share_after(self, day: date, dated_claims: bool) -> Floats:
         """The share of each row's exposure after a day. Where claims have no dates, only terms that began after it count."""
-        since, until = ((self.experience[name] - (day + DAY)).dt.total_days().to_numpy() for name in ("from_date", "to_date"))
+        since, until = (
+            (self.experience[name] - (day + DAY)).dt.total_days().to_numpy() for name in ("from_date", "to_date")
+        )
         return np.asarray(np.clip(until / (until - since), 0, 1) if dated_claims else (since >= 0).astype(float))
 
     def terms_in(self, blocks: Mask) -> tuple[Ints, Floats]:

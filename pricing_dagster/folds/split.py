@@ -43,10 +43,9 @@ def make_folds(
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """`cv_folds` and `fold_blocks`."""
     window = experience["window"].to_numpy()
-    windows = periods.with_columns(exposure=total_by(window, experience["exposure"].to_numpy(), periods.height))
     first_day = experience["from_date"].min()
     buffer = settings.ibnr_buffer_months if time == "dates" else 0
-    by_time = _walk_forward(windows, first_day, buffer, time, settings) if isinstance(first_day, date) else []
+    by_time = _walk_forward(periods, first_day, buffer, time, settings) if isinstance(first_day, date) else []
     lacking = max(0, 3 - len(by_time))
     early = list(range(by_time[0].valid[0] if by_time else periods.height))
     block = window * PARTS + _parts(experience, used_claims, window < len(early), SHARES[lacking], settings.seed)
@@ -57,7 +56,10 @@ def make_folds(
     folds = [_Fold("by_group", blocks(early, range(n)), blocks(early, range(n, n + 1))) for n in range(1, lacking + 1)]
     folds += [_Fold(fold.split, blocks(fold.train), blocks(fold.valid)) for fold in by_time]
     roles = ["tuning"] * (len(folds) - 2) + ["calibration", "holdout"]
-    totals = {name: total_by(block, experience[name].to_numpy(), periods.height * PARTS) for name in ("exposure", "claim_count")}
+    totals = {
+        name: total_by(block, experience[name].to_numpy(), periods.height * PARTS)
+        for name in ("exposure", "claim_count")
+    }
     rows = [
         {"fold": number, "role": role, **_described(fold, totals, periods, first_day, buffer)}
         for number, (role, fold) in enumerate(zip(roles, folds, strict=True), 1)
@@ -81,7 +83,9 @@ def _walk_forward(windows: pl.DataFrame, first_day: date, buffer: int, time: str
     return folds
 
 
-def _parts(experience: pl.DataFrame, used_claims: pl.DataFrame, early: Any, shares: tuple[float, ...], seed: int) -> Ints:
+def _parts(
+    experience: pl.DataFrame, used_claims: pl.DataFrame, early: Any, shares: tuple[float, ...], seed: int
+) -> Ints:
     """Only the early rows' own claims shape their split, so the holdout's cannot."""
     part = np.zeros(experience.height, dtype=np.int32)
     if len(shares) > 1:
@@ -94,17 +98,34 @@ def _parts(experience: pl.DataFrame, used_claims: pl.DataFrame, early: Any, shar
     return part
 
 
-def _described(fold: _Fold, totals: dict[str, Floats], periods: pl.DataFrame, first_day: Any, buffer: int) -> dict[str, Any]:
+def _described(
+    fold: _Fold, totals: dict[str, Floats], periods: pl.DataFrame, first_day: Any, buffer: int
+) -> dict[str, Any]:
     row: dict[str, Any] = {"split": fold.split}
     for side, blocks in (("train", fold.train), ("valid", fold.valid)):
         if not (used := [block for block in blocks if totals["exposure"][block]]):
-            raise DataError("The book has too few policies or groups to split into folds. Check policies.id and policies.group.")
+            raise DataError(
+                "The book has too few policies or groups to split into folds. Check policies.id and policies.group."
+            )
         first, last = (periods.row(block // PARTS, named=True) for block in (used[0], used[-1]))
-        row |= {f"{side}_blocks": used, f"{side}_exposure": totals["exposure"][used].sum(), f"{side}_claims": totals["claim_count"][used].sum()}
+        row |= {
+            f"{side}_blocks": used,
+            f"{side}_exposure": totals["exposure"][used].sum(),
+            f"{side}_claims": totals["claim_count"][used].sum(),
+        }
         if first_day:
-            row |= {f"{side}_start": max(first["start_date"], first_day), f"{side}_end": min(last["end_date"] - DAY, last["valuation_date"])}
+            row |= {
+                f"{side}_start": max(first["start_date"], first_day),
+                f"{side}_end": min(last["end_date"] - DAY, last["valuation_date"]),
+            }
     if fold.split == "out_of_time":
         gap = f"a {buffer}-month IBNR buffer" if buffer else "no IBNR buffer"
-        return row | {"note": f"Trains to {row['train_end']} and validates on {row['valid_start']} to {row['valid_end']}, with {gap}."}
-    why = f"there are too few years, so {row['train_start']} to {row['valid_end']} is" if first_day else "the book has no dates, so it is"
+        return row | {
+            "note": f"Trains to {row['train_end']} and validates on {row['valid_start']} to {row['valid_end']}, with {gap}."
+        }
+    why = (
+        f"there are too few years, so {row['train_start']} to {row['valid_end']} is"
+        if first_day
+        else "the book has no dates, so it is"
+    )
     return row | {"note": f"Not out of time: {why} split by group, stratified by claim size and peril."}

@@ -44,7 +44,11 @@ class Additive:
             "effects": [table.tolist() for table in self.effects],
             "variances": [table.tolist() for table in self.variances],
             "interactions": [
-                {"features": pair.features, "bands": [band.tolist() for band in pair.bands], "table": pair.table.tolist()}
+                {
+                    "features": pair.features,
+                    "bands": [band.tolist() for band in pair.bands],
+                    "table": pair.table.tolist(),
+                }
                 for pair in self.interactions
             ],
         }
@@ -52,10 +56,16 @@ class Additive:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Additive":
         interactions = (
-            Interaction(tuple(pair["features"]), (np.array(pair["bands"][0]), np.array(pair["bands"][1])), np.array(pair["table"]))
+            Interaction(
+                tuple(pair["features"]),
+                (np.array(pair["bands"][0]), np.array(pair["bands"][1])),
+                np.array(pair["table"]),
+            )
             for pair in saved["interactions"]
         )
-        return cls(tuple(map(np.array, saved["effects"])), tuple(map(np.array, saved["variances"])), tuple(interactions))
+        return cls(
+            tuple(map(np.array, saved["effects"])), tuple(map(np.array, saved["variances"])), tuple(interactions)
+        )
 
 
 def look_up(tables: tuple[Floats, ...], codes: Ints) -> Floats:

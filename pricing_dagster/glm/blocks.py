@@ -67,7 +67,9 @@ class Block:
             design *= root[:, None]
             self.dense += design.T @ design
             if self.wide:
-                self.cross += sparse.csc_array((root, self.wide.codes[at], np.arange(len(at) + 1)), (levels, len(at))) @ design
+                self.cross += (
+                    sparse.csc_array((root, self.wide.codes[at], np.arange(len(at) + 1)), (levels, len(at))) @ design
+                )
         self.diagonal = np.zeros(0)
         if self.wide:  # each level takes its exact total, and its sampled rows' mean of the other columns
             sampled = total_by(self.wide.codes[kept], weight, levels)
@@ -148,7 +150,9 @@ class Block:
             own = covariance[place, place]
             return float(mean[place] @ np.linalg.solve(own, mean[place]) + np.linalg.slogdet(own)[1]) / 2
 
-        dense = [(t, place) for t, place in zip(self.terms, self.places, strict=True) if t.features and t is not self.wide]
+        dense = [
+            (t, place) for t, place in zip(self.terms, self.places, strict=True) if t.features and t is not self.wide
+        ]
         for term, place in sorted(dense, key=lambda pair: gain(pair[1])):
             term.evidence = gain(place)
             if term.evidence < 2:

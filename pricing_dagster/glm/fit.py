@@ -1,7 +1,6 @@
 """Fitting the additive model: smooth effects first, then only the detail that the data insist on."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import isotonic_regression
@@ -20,7 +19,9 @@ def flat(features: Sequence[Feature]) -> Additive:
     return Additive(nothing, nothing)
 
 
-def fit_additive(rows: Rows, features: Sequence[Feature], *, detail: bool = True, offset: Floats | None = None) -> Additive:
+def fit_additive(
+    rows: Rows, features: Sequence[Feature], *, detail: bool = True, offset: Floats | None = None
+) -> Additive:
     """Relativities that average 1 over the rows, feature by feature. The level is the caller's to set."""
     solver = Solver(rows, offset)
     _fit_main_effects(solver, features)

@@ -61,7 +61,9 @@ def pair_terms(solver: Solver, features: Sequence[Feature], effects: Sequence[Fl
     """The pairs whose interaction is clearest, of those not in the model. Monotone features take no part."""
     rows, predicted = thinned(solver.rows, solver.predicted, per_claim=4, least=10_000)
     information, score = rows.information(predicted), rows.score(predicted)
-    shares = [total_by(codes, information, f.size) / information.sum() for f, codes in zip(features, rows.codes, strict=True)]
+    shares = [
+        total_by(codes, information, f.size) / information.sum() for f, codes in zip(features, rows.codes, strict=True)
+    ]
     free = [i for i, feature in enumerate(features) if not feature.monotone and shares[i].max() < 0.999]
     if len(free) < 2:
         return []

@@ -168,4 +168,6 @@ def pair_term(features: tuple[int, int], codes: Ints, first: Margin, second: Mar
     product = np.outer(first.order, second.order).ravel()
     radius = np.add.outer(first.order**2, second.order**2).ravel() / 2
     shapes = np.unique(np.array([product**-4, product**-2, radius**-2, np.exp((1 - radius) / 12)]), axis=0)
-    return Term(features, cell, np.kron(first.columns, second.columns), shapes, (first.band, second.band), len(second.columns))
+    return Term(
+        features, cell, np.kron(first.columns, second.columns), shapes, (first.band, second.band), len(second.columns)
+    )

@@ -28,22 +28,43 @@ def robustness(evidence: Evidence) -> Iterator[Result]:
             step = np.minimum(NUDGE * np.abs(values), np.std(feature.points) / 5)
             moved = np.tile(codes, 2)
             moved[index] = feature.encode_numbers(np.r_[values + step, values - step])
-            changes[feature.name] = float(np.abs(release.models.price(moved).pure_premium / np.tile(price, 2) - 1).mean())
+            changes[feature.name] = float(
+                np.abs(release.models.price(moved).pure_premium / np.tile(price, 2) - 1).mean()
+            )
     if not changes:
         yield Result("robustness", "not_applicable", "There is no numeric feature.")
         return
     worst = max(changes, key=changes.__getitem__)
-    yield Result("robustness", verdict(changes[worst] > limit, True), f"Moving {worst} by 2% moves prices most, by {changes[worst]:.1%} on average.", changes[worst], limit)
+    yield Result(
+        "robustness",
+        verdict(changes[worst] > limit, True),
+        f"Moving {worst} by 2% moves prices most, by {changes[worst]:.1%} on average.",
+        changes[worst],
+        limit,
+    )
 
 
 def monotonicity(evidence: Evidence) -> Iterator[Result]:
-    declared = [(index, feature) for index, feature in enumerate(evidence.release.models.spec.features) if feature.monotone and len(feature.points) > 1]
+    declared = [
+        (index, feature)
+        for index, feature in enumerate(evidence.release.models.spec.features)
+        if feature.monotone and len(feature.points) > 1
+    ]
     if not declared:
         yield Result("monotonicity", "not_applicable", "No direction is declared.")
     for index, feature in declared:
-        broken = _breaks_in_model(evidence, index, feature) or _breaks_in_tables(evidence, feature) or _data_disagree(evidence, index, feature, len(declared))
+        broken = (
+            _breaks_in_model(evidence, index, feature)
+            or _breaks_in_tables(evidence, feature)
+            or _data_disagree(evidence, index, feature, len(declared))
+        )
         way = "rises" if feature.monotone > 0 else "falls"
-        yield Result("monotonicity", "fail" if broken else "pass", broken or f"The price only {way} with it, in the models and in the tables.", subject=feature.name)
+        yield Result(
+            "monotonicity",
+            "fail" if broken else "pass",
+            broken or f"The price only {way} with it, in the models and in the tables.",
+            subject=feature.name,
+        )
 
 
 def _breaks_in_model(evidence: Evidence, index: int, feature: Feature) -> str | None:
@@ -51,7 +72,9 @@ def _breaks_in_model(evidence: Evidence, index: int, feature: Feature) -> str | 
     grid = np.repeat(release.codes[:, sample_by_exposure(release.exposure, 40)], steps, axis=1)
     grid[index] = np.tile(np.arange(1, steps + 1), 40)
     price = np.log(release.models.price(grid).pure_premium).reshape(40, steps)
-    return "The models move against the declared direction." if (feature.monotone * np.diff(price) < -1e-9).any() else None
+    return (
+        "The models move against the declared direction." if (feature.monotone * np.diff(price) < -1e-9).any() else None
+    )
 
 
 def _breaks_in_tables(evidence: Evidence, feature: Feature) -> str | None:
@@ -70,7 +93,9 @@ def _data_disagree(evidence: Evidence, index: int, feature: Feature, tests: int)
     rank = np.r_[0, (np.cumsum(share) - share / 2) / share.sum() - 0.5][codes]
     information = float(expected @ rank**2)
     slope = feature.monotone * float((release.count - expected) @ rank) / information
-    cost_slope = feature.monotone * float((release.capped - release.expected_capped) @ rank / (release.expected_capped @ rank**2))
+    cost_slope = feature.monotone * float(
+        (release.capped - release.expected_capped) @ rank / (release.expected_capped @ rank**2)
+    )
     if max(slope, cost_slope) < -0.1 and -slope * np.sqrt(information / evidence.counts.dispersion) > clear(tests):
         return f"Claims clearly run the other way, by {-cost_slope:.0%} of cost from one end to the other."
     return None
@@ -90,14 +115,23 @@ def drift_results(drifts: dict[str, tuple[float, bool]], settings: Governance) -
     for name in [name for name in ranked if drifts[name][0] >= settings.drift_warn] or ranked[:1]:
         index, is_clear = drifts[name]
         found = verdict(index >= settings.drift_warn, is_clear and index >= settings.drift)
-        yield Result("drift", found, f"The stability index of its mix against the training years is {index:.3f}.", index, settings.drift, name)
+        yield Result(
+            "drift",
+            found,
+            f"The stability index of its mix against the training years is {index:.3f}.",
+            index,
+            settings.drift,
+            name,
+        )
 
 
 def drift(evidence: Evidence) -> Iterator[Result]:
     holdout, book = evidence.holdout, evidence.book
     trained = book.by_term(book.exposure, ~book.holdout)
     drifts = {
-        feature.name: drift_of(feature, total_by(holdout.all_codes[index], trained, feature.size), holdout.codes[index], holdout.exposure)
+        feature.name: drift_of(
+            feature, total_by(holdout.all_codes[index], trained, feature.size), holdout.codes[index], holdout.exposure
+        )
         for index, feature in enumerate(holdout.models.spec.features)
     }
     yield from drift_results(drifts, evidence.settings)

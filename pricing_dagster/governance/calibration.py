@@ -21,13 +21,27 @@ def coverage(evidence: Evidence) -> Iterator[Result]:
     floor = summary["level"] - TOLERANCE
     if failed.height:
         row = failed.row(0, named=True)
-        what = "Annual-loss" if row["interval"] == "annual_loss" else f"{row['peril']} claim-cost" if row["peril"] else "Claim-cost"
-        yield Result("coverage", "fail", f"{what} intervals cover {row['coverage']:.1%} in risk band {row['decile']}, more than noise can explain.", row["coverage"], floor)
+        what = (
+            "Annual-loss"
+            if row["interval"] == "annual_loss"
+            else f"{row['peril']} claim-cost"
+            if row["peril"]
+            else "Claim-cost"
+        )
+        yield Result(
+            "coverage",
+            "fail",
+            f"{what} intervals cover {row['coverage']:.1%} in risk band {row['decile']}, more than noise can explain.",
+            row["coverage"],
+            floor,
+        )
     elif summary["verdict"] == "pass":
         finding = f"Claim-cost intervals cover {summary['marginal']:.1%}, and at least {summary['min_decile']:.1%} in each risk band."
         yield Result("coverage", "pass", finding, summary["min_decile"], floor)
     else:
-        yield Result("coverage", "insufficient_data", "There are too few claims to measure coverage.", summary["marginal"], floor)
+        yield Result(
+            "coverage", "insufficient_data", "There are too few claims to measure coverage.", summary["marginal"], floor
+        )
 
 
 def trend_doubt(evidence: Evidence, target: str, weight: Floats) -> float:
@@ -36,9 +50,13 @@ def trend_doubt(evidence: Evidence, target: str, weight: Floats) -> float:
     if not book.is_dated:
         return 0.0
     times = block_times(book)
-    years = np.average(times, weights=book.block_exposure * book.holdout) - np.average(times, weights=book.block_exposure * ~book.holdout)
+    years = np.average(times, weights=book.block_exposure * book.holdout) - np.average(
+        times, weights=book.block_exposure * ~book.holdout
+    )
     error = np.where(trend["reason"].is_null(), trend["standard_error"], 0)
-    return float(((weight / weight.sum() * error * years) ** 2).sum())
+    parts = weight / weight.sum() * error * years
+    # With no years to go on, the unknown trend is common to all perils.
+    return float(parts.sum() ** 2 if (trend["years"] < 2).all() else parts @ parts)
 
 
 def level_surprises(evidence: Evidence) -> tuple[float, float, list[float]]:
@@ -46,7 +64,10 @@ def level_surprises(evidence: Evidence) -> tuple[float, float, list[float]]:
     holdout, more = evidence.holdout, 1 + evidence.learning_share
     claims_by_peril = holdout.prices.frequencies @ holdout.exposure
     cost_by_peril = (holdout.prices.frequencies * holdout.prices.severities) @ holdout.exposure
-    doubts = (sum(trend_doubt(evidence, target, cost_by_peril) for target in ("frequency", "severity")), trend_doubt(evidence, "frequency", claims_by_peril))
+    doubts = (
+        sum(trend_doubt(evidence, target, cost_by_peril) for target in ("frequency", "severity")),
+        trend_doubt(evidence, "frequency", claims_by_peril),
+    )
     found = [
         float(surprise(total.actual.sum(), total.expected.sum(), total.dispersion * more, doubt))
         for total, doubt in zip((evidence.costs, evidence.counts), doubts, strict=True)
@@ -57,9 +78,15 @@ def level_surprises(evidence: Evidence) -> tuple[float, float, list[float]]:
     weight = claims.count * ((np.bincount(every.peril, every.count, perils) + 5) / scatter)[claims.peril]
     if len(weight):
         doubt = trend_doubt(evidence, "severity", np.bincount(claims.peril, weight, perils))
-        found.append(float(surprise(float(weight @ (claims.capped / claims.expected_capped)), weight.sum(), more, doubt)))
+        found.append(
+            float(surprise(float(weight @ (claims.capped / claims.expected_capped)), weight.sum(), more, doubt))
+        )
     costs = evidence.costs
-    return float(costs.actual.sum() / costs.expected.sum()), float(np.sqrt(costs.dispersion * more / costs.expected.sum() + doubts[0])), found
+    return (
+        float(costs.actual.sum() / costs.expected.sum()),
+        float(np.sqrt(costs.dispersion * more / costs.expected.sum() + doubts[0])),
+        found,
+    )
 
 
 def calibration(evidence: Evidence) -> Iterator[Result]:
@@ -70,13 +97,24 @@ def calibration(evidence: Evidence) -> Iterator[Result]:
     is_clear = max(np.sign(ratio - 1) * z for z in surprises) > clear(2)
     counts = evidence.counts.actual.sum() / evidence.counts.expected.sum()
     finding = f"Holdout cost is {ratio:.1%} of expected, and claim numbers {counts:.1%}."
-    yield Result("calibration", verdict(abs(ratio - 1) > limit, is_clear), finding, ratio - 1, limit, None, ratio * np.exp(-Z90 * error) - 1, ratio * np.exp(Z90 * error) - 1)
+    yield Result(
+        "calibration",
+        verdict(abs(ratio - 1) > limit, is_clear),
+        finding,
+        ratio - 1,
+        limit,
+        None,
+        ratio * np.exp(-Z90 * error) - 1,
+        ratio * np.exp(Z90 * error) - 1,
+    )
 
 
 def calibration_by_band(evidence: Evidence) -> Iterator[Result]:
     holdout, limit = evidence.holdout, evidence.settings.calibration_by_band
     if holdout.count.sum() < _BANDS * LEAST_CLAIMS:
-        yield Result("calibration_by_band", "insufficient_data", f"The holdout has under {_BANDS * LEAST_CLAIMS} claims.")
+        yield Result(
+            "calibration_by_band", "insufficient_data", f"The holdout has under {_BANDS * LEAST_CLAIMS} claims."
+        )
         return
     price = holdout.prices.pure_premium
     band = np.searchsorted(weighted_quantile(price, holdout.exposure, np.arange(1, _BANDS) / _BANDS), price)

@@ -26,7 +26,9 @@ def _by_month(evidence: Evidence, measure: str) -> tuple[Floats, Floats]:
         known = evidence.table("development").filter(basis="release", peril=peril)[share].to_numpy()
         if began is not None:  # on average a term's claims are half a year younger than the term
             known = known[np.where(np.arange(months) < 12, np.arange(months) // 2, np.arange(months) - 6)]
-        claims = total_by(age_of(own.claims["date"], book) if began is None else began[own.row], getattr(own, measure), months)
+        claims = total_by(
+            age_of(own.claims["date"], book) if began is None else began[own.row], getattr(own, measure), months
+        )
         actual, expected = actual + claims, expected + exposure * known * max(claims.sum(), 0) / (exposure @ known)
     return actual, expected
 
@@ -40,7 +42,10 @@ def _last_quarter(actual: Floats, expected: Floats, dispersion: float) -> tuple[
         return None
     due, doubt = due * before[0] / before[1], dispersion / before[0]
     if min(*season, *rest) > 10 * dispersion:
-        due, doubt = due * (season[0] / season[1]) / (rest[0] / rest[1]), doubt + dispersion / season[0] + dispersion / rest[0]
+        due, doubt = (
+            due * (season[0] / season[1]) / (rest[0] / rest[1]),
+            doubt + dispersion / season[0] + dispersion / rest[0],
+        )
     return float(recent / due), float(surprise(recent, due, dispersion, doubt))
 
 
@@ -51,7 +56,9 @@ def maturity(evidence: Evidence) -> Iterator[Result]:
         return
     tests = {}
     if extract["dated_claims"] or extract["time"] == "dates":
-        subject = "The last three months have" if extract["dated_claims"] else "Terms begun in the last three months have"
+        subject = (
+            "The last three months have" if extract["dated_claims"] else "Terms begun in the last three months have"
+        )
         for measure, total, words in (("count", evidence.counts, "claims"), ("capped", evidence.costs, "cost")):
             if found := _last_quarter(*_by_month(evidence, measure), total.dispersion):
                 tests[f"{subject} {found[0]:.0%} of the {words} that the nine months before would suggest"] = found
@@ -63,8 +70,14 @@ def maturity(evidence: Evidence) -> Iterator[Result]:
         return
     failed = [words for words, (ratio, z) in tests.items() if ratio < 1 - limit and -z > clear(len(tests))]
     worst = min(failed or tests, key=lambda words: tests[words][0])
-    final = ", and claims are taken as final" if (evidence.table("development")["source"] == "none").all() else ", after development"
-    yield Result("maturity", verdict(tests[worst][0] < 1 - limit, bool(failed)), f"{worst}{final}.", 1 - tests[worst][0], limit)
+    final = (
+        ", and claims are taken as final"
+        if (evidence.table("development")["source"] == "none").all()
+        else ", after development"
+    )
+    yield Result(
+        "maturity", verdict(tests[worst][0] < 1 - limit, bool(failed)), f"{worst}{final}.", 1 - tests[worst][0], limit
+    )
 
 
 def unexplained_experience(evidence: Evidence) -> Iterator[Result]:
@@ -74,14 +87,21 @@ def unexplained_experience(evidence: Evidence) -> Iterator[Result]:
     points = evidence.table("trend_points").filter(basis="release").partition_by("peril", "target", maintain_order=True)
     moves = [(a, b) for series in points for a, b in pairwise(series.to_dicts()) if a["peril"] in sizeable]
     if not moves:
-        yield Result("unexplained_experience", "insufficient_data" if evidence.book.is_dated else "not_applicable", "There are not two years to compare.")
+        yield Result(
+            "unexplained_experience",
+            "insufficient_data" if evidence.book.is_dated else "not_applicable",
+            "There are not two years to compare.",
+        )
         return
     step = np.array([np.log(b["index"] / a["index"]) for a, b in moves])
     material = np.abs(step) > np.log1p(limit)
     # Only the part beyond an ordinary year's trend has to be clear.
-    failed = material & (np.abs(step) - 0.08 > clear(2 * len(moves)) * np.array([np.hypot(a["standard_error"], b["standard_error"]) for a, b in moves]))
+    failed = material & (
+        np.abs(step) - 0.08
+        > clear(2 * len(moves)) * np.array([np.hypot(a["standard_error"], b["standard_error"]) for a, b in moves])
+    )
     worst = int(np.argmax(np.abs(step) + 100 * failed))
-    (a, b), change = moves[worst], float(np.expm1(step[worst]))
+    a, change = moves[worst][0], float(np.expm1(step[worst]))
     what = a["target"].capitalize() if len(losses) == 1 else f"For {a['peril']}, {a['target']}"
     finding = f"{what} moved {change:+.0%} from the year {a['label']} to the next, net of mix."
     yield Result("unexplained_experience", verdict(material[worst], failed.any()), finding, change, limit)

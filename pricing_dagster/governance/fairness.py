@@ -52,7 +52,10 @@ def _ratios(evidence: Evidence) -> dict[str, tuple[Floats, Floats]]:
         "relative_error": (np.abs(costs.actual - costs.expected), costs.expected),
     }
     if not book.experience["premium"].null_count():
-        ratios["premium_over_expected"] = book.by_term(book.experience["premium"].to_numpy(), book.holdout)[holdout.terms], price
+        ratios["premium_over_expected"] = (
+            book.by_term(book.experience["premium"].to_numpy(), book.holdout)[holdout.terms],
+            price,
+        )
     return ratios
 
 
@@ -60,10 +63,16 @@ def fairness_table(evidence: Evidence) -> pl.DataFrame:
     rows: list[dict[str, Any]] = []
     for column in evidence.protected:
         group, names = _groups(evidence, column)
-        terms, exposure = np.bincount(group, minlength=len(names)), total_by(group, evidence.holdout.exposure, len(names))
-        totals = {name: [total_by(group, part, len(names)) for part in parts] for name, parts in _ratios(evidence).items()}
+        terms, exposure = (
+            np.bincount(group, minlength=len(names)),
+            total_by(group, evidence.holdout.exposure, len(names)),
+        )
+        totals = {
+            name: [total_by(group, part, len(names)) for part in parts] for name, parts in _ratios(evidence).items()
+        }
         rows += [
-            {"column": column, "group": names[i], "terms": terms[i], "exposure": exposure[i]} | {name: a[i] / b[i] for name, (a, b) in totals.items()}
+            {"column": column, "group": names[i], "terms": terms[i], "exposure": exposure[i]}
+            | {name: a[i] / b[i] for name, (a, b) in totals.items()}
             for i in np.flatnonzero(terms)
         ]
     return FAIRNESS.from_rows(rows)
@@ -76,7 +85,10 @@ def fairness_gates(evidence: Evidence) -> Iterator[Result]:
         group, names = _groups(evidence, column)
         scored = np.flatnonzero(np.bincount(group) >= LEAST_TERMS)
         if len(scored) < 2:
-            yield from (Result(gate, "insufficient_data", f"Fewer than two groups have {LEAST_TERMS} terms.", subject=column) for gate in NAMES)
+            yield from (
+                Result(gate, "insufficient_data", f"Fewer than two groups have {LEAST_TERMS} terms.", subject=column)
+                for gate in NAMES
+            )
         else:
             yield from _parities(evidence, column, group, names, scored)
             yield _proxy(evidence, column, group, scored)
@@ -94,7 +106,12 @@ def _parities(evidence: Evidence, column: str, group: Ints, names: list[str], sc
     )
     for gate, name, words, variance in gates:
         if name not in ratios or ratios[name][0].sum() <= 0:
-            yield Result(gate, "not_applicable", "The holdout has no premium." if gate == NAMES[0] else "The holdout has no cost.", subject=column)
+            yield Result(
+                gate,
+                "not_applicable",
+                "The holdout has no premium." if gate == NAMES[0] else "The holdout has no cost.",
+                subject=column,
+            )
             continue
         top, bottom = (total_by(group, part, len(names))[scored] for part in ratios[name])
         values, limit = top / bottom / (top.sum() / bottom.sum()), getattr(evidence.settings, gate)
@@ -102,7 +119,9 @@ def _parities(evidence: Evidence, column: str, group: Ints, names: list[str], sc
         if variance is not None:  # square roots, on which scale a small group's chance excess is not so lopsided
             roots = 2 * np.sqrt(np.maximum(values, 0))
             z = (roots[:, None] - roots) / np.sqrt(variance[:, None] + variance)
-            is_clear = bool(((gaps > limit) & (z > clear(len(scored) * (len(scored) - 1) * len(evidence.protected)))).any())
+            is_clear = bool(
+                ((gaps > limit) & (z > clear(len(scored) * (len(scored) - 1) * len(evidence.protected)))).any()
+            )
         gap = parity_gap(values, 1.0)
         finding = f"{words} is {gap:.1%} higher for {names[scored[values.argmax()]]} than for {names[scored[values.argmin()]]}, relative to the book."
         yield Result(gate, verdict(gap > limit, is_clear), finding, gap, limit, column)
@@ -115,8 +134,14 @@ def _proxy(evidence: Evidence, column: str, group: Ints, scored: Ints) -> Result
     shap = log_factors(holdout.models, holdout.codes[:, sample])[1]
     shap -= shap.mean(axis=1, keepdims=True)
     size = np.abs(shap).mean(axis=1)
-    means = [shap[:, group[sample] == number].mean(axis=1) for number in scored if (group[sample] == number).sum() >= 100]
+    means = [
+        shap[:, group[sample] == number].mean(axis=1) for number in scored if (group[sample] == number).sum() >= 100
+    ]
     gaps = np.where(size > 0.01, np.ptp(means, axis=0) / np.maximum(size, 0.01), 0) if means else np.zeros(len(size))
     worst = int(gaps.argmax())
-    finding = f"{holdout.models.spec.names[worst]} differs most between groups, by {gaps[worst]:.2f} of its mean effect." if gaps.any() else "No feature's effect differs between groups."
+    finding = (
+        f"{holdout.models.spec.names[worst]} differs most between groups, by {gaps[worst]:.2f} of its mean effect."
+        if gaps.any()
+        else "No feature's effect differs between groups."
+    )
     return Result("proxy", verdict(gaps[worst] > limit, False), finding, gaps[worst], limit, column)

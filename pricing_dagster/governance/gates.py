@@ -33,7 +33,11 @@ CHECKS: tuple[Check, ...] = (
     experience.unexplained_experience,
 )
 _SEVERAL = {"metric_gates": METRICS, "fairness_gates": fairness.NAMES}
-_OTHERWISE = {"pass": "Nothing.", "not_applicable": "Nothing.", "insufficient_data": "Treat this as untested until there is more data."}
+_OTHERWISE = {
+    "pass": "Nothing.",
+    "not_applicable": "Nothing.",
+    "insufficient_data": "Treat this as untested until there is more data.",
+}
 
 
 def _results(check: Check, evidence: Evidence) -> list[Result]:
@@ -46,4 +50,6 @@ def _results(check: Check, evidence: Evidence) -> list[Result]:
 
 def run_gates(evidence: Evidence) -> pl.DataFrame:
     results = [result for check in CHECKS for result in _results(check, evidence)]
-    return GATES.from_rows([asdict(result) | {"advice": _OTHERWISE.get(result.verdict, ADVICE[result.gate])} for result in results])
+    return GATES.from_rows(
+        [asdict(result) | {"advice": _OTHERWISE.get(result.verdict, ADVICE[result.gate])} for result in results]
+    )

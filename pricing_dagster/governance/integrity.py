@@ -19,7 +19,11 @@ _SAMPLE = 20_000
 def out_of_time(evidence: Evidence) -> Iterator[Result]:
     fold = evidence.book.cv_folds.row(-1, named=True)
     is_later = fold["split"] == "out_of_time" and fold["train_end"] < fold["valid_start"]
-    finding = f"The holdout, {fold['valid_start']} to {fold['valid_end']}, follows all training." if is_later else fold["note"]
+    finding = (
+        f"The holdout, {fold['valid_start']} to {fold['valid_end']}, follows all training."
+        if is_later
+        else fold["note"]
+    )
     yield Result("out_of_time", "pass" if is_later else "fail", finding)
 
 
@@ -31,8 +35,16 @@ def split_overlap(evidence: Evidence) -> Iterator[Result]:
         if split == "by_group":
             shared += int((np.bincount(group, trained)[group[validated]] > 0).sum())
         else:
-            shared += int((book.experience["from_date"].filter(trained) >= book.experience["from_date"].filter(validated).min()).sum())
-    finding = f"{shared:,} rows share a group or a period with the other side of their fold." if shared else "No row or group is on both sides of a fold."
+            shared += int(
+                (
+                    book.experience["from_date"].filter(trained) >= book.experience["from_date"].filter(validated).min()
+                ).sum()
+            )
+    finding = (
+        f"{shared:,} rows share a group or a period with the other side of their fold."
+        if shared
+        else "No row or group is on both sides of a fold."
+    )
     yield Result("split_overlap", "fail" if shared else "pass", finding, shared, 0)
 
 
@@ -43,35 +55,58 @@ def train_serve_skew(evidence: Evidence) -> Iterator[Result]:
     rows = file_columns(evidence.table("raw_policies"), stored["policy_row"])
     served = np.r_[evidence.scorer.score(rows)["pure_premium"], evidence.scorer.score(rows[-1:])["pure_premium"]]
     gap = float(np.abs(served / np.r_[stored["pure_premium"], stored["pure_premium"][-1]] - 1).max())
-    finding = f"Quotes differ from the review's own prices by up to {gap:.2%}." if gap > 1e-9 else "Quotes get the review's own prices."
+    finding = (
+        f"Quotes differ from the review's own prices by up to {gap:.2%}."
+        if gap > 1e-9
+        else "Quotes get the review's own prices."
+    )
     yield Result("train_serve_skew", "pass" if gap <= 1e-9 else "fail", finding, gap, 1e-9)
 
 
 def leakage(evidence: Evidence) -> Iterator[Result]:
     release, book = evidence.release, evidence.book
     trained = book.by_term(book.exposure, book.holdout) == 0
-    perfect = gini(release.count[~trained], release.count[~trained] / release.exposure[~trained], release.exposure[~trained])
+    perfect = gini(
+        release.count[~trained], release.count[~trained] / release.exposure[~trained], release.exposure[~trained]
+    )
     found, strongest = [], 0.0
     for index, feature in enumerate(release.models.spec.features):
-        power, never = _predicts_claims(release.codes[index], feature.size, release.count, release.exposure, trained)
+        power, never = predicts_claims(release.codes[index], feature.size, release.count, release.exposure, trained)
         strongest = max(strongest, power / max(perfect, 1e-9))
         if power > DETERMINES * perfect > 0 and release.count[~trained].sum() >= 30:
             found.append((feature.name, f"It alone ranks claimants {power / perfect:.0%} as well as the outcome does."))
         elif never is not None:
-            found.append((feature.name, f"No term with the value {feature.labels[never]} ever has a claim, though hundreds would be expected."))
+            found.append(
+                (
+                    feature.name,
+                    f"No term with the value {feature.labels[never]} ever has a claim, though hundreds would be expected.",
+                )
+            )
         elif feature.is_numeric and (why := _copies_money(evidence, index, feature)):
             found.append((feature.name, why))
     yield from (Result("leakage", "fail", why, subject=name) for name, why in found)
     if not found:
-        yield Result("leakage", "pass", f"The strongest feature ranks claimants {strongest:.0%} as well as the outcome does.", strongest, DETERMINES)
+        yield Result(
+            "leakage",
+            "pass",
+            f"The strongest feature ranks claimants {strongest:.0%} as well as the outcome does.",
+            strongest,
+            DETERMINES,
+        )
 
 
-def _predicts_claims(codes: Ints, size: int, count: Floats, exposure: Floats, trained: np.ndarray) -> tuple[float, int | None]:
+def predicts_claims(
+    codes: Ints, size: int, count: Floats, exposure: Floats, trained: np.ndarray
+) -> tuple[float, int | None]:
     """A feature's own Gini on the holdout, and a common value of it under which no claim ever occurs."""
-    learned, learned_years, claims, years = (total_by(codes, values * side, size) for side in (trained, ~trained) for values in (count, exposure))
+    learned, learned_years, claims, years = (
+        total_by(codes, values * side, size) for side in (trained, ~trained) for values in (count, exposure)
+    )
     mean = count.sum() / exposure.sum()
     barren = np.where(learned + claims == 0, (learned_years + years) * mean, 0)
-    return gini(claims, (learned + 1) / (learned_years + 1 / mean), years), int(barren.argmax()) if barren.max() >= 200 else None
+    return gini(claims, (learned + 1) / (learned_years + 1 / mean), years), int(
+        barren.argmax()
+    ) if barren.max() >= 200 else None
 
 
 def _correlation(first: Floats, second: Floats) -> float:
@@ -83,15 +118,23 @@ def _correlation(first: Floats, second: Floats) -> float:
 def _copies_money(evidence: Evidence, index: int, feature: Feature) -> str | None:
     release = evidence.release
     claimed = np.flatnonzero(release.amount > 0)[:_SAMPLE]
-    if len(claimed) >= 100 and _correlation(release.codes[index, claimed].astype(float), release.amount[claimed]) > 0.95:
+    if (
+        len(claimed) >= 100
+        and _correlation(release.codes[index, claimed].astype(float), release.amount[claimed]) > 0.95
+    ):
         return "It all but gives the cost of a term's claims."
     if len(feature.points) < 30:
         return None
     at = slice(None, None, len(release.terms) // _SAMPLE + 1)
     codes, values = release.codes[:, at], release.codes[index, at].astype(float)
-    if evidence.rates is not None and max(_correlation(values, evidence.rates[at] * scale) for scale in (1, release.exposure[at])) > 0.98:
+    if (
+        evidence.rates is not None
+        and max(_correlation(values, evidence.rates[at] * scale) for scale in (1, release.exposure[at])) > 0.98
+    ):
         return "It is all but the premium, so the model would copy today's prices."
-    if _correlation(values, release.prices.pure_premium[at]) > 0.85 and _is_a_formula(np.r_[np.median(feature.points), feature.points][codes[index]], np.delete(codes, index, axis=0)):
+    if _correlation(values, release.prices.pure_premium[at]) > 0.85 and _is_a_formula(
+        np.r_[np.median(feature.points), feature.points][codes[index]], np.delete(codes, index, axis=0)
+    ):
         return "It is made from several other features and all but sets the price, as a technical premium does."
     return None
 

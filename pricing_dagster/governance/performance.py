@@ -26,13 +26,23 @@ def measure(valid: Validation, metric: str, keep: Mask | None = None, *, flat: b
     if metric in ("gamma_deviance", "mape"):
         claims = valid.claims
         own = np.ones(len(claims.at), dtype=bool) if keep is None else keep[claims.at]
-        cost, count, peril, expected = claims.capped[own], claims.count[own], claims.peril[own], claims.expected_capped[own]
+        cost, count, peril, expected = (
+            claims.capped[own],
+            claims.count[own],
+            claims.peril[own],
+            claims.expected_capped[own],
+        )
         if flat:
             expected = (np.bincount(peril, count * expected) / np.maximum(np.bincount(peril, count), 1e-300))[peril]
         return float(getattr(metrics, metric)(cost, expected, count)) if own.any() else None
-    if metric == "lorenz_gini":
-        return 0.0 if flat else metrics.gini(valid.amount[at], valid.prices.pure_premium[at], exposure)
-    actual, expected = (valid.count[at], valid.expected_count[at]) if metric == "poisson_deviance" else (valid.amount[at], valid.expected_amount[at])
+    if metric.endswith("gini"):
+        cost = valid.capped if metric == "capped_gini" else valid.amount
+        return 0.0 if flat else metrics.gini(cost[at], valid.prices.pure_premium[at], exposure)
+    actual, expected = (
+        (valid.count[at], valid.expected_count[at])
+        if metric == "poisson_deviance"
+        else (valid.amount[at], valid.expected_amount[at])
+    )
     if flat:
         expected = exposure * expected.sum() / exposure.sum()
     if metric == "poisson_deviance":
@@ -44,8 +54,15 @@ def performance(holdout: Validation, glm: Validation, folds: Mapping[str, Valida
     def row(basis: str, model: str, valid: Validation) -> dict[str, Any]:
         flat = model == "flat"
         expected = valid.exposure * valid.expected_count.sum() / valid.exposure.sum() if flat else valid.expected_count
-        figures = {metric: measure(valid, metric, flat=flat) for metric in METRICS} | metrics.murphy(valid.count, expected, valid.exposure)
-        return {"basis": basis, "model": model, **figures, "actual_over_expected": valid.capped.sum() / valid.expected_capped.sum()}
+        figures = {metric: measure(valid, metric, flat=flat) for metric in METRICS} | metrics.murphy(
+            valid.count, expected, valid.exposure
+        )
+        return {
+            "basis": basis,
+            "model": model,
+            **figures,
+            "actual_over_expected": valid.capped.sum() / valid.expected_capped.sum(),
+        }
 
     judged = [row("judged", "model", holdout), row("judged", "glm", glm), row("judged", "flat", holdout)]
     return PERFORMANCE.from_rows(judged + [row(name, "model", valid) for name, valid in folds.items()])
@@ -53,14 +70,23 @@ def performance(holdout: Validation, glm: Validation, folds: Mapping[str, Valida
 
 def lift(holdout: Validation, glm: Validation, rates: Floats | None) -> pl.DataFrame:
     price, exposure = holdout.prices.pure_premium, holdout.exposure
-    rivals = {"glm": glm.prices.pure_premium} | ({} if rates is None else {"tariff": np.maximum(rates[holdout.terms], 1e-9)})
+    rivals = {"glm": glm.prices.pure_premium} | (
+        {} if rates is None else {"tariff": np.maximum(rates[holdout.terms], 1e-9)}
+    )
 
     def banded(chart: str, name: str, by: Floats) -> list[dict[str, Any]]:
         order = np.argsort(by.round(12), kind="stable")
         middle = (np.cumsum(exposure[order]) - exposure[order] / 2) / exposure.sum()
-        band = (middle * BANDS).astype(int)[np.searchsorted(by.round(12)[order], by.round(12))]  # equal risks share a band
+        band = (middle * BANDS).astype(int)[
+            np.searchsorted(by.round(12)[order], by.round(12))
+        ]  # equal risks share a band
         rival = holdout.expected_capped / price * rivals[name]
-        columns = (exposure, holdout.capped, holdout.expected_capped, rival * holdout.expected_capped.sum() / rival.sum())
+        columns = (
+            exposure,
+            holdout.capped,
+            holdout.expected_capped,
+            rival * holdout.expected_capped.sum() / rival.sum(),
+        )
         years, actual, model, other = (total_by(band, values, BANDS) for values in columns)
         return [
             {"chart": chart, "rival": name, "band": number, "exposure": years[i] / exposure.sum()}
@@ -68,11 +94,16 @@ def lift(holdout: Validation, glm: Validation, rates: Floats | None) -> pl.DataF
             for number, i in enumerate(np.flatnonzero(years), 1)
         ]
 
-    rows = banded("lift", "glm", price) + [row for name, rival in rivals.items() for row in banded("double_lift", name, price / rival)]
+    rows = banded("lift", "glm", price) + [
+        row for name, rival in rivals.items() for row in banded("double_lift", name, price / rival)
+    ]
     for name, rate in {"model": price, **rivals}.items() if holdout.amount.sum() > 0 else ():
         grid = np.linspace(0, 1, 51)
         curve = np.interp(grid, *metrics.lorenz_curve(holdout.amount, rate, exposure))
-        rows += [{"chart": "lorenz", "rival": name, "band": i, "exposure": grid[i], "actual": curve[i]} for i in range(len(grid))]
+        rows += [
+            {"chart": "lorenz", "rival": name, "band": i, "exposure": grid[i], "actual": curve[i]}
+            for i in range(len(grid))
+        ]
     return LIFT.from_rows(rows)
 
 
@@ -83,7 +114,9 @@ def standard_error(valid: Validation, metric: str) -> float:
     part = np.random.default_rng(0).integers(parts, size=group.max() + 1)[group]
     values = [value for number in np.unique(part) if (value := measure(valid, metric, part == number)) is not None]
     # The widening stands in for Student's t with so few parts.
-    return float(np.std(values, ddof=1) / np.sqrt(len(values)) * (1 + 2.5 / (len(values) - 1))) if len(values) > 1 else 1e9
+    return (
+        float(np.std(values, ddof=1) / np.sqrt(len(values)) * (1 + 2.5 / (len(values) - 1))) if len(values) > 1 else 1e9
+    )
 
 
 def metric_gates(evidence: Evidence) -> Iterator[Result]:
@@ -96,7 +129,10 @@ def metric_gates(evidence: Evidence) -> Iterator[Result]:
         elif figure is None or evidence.holdout.count.sum() < LEAST_CLAIMS:
             yield Result(metric, "insufficient_data", f"The holdout has under {LEAST_CLAIMS} claims.", figure)
         else:
-            limit, error = (bound.min_score if metric in SCORES else bound.max_error) or 0.0, standard_error(evidence.holdout, metric)
+            limit, error = (
+                (bound.min_score if metric in SCORES else bound.max_error) or 0.0,
+                standard_error(evidence.holdout, metric),
+            )
             miss = limit - figure if metric in SCORES else figure - limit
             finding = f"It is {figure:.4g} on the holdout, against a {'floor' if metric in SCORES else 'ceiling'} of {limit:g}."
             found = verdict(miss >= 0, miss > clear(len(bounds)) * error)
@@ -112,17 +148,43 @@ def _challenge(evidence: Evidence, gate: str, name: str, rival: Floats, cost: Fl
 
     def deviances(rate: Floats) -> Floats:
         found, expected = np.zeros(len(keep)), np.maximum(rate, np.median(rate) / 100 + 1e-9) * volume
-        found[keep] = years[keep] * metrics.unit_deviance(cost[keep] / years[keep], expected[keep] * cost.sum() / expected.sum() / years[keep], 1.5)
+        found[keep] = years[keep] * metrics.unit_deviance(
+            cost[keep] / years[keep], expected[keep] * cost.sum() / expected.sum() / years[keep], 1.5
+        )
         return found
 
     ours, theirs = deviances(holdout.prices.pure_premium), deviances(rival)
-    gap, error, limit = (ours - theirs).sum() / theirs.sum(), np.sqrt(evidence.squares(ours - theirs)) / theirs.sum(), evidence.settings.challenger
-    finding = f"The model's deviance is {abs(gap):.2%} {'above' if gap > 0 else 'below'} {name}'s." if abs(gap) > 1e-9 else f"The model prices as {name} does."
-    return Result(gate, verdict(gap > limit, gap > clear() * error), finding, gap, limit, None, gap - Z90 * error, gap + Z90 * error)
+    gap, error, limit = (
+        (ours - theirs).sum() / theirs.sum(),
+        np.sqrt(evidence.squares(ours - theirs)) / theirs.sum(),
+        evidence.settings.challenger,
+    )
+    finding = (
+        f"The model's deviance is {abs(gap):.2%} {'above' if gap > 0 else 'below'} {name}'s."
+        if abs(gap) > 1e-9
+        else f"The model prices as {name} does."
+    )
+    return Result(
+        gate,
+        verdict(gap > limit, gap > clear() * error),
+        finding,
+        gap,
+        limit,
+        None,
+        gap - Z90 * error,
+        gap + Z90 * error,
+    )
 
 
 def challenger_glm(evidence: Evidence) -> Iterator[Result]:
-    yield _challenge(evidence, "challenger_glm", "the GLM", evidence.glm.prices.pure_premium, evidence.costs.actual, np.ones(len(evidence.group)))
+    yield _challenge(
+        evidence,
+        "challenger_glm",
+        "the GLM",
+        evidence.glm.prices.pure_premium,
+        evidence.costs.actual,
+        np.ones(len(evidence.group)),
+    )
 
 
 def challenger_tariff(evidence: Evidence) -> Iterator[Result]:
@@ -130,23 +192,38 @@ def challenger_tariff(evidence: Evidence) -> Iterator[Result]:
         yield Result("challenger_tariff", "not_applicable", "The book has no premium.")
     else:
         rates = evidence.rates[evidence.holdout.terms]
-        yield _challenge(evidence, "challenger_tariff", "today's tariff", rates, evidence.costs.actual, np.ones(len(rates)))
+        yield _challenge(
+            evidence, "challenger_tariff", "today's tariff", rates, evidence.costs.actual, np.ones(len(rates))
+        )
 
 
 def challenger_approved(evidence: Evidence) -> Iterator[Result]:
     approved, book, holdout = evidence.table("approved_prices"), evidence.book, evidence.holdout
     if approved.is_empty() or approved["pure_premium"].null_count():
-        why = "This extract lacks a column that the approved review needs." if approved.height else "No approved review is older than the holdout's end."
+        why = (
+            "This extract lacks a column that the approved review needs."
+            if approved.height
+            else "No approved review is older than the holdout's end."
+        )
         yield Result("challenger_approved", "not_applicable", why)
         return
     seen_to, dated = approved["seen_to"][0], evidence.table("extract")["dated_claims"][0]
     unseen = book.share_after(seen_to, dated)
     share = book.by_term(book.exposure * unseen, book.holdout)[holdout.terms] / holdout.exposure
     cost = sum(
-        own.by_term(own.capped * ((own.claims["date"] > seen_to).to_numpy() if dated else unseen[own.row]), book.holdout)[holdout.terms]
+        own.by_term(
+            own.capped * ((own.claims["date"] > seen_to).to_numpy() if dated else unseen[own.row]), book.holdout
+        )[holdout.terms]
         for own in holdout.perils.values()
     )
-    yield _challenge(evidence, "challenger_approved", f"review {approved['review_id'][0]}", approved["pure_premium"].to_numpy(), np.asarray(cost), share)
+    yield _challenge(
+        evidence,
+        "challenger_approved",
+        f"review {approved['review_id'][0]}",
+        approved["pure_premium"].to_numpy(),
+        np.asarray(cost),
+        share,
+    )
 
 
 def stability(evidence: Evidence) -> Iterator[Result]:
@@ -154,10 +231,20 @@ def stability(evidence: Evidence) -> Iterator[Result]:
     if len(folds) < 2:
         yield Result("stability", "insufficient_data", f"Fewer than two folds validate on {LEAST_CLAIMS} claims.")
         return
-    gini = dict(evidence.table("performance").filter(pl.col("basis").is_in(list(folds))).select("basis", "lorenz_gini").rows())
+    gini = {name: measure(valid, "capped_gini") or 0.0 for name, valid in folds.items()}
     # A later fold has more to learn from, so only a fall is a sign of trouble.
     names = list(folds)
-    earlier, later = max(((a, b) for i, a in enumerate(names) for b in names[i + 1 :]), key=lambda pair: gini[pair[0]] - gini[pair[1]])
+    earlier, later = max(
+        ((a, b) for i, a in enumerate(names) for b in names[i + 1 :]), key=lambda pair: gini[pair[0]] - gini[pair[1]]
+    )
     fall, limit = max(gini[earlier] - gini[later], 0.0), evidence.settings.stability
-    is_clear = fall > limit and fall > clear(len(names)) * np.hypot(*(standard_error(folds[name], "lorenz_gini") for name in (earlier, later)))
-    yield Result("stability", verdict(fall > limit, is_clear), f"Gini by fold is {', '.join(f'{gini[name]:.3f}' for name in names)}.", fall, limit)
+    is_clear = fall > limit and fall > clear(len(names)) * np.hypot(
+        *(standard_error(folds[name], "capped_gini") for name in (earlier, later))
+    )
+    yield Result(
+        "stability",
+        verdict(fall > limit, is_clear),
+        f"Gini on capped cost, by fold, is {', '.join(f'{gini[name]:.3f}' for name in names)}.",
+        fall,
+        limit,
+    )

@@ -27,7 +27,9 @@ LIFT = Table(
     "The holdout in bands of equal exposure: by prediction, by disagreement with a rival, and as Lorenz curves.",
     {
         "chart": text("The exhibit.", one_of=("lift", "double_lift", "lorenz")),
-        "rival": text("What the model is set against; for a Lorenz curve, whose it is.", one_of=("model", "glm", "tariff")),
+        "rival": text(
+            "What the model is set against; for a Lorenz curve, whose it is.", one_of=("model", "glm", "tariff")
+        ),
         "band": integer("From 1.", least=0),
         "exposure": number("The band's share of exposure; cumulative for a Lorenz curve.", least=0),
         "actual": number("Capped cost a year; for a Lorenz curve, the cumulative share of all cost."),
@@ -42,7 +44,9 @@ APPROVED_PRICES = Table(
     {
         "review_id": text("The approved review."),
         "seen_to": day("Its valuation date."),
-        "pure_premium": number("Its price, or empty if this extract lacks a column that it needs.", nullable=True, least=0),
+        "pure_premium": number(
+            "Its price, or empty if this extract lacks a column that it needs.", nullable=True, least=0
+        ),
     },
     may_be_empty=True,
 )

@@ -21,21 +21,35 @@ class Bound(Section):
 class Governance(Section):
     """Each gate's threshold. A gate fails only where the departure is also statistically clear."""
 
-    performance: dict[Metric, Bound] = Field({}, description="Bounds on holdout metrics. lorenz_gini has a floor of 0 unless given.")
-    challenger: float = Field(0.001, ge=0, lt=1, description="How much more deviance than a rival is material, as a share.")
+    performance: dict[Metric, Bound] = Field(
+        {}, description="Bounds on holdout metrics. lorenz_gini has a floor of 0 unless given."
+    )
+    challenger: float = Field(
+        0.001, ge=0, lt=1, description="How much more deviance than a rival is material, as a share."
+    )
     calibration: float = Field(0.05, gt=0, lt=1, description="Actual over expected, for the book.")
-    calibration_by_band: float = Field(0.10, gt=0, lt=1, description="The same for each fifth of risks, relative to the book.")
+    calibration_by_band: float = Field(
+        0.10, gt=0, lt=1, description="The same for each fifth of risks, relative to the book."
+    )
     stability: float = Field(0.10, gt=0, lt=1, description="The greatest fall in Gini from one fold to a later one.")
-    loss_ratio_parity: float = Field(0.10, gt=0, le=2, description="The gap between groups in premium over expected loss.")
+    loss_ratio_parity: float = Field(
+        0.10, gt=0, le=2, description="The gap between groups in premium over expected loss."
+    )
     group_mean_gap: float = Field(0.10, gt=0, le=2, description="The gap in mean price. It only warns.")
     calibration_parity: float = Field(0.10, gt=0, le=2, description="The gap in actual over expected.")
     error_parity: float = Field(0.20, gt=0, le=2, description="The gap in mean error for each unit of expected cost.")
-    proxy: float = Field(0.50, gt=0, le=5, description="A feature's gap in mean SHAP value over its mean size. It only warns.")
-    robustness: float = Field(0.10, gt=0, lt=1, description="The mean change in price when a numeric feature moves by 2%.")
+    proxy: float = Field(
+        0.50, gt=0, le=5, description="A feature's gap in mean SHAP value over its mean size. It only warns."
+    )
+    robustness: float = Field(
+        0.10, gt=0, lt=1, description="The mean change in price when a numeric feature moves by 2%."
+    )
     drift_warn: float = Field(0.10, gt=0, description="The stability index at which drift warns.")
     drift: float = Field(0.25, gt=0, description="The stability index at which it fails.")
     maturity: float = Field(0.20, gt=0, lt=1, description="How far the latest claims may fall short.")
-    unexplained_experience: float = Field(0.25, gt=0, description="How far frequency or severity may move in a year, net of mix.")
+    unexplained_experience: float = Field(
+        0.25, gt=0, description="How far frequency or severity may move in a year, net of mix."
+    )
 
     @model_validator(mode="after")
     def _bounds_of_the_right_kind(self) -> Self:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from pricing_dagster.errors import DataError
+from pricing_dagster.errors import raise_all
 from pricing_dagster.features.build import build_features
 from pricing_dagster.features.schemas import FEATURE_LINEAGE, FEATURE_SPEC, FEATURES
 from pricing_dagster.features.spec import fit_spec
@@ -14,7 +14,7 @@ from pricing_dagster.graph.step import Context, step
 from pricing_dagster.graph.tables import BOOK, CODES
 from pricing_dagster.ingest import schemas as ingest
 from pricing_dagster.ingest.experience import Earned, earn
-from pricing_dagster.ingest.extract import Uses, read_extract
+from pricing_dagster.ingest.extract import Extract, Uses, read_extract
 from pricing_dagster.ingest.reconciliation import control_problems, quality_problems, totals_read
 from pricing_dagster.losses import schemas as losses
 from pricing_dagster.losses.adjusted import adjust_experience
@@ -27,20 +27,52 @@ Frames = tuple[pl.DataFrame, ...]
 RAW = ("raw_policies", "raw_claims", "extract")
 
 
-@step("ingest", [ingest.RAW_POLICIES, ingest.RAW_CLAIMS, ingest.EXTRACT], [], ["valuation_date", "policies", "claims", "features", "protected"], reads_outside=True)
-def read_sources(c: Context) -> Frames:
+def extract_of(c: Context) -> Extract:
     s = c.settings
-    uses = Uses(s.features.numeric, s.features.categorical, s.protected, None if c.transforms is None else quoted_names(c.transforms))
-    read = read_extract(c.folder, s.policies, s.claims, uses, s.valuation_date, c.quarter, c.today)
+    uses = Uses(
+        s.features.numeric,
+        s.features.categorical,
+        s.protected,
+        None if c.transforms is None else quoted_names(c.transforms),
+    )
+    return read_extract(c.folder, s.policies, s.claims, uses, s.valuation_date, c.quarter, c.today)
+
+
+@step(
+    "ingest",
+    [ingest.RAW_POLICIES, ingest.RAW_CLAIMS, ingest.EXTRACT],
+    [],
+    ["valuation_date", "policies", "claims", "features", "protected"],
+    reads_outside=True,
+)
+def read_sources(c: Context) -> Frames:
+    read = extract_of(c)
+    raise_all(read.problems)
     return read.raw_policies, read.raw_claims, read.extract
 
 
 def earned_and_problems(c: Context) -> tuple[Earned, list[str]]:
     policies, claims, quality = c.table("raw_policies"), c.table("raw_claims"), c.settings.data_quality
-    earned = earn(policies, claims, c.table.row("extract"), c.settings.policies, quality, c.quarter, c.settings.folds.ibnr_buffer_months)
+    earned = earn(
+        policies,
+        claims,
+        c.table.row("extract"),
+        c.settings.policies,
+        quality,
+        c.quarter,
+        c.settings.folds.ibnr_buffer_months,
+    )
     problems = control_problems(totals_read(policies, claims), quality.control_totals)
-    sources = " and ".join(dict.fromkeys(source if isinstance(source, str) else "the query" for source in (c.settings.policies.source, c.settings.claims.source) if source))
-    return earned, problems + [f"{sources}: {problem}" for problem in quality_problems(earned.set_aside, earned.reconciliation, quality)]
+    sources = " and ".join(
+        dict.fromkeys(
+            source if isinstance(source, str) else "the query"
+            for source in (c.settings.policies.source, c.settings.claims.source)
+            if source
+        )
+    )
+    return earned, problems + [
+        f"{sources}: {problem}" for problem in quality_problems(earned.set_aside, earned.reconciliation, quality)
+    ]
 
 
 @step(
@@ -51,20 +83,29 @@ def earned_and_problems(c: Context) -> tuple[Earned, list[str]]:
 )
 def earn_experience(c: Context) -> Frames:
     earned, problems = earned_and_problems(c)
-    if problems:
-        raise DataError(problems[0])
+    raise_all(problems)
     return earned.experience, earned.used_claims, earned.periods, earned.set_aside, earned.reconciliation
 
 
 @step("folds", [CV_FOLDS, FOLD_BLOCKS], ["experience", "used_claims", "periods"], ["folds", "policies"])
 def split_folds(c: Context) -> Frames:
-    return make_folds(c.table("experience"), c.table("used_claims"), c.table("periods"), c.settings.policies.time, c.settings.folds)
+    return make_folds(
+        c.table("experience"), c.table("used_claims"), c.table("periods"), c.settings.policies.time, c.settings.folds
+    )
 
 
 # Transforms may read a look-up file of their own, so they are run every time.
-@step("features", [FEATURES, FEATURE_LINEAGE], ["raw_policies", "experience"], ["features", "protected"], reads_outside=True)
+@step(
+    "features",
+    [FEATURES, FEATURE_LINEAGE],
+    ["raw_policies", "experience"],
+    ["features", "protected"],
+    reads_outside=True,
+)
 def derive_features(c: Context) -> Frames:
-    return build_features(c.table("raw_policies"), c.table("experience"), c.settings.features, c.settings.protected, c.transforms)
+    return build_features(
+        c.table("raw_policies"), c.table("experience"), c.settings.features, c.settings.protected, c.transforms
+    )
 
 
 @step("features", [FEATURE_SPEC], ["features", *BOOK], ["features"])
@@ -85,10 +126,17 @@ def cap_large_losses(c: Context) -> Frames:
     return cap_claims(c.table.book, c.table("used_claims"), c.table("set_aside"), c.settings.losses)
 
 
-@step("losses", [losses.DEVELOPMENT], [*BOOK, "used_claims", "large_losses", "capped_claims", "supplied_triangle"], ["losses"])
+@step(
+    "losses",
+    [losses.DEVELOPMENT],
+    [*BOOK, "used_claims", "large_losses", "capped_claims", "supplied_triangle"],
+    ["losses"],
+)
 def develop_claims(c: Context) -> pl.DataFrame:
     t = c.table
-    return fit_development(t.book, t("used_claims"), t("large_losses"), t("capped_claims"), t("supplied_triangle"), c.settings.losses)
+    return fit_development(
+        t.book, t("used_claims"), t("large_losses"), t("capped_claims"), t("supplied_triangle"), c.settings.losses
+    )
 
 
 @step("losses", [losses.TREND, losses.TREND_POINTS], [*BOOK, *CODES, "capped_claims", "development"], ["losses"])
@@ -97,6 +145,17 @@ def estimate_trend(c: Context) -> Frames:
     return fit_trend(c.table.book, c.table("capped_claims"), c.table("development"), coded, c.settings.losses)
 
 
-@step("losses", [losses.ADJUSTED_EXPERIENCE], [*BOOK, "capped_claims", "development", "trend"], ["losses.development.method"])
+@step(
+    "losses",
+    [losses.ADJUSTED_EXPERIENCE],
+    [*BOOK, "capped_claims", "development", "trend"],
+    ["losses.development.method"],
+)
 def level_experience(c: Context) -> pl.DataFrame:
-    return adjust_experience(c.table.book, c.table("capped_claims"), c.table("development"), c.table("trend"), c.settings.losses.development.method)
+    return adjust_experience(
+        c.table.book,
+        c.table("capped_claims"),
+        c.table("development"),
+        c.table("trend"),
+        c.settings.losses.development.method,
+    )

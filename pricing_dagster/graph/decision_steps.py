@@ -37,11 +37,15 @@ def _supplied(c: Context) -> Tariff | None:
 
 def _rates(c: Context) -> Floats | None:
     s = c.settings
-    return current_rates(c.table.book, c.table("features"), _supplied(c), s.policies.time == "year", s.rates, s.losses.term_months)
+    return current_rates(
+        c.table.book, c.table("features"), _supplied(c), s.policies.time == "year", s.rates, s.losses.term_months
+    )
 
 
 def _market(c: Context) -> Market | None:
-    return market_of(c.table("rating_tables"), c.table("features"), c.table.latest, c.table.row("demand"), c.settings.rates)
+    return market_of(
+        c.table("rating_tables"), c.table("features"), c.table.latest, c.table.row("demand"), c.settings.rates
+    )
 
 
 @step("rates", [schemas.SUPPLIED_TARIFF], [], ["rates.current_tariff"], reads_outside=True)
@@ -57,18 +61,39 @@ def estimate_demand(c: Context) -> Frames:
 
 @step("rates", [schemas.INDICATION, schemas.SENSITIVITY], [*_RATED, "large_losses", "trend"], [*_RATE_KEYS, "rates"])
 def indicate_change(c: Context) -> Frames:
-    return indicate(c.table.latest, _rates(c), c.table("adjusted_experience"), c.table("large_losses"), c.table("trend"), c.settings.rates)
+    return indicate(
+        c.table.latest,
+        _rates(c),
+        c.table("adjusted_experience"),
+        c.table("large_losses"),
+        c.table("trend"),
+        c.settings.rates,
+    )
 
 
-@step("rates", [schemas.RATING_TABLES, schemas.TABLE_FIT], _RATED, [*_RATE_KEYS, "rates.max_bands", "rates.max_interactions", "rates.renewal_rule"])
+@step(
+    "rates",
+    [schemas.RATING_TABLES, schemas.TABLE_FIT],
+    _RATED,
+    [*_RATE_KEYS, "rates.max_bands", "rates.max_interactions", "rates.renewal_rule"],
+)
 def make_tables(c: Context) -> Frames:
-    return rating_tables(c.table.holdout, c.table.release, c.table.latest, c.table("features"), _rates(c), _supplied(c), c.settings.rates)
+    return rating_tables(
+        c.table.holdout, c.table.release, c.table.latest, c.table("features"), _rates(c), _supplied(c), c.settings.rates
+    )
 
 
-@step("rates", [schemas.RATE_ACTION, schemas.PROPOSED_TABLES, schemas.RATE_LIMITS], [*PRICED, "rating_tables", "indication", "demand"], ["rates"])
+@step(
+    "rates",
+    [schemas.RATE_ACTION, schemas.PROPOSED_TABLES, schemas.RATE_LIMITS],
+    [*PRICED, "rating_tables", "indication", "demand"],
+    ["rates"],
+)
 def choose_action(c: Context) -> Frames:
     indication, demand = c.table.row("indication"), c.table.row("demand")
-    assumed = ["target_loss_ratio"] * indication["assumed"] + [name for name in ("retention", "elasticity") if demand[f"{name}_from"] == "assumed"]
+    assumed = ["target_loss_ratio"] * indication["assumed"] + [
+        name for name in ("retention", "elasticity") if demand[f"{name}_from"] == "assumed"
+    ]
     return rate_action(_market(c), c.table("rating_tables"), indication["target_loss_ratio"], assumed)
 
 
@@ -85,7 +110,9 @@ def measure_impact(c: Context) -> pl.DataFrame:
 @step("governance", [PERFORMANCE, LIFT], _RATED, _RATE_KEYS)
 def measure_performance(c: Context) -> Frames:
     t = c.table
-    return performance.performance(t.holdout, t.holdout_glm, t.folds()), performance.lift(t.holdout, t.holdout_glm, _rates(c))
+    return performance.performance(t.holdout, t.holdout_glm, t.folds()), performance.lift(
+        t.holdout, t.holdout_glm, _rates(c)
+    )
 
 
 @step("governance", [APPROVED_PRICES], [*BOOK, "raw_policies"], reads_outside=True)
@@ -99,13 +126,28 @@ def price_as_approved(c: Context) -> pl.DataFrame:
         prices = approved.scorer.score(file_columns(c.table("raw_policies"), terms))["pure_premium"]
     except DataError:
         prices = pl.Series([None])
-    return APPROVED_PRICES.shaped(pl.DataFrame({"pure_premium": prices}).with_columns(review_id=pl.lit(approved.review_id), seen_to=approved.valuation_date))
+    return APPROVED_PRICES.shaped(
+        pl.DataFrame({"pure_premium": prices}).with_columns(
+            review_id=pl.lit(approved.review_id), seen_to=approved.valuation_date
+        )
+    )
 
 
 @step(
     "governance",
     [GATES, FAIRNESS],
-    [*_RATED, *SCORING_TABLES, "raw_policies", "policy_predictions", "performance", "approved_prices", "large_losses", "development", "trend", "trend_points"],
+    [
+        *_RATED,
+        *SCORING_TABLES,
+        "raw_policies",
+        "policy_predictions",
+        "performance",
+        "approved_prices",
+        "large_losses",
+        "development",
+        "trend",
+        "trend_points",
+    ],
     [*_RATE_KEYS, "governance", "protected", "features"],
 )
 def judge_gates(c: Context) -> Frames:

@@ -18,7 +18,11 @@ _TRAINING = (*PERILS, *CODES)
 def _tuned(c: Context, target: str) -> pl.DataFrame:
     from pricing_dagster.models.perils import Training, tune_perils  # CatBoost and Optuna load only when needed
 
-    return tune_perils(target, Training(c.table.book, c.table.spec("judged"), c.table.codes("judged"), c.table.perils("judged")), c.settings.models)
+    return tune_perils(
+        target,
+        Training(c.table.book, c.table.spec("judged"), c.table.codes("judged"), c.table.perils("judged")),
+        c.settings.models,
+    )
 
 
 def _fitted(c: Context, target: str, frequency: pl.DataFrame | None = None) -> pl.DataFrame:
@@ -26,7 +30,15 @@ def _fitted(c: Context, target: str, frequency: pl.DataFrame | None = None) -> p
 
     t = c.table
     training = {basis: Training(t.book, t.spec(basis), t.codes(basis), t.perils(basis)) for basis in BASES}
-    return fit_perils(target, training, t(f"{target}_tuning"), t("adjusted_experience"), t("large_losses"), c.settings.models.seed, frequency)
+    return fit_perils(
+        target,
+        training,
+        t(f"{target}_tuning"),
+        t("adjusted_experience"),
+        t("large_losses"),
+        c.settings.models.seed,
+        frequency,
+    )
 
 
 @step("models", [schemas.FREQUENCY_TUNING], _TRAINING, ["models"])
@@ -44,7 +56,12 @@ def fit_frequency(c: Context) -> pl.DataFrame:
     return _fitted(c, "frequency")
 
 
-@step("models", [schemas.SEVERITY_MODEL], [*_TRAINING, "large_losses", "severity_tuning", "frequency_model"], ["models.seed"])
+@step(
+    "models",
+    [schemas.SEVERITY_MODEL],
+    [*_TRAINING, "large_losses", "severity_tuning", "frequency_model"],
+    ["models.seed"],
+)
 def fit_severity(c: Context) -> pl.DataFrame:
     return _fitted(c, "severity", c.table("frequency_model"))
 
@@ -62,7 +79,9 @@ def explain_models(c: Context) -> Frames:
 @step("intervals", [CONFORMAL_CALIBRATION, REFERRAL], PRICED, ["intervals"])
 def calibrate_intervals(c: Context) -> Frames:
     (calibration,) = c.table.folds("calibration").values()
-    return calibrate(calibration, c.table.holdout, c.settings.intervals), fit_referral(c.table.latest, c.settings.intervals.referral_share)
+    return calibrate(calibration, c.table.holdout, c.settings.intervals), fit_referral(
+        c.table.latest, c.settings.intervals.referral_share
+    )
 
 
 @step("intervals", [COVERAGE], [*PRICED, "conformal_calibration"])

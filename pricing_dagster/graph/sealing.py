@@ -1,38 +1,39 @@
 """Opening a workbench on a project, and sealing what is on it as a review."""
 
 import secrets
+import time
 from collections import defaultdict
 from datetime import date
 from typing import Any
 
 from pricing_dagster.audit.approvals import reviews, standing_approvals
-from pricing_dagster.audit.chain import Entry, append
+from pricing_dagster.audit.chain import AUDIT_RECORD, Entry, append, now
 from pricing_dagster.audit.record import holdout_looks, review_record
+from pricing_dagster.audit.sealed import Sealed
 from pricing_dagster.errors import StoreError
 from pricing_dagster.graph.data_steps import read_sources
+from pricing_dagster.graph.draft import Draft
+from pricing_dagster.graph.step import code_hash
 from pricing_dagster.graph.steps import STEP_OF
-from pricing_dagster.graph.tables import Tables
-from pricing_dagster.graph.workbench import Workbench, build_step
-from pricing_dagster.ingest.windows import valuation_date
+from pricing_dagster.graph.workbench import Workbench
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.folder import Choices
-from pricing_dagster.storage.hashing import json_hash
-from pricing_dagster.storage.store import Store
+from pricing_dagster.reports.exhibit import COMMITTEE_PACK
+from pricing_dagster.reports.pack import write_pack
+from pricing_dagster.storage.hashing import content_hash, json_hash
+from pricing_dagster.storage.store import AssetVersion, Store
 
 _MODELLING = ("data_quality", "features", "folds", "losses", "models", "intervals", "governance")
 
 
 def open_workbench(choices: Choices, store: Store, quarter: Quarter | None, today: date) -> Workbench:
     """Reads the sources, and writes nothing. The quarter is by default the one that the extract runs to."""
-    settings = choices.settings
-    named = quarter or (Quarter.of(settings.valuation_date) if settings.valuation_date else None)
-    reading = named or Quarter.last_completed(today)
-    frames = build_step(read_sources, Tables({}, {}.__getitem__, {}), choices, reading, today, store)
-    extract = frames["extract"].row(0, named=True)
-    is_by_quarter = "{quarter}" in f"{settings.policies.source} {settings.claims.source}"
-    bench = Workbench(choices, store, reading if named or is_by_quarter else Quarter.of(extract["extract_date"]), today)
-    valuation_date(extract, bench.quarter)
+    draft = Draft(choices, store, quarter, today)
+    started = time.perf_counter()
+    frames = draft.build(read_sources)
+    bench = Workbench(choices, store, draft.settle_quarter(), today)
     bench.keep_draft(read_sources, frames)
+    bench.seconds[read_sources.name] = time.perf_counter() - started
     return bench
 
 
@@ -43,7 +44,9 @@ def seal(bench: Workbench, run_id: str | None) -> tuple[Entry, int]:
         for name, reason in stale.items():
             by_reason[reason].append(name)
         listed = "; ".join(f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
-        raise StoreError(f"Nothing was sealed for {bench.quarter}, as these assets are stale: {listed}. Materialise them, or run `pricing run`.")
+        raise StoreError(
+            f"Nothing was sealed for {bench.quarter}, as these assets are stale: {listed}. Materialise them, or run `pricing run`."
+        )
     assets = {name: version for name in STEP_OF if (version := bench.current(name))}
     settings, quarter = bench.choices.settings.model_dump(mode="json"), str(bench.quarter)
     record = review_record(bench.tables(assets), assets, settings, bench.choices.transforms, run_id)
@@ -54,6 +57,33 @@ def seal(bench: Workbench, run_id: str | None) -> tuple[Entry, int]:
         return {"previous_review": _previous(chain, quarter), "holdout_looks": looks, "choices_hash": choices, **record}
 
     return append(bench.store, "review", f"{quarter}-{secrets.token_hex(4)}", quarter, body)
+
+
+def publish(bench: Workbench, review: Sealed, chain: list[Entry], run_id: str | None) -> AssetVersion:
+    """Write a review's pack, and record the files written as `committee_pack`."""
+    started = time.perf_counter()
+    files = write_pack(bench.choices.folder, review, chain)
+    COMMITTEE_PACK.validate(files)
+    name, inputs = (
+        COMMITTEE_PACK.name,
+        {AUDIT_RECORD.name: {"review_id": review.review_id, "content_hash": review.entry.hash}},
+    )
+    version = AssetVersion(
+        name,
+        review.quarter,
+        bench.store.write(name, files),
+        content_hash(files),
+        files.height,
+        inputs,
+        "",
+        code_hash(),
+        run_id,
+        None,
+        now(),
+    )
+    bench.store.log([version])
+    bench.seconds[name] = time.perf_counter() - started
+    return version
 
 
 def _previous(chain: list[Entry], quarter: str) -> str | None:

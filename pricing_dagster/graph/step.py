@@ -61,8 +61,21 @@ class Step:
         chosen = {key: _at(values, key) for key in self.keys}
         return json_hash([chosen, choices.transforms if "features" in self.keys else None])
 
-    def settings_view(self, choices: Choices) -> Settings:
-        return cast(Settings, _Declared(choices.settings, self.keys))
+    def context(self, table: Tables, choices: Choices, quarter: Quarter, today: date, store: Store) -> Context:
+        settings = cast(Settings, _Declared(choices.settings, self.keys))
+        return Context(
+            table,
+            settings,
+            choices.transforms if "features" in self.keys else None,
+            quarter,
+            choices.folder,
+            today,
+            store,
+        )
+
+    def run(self, context: Context) -> dict[str, pl.DataFrame]:
+        built = self.build(context)
+        return dict(zip(self.assets, [built] if isinstance(built, pl.DataFrame) else built, strict=True))
 
 
 def _at(values: Any, key: str) -> Any:
@@ -85,7 +98,14 @@ class _Declared:
         raise AttributeError(f"the step does not declare the setting {name}")
 
 
-def step(group: str, outputs: Sequence[Table], inputs: Sequence[str] = (), keys: Sequence[str] = (), *, reads_outside: bool = False) -> Callable[[Build], Step]:
+def step(
+    group: str,
+    outputs: Sequence[Table],
+    inputs: Sequence[str] = (),
+    keys: Sequence[str] = (),
+    *,
+    reads_outside: bool = False,
+) -> Callable[[Build], Step]:
     return lambda build: Step(group, tuple(outputs), tuple(dict.fromkeys(inputs)), tuple(keys), build, reads_outside)
 
 
@@ -93,5 +113,7 @@ def step(group: str, outputs: Sequence[Table], inputs: Sequence[str] = (), keys:
 def code_hash() -> str:
     """Of the whole package and its numerical libraries. Any upgrade rebuilds everything, which is the safe side."""
     package = Path(__file__).parents[1]
-    sources = {path.relative_to(package).as_posix(): sha256(path.read_bytes()).hexdigest() for path in package.rglob("*.py")}
+    sources = {
+        path.relative_to(package).as_posix(): sha256(path.read_bytes()).hexdigest() for path in package.rglob("*.py")
+    }
     return json_hash([sources, [version(name) for name in NUMERICAL_LIBRARIES]])

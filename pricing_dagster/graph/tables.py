@@ -24,7 +24,9 @@ PRICED = (*PERILS, *CODES, *MODELS)
 class Tables:
     """Only tables in `hashes` can be read, so a step cannot depend on one that it does not declare."""
 
-    def __init__(self, hashes: Mapping[str, str], load: Callable[[str], pl.DataFrame], memo: dict[Hashable, Any]) -> None:
+    def __init__(
+        self, hashes: Mapping[str, str], load: Callable[[str], pl.DataFrame], memo: dict[Hashable, Any]
+    ) -> None:
         self._hashes, self._load, self._memo = hashes, load, memo
 
     def __call__(self, name: str) -> pl.DataFrame:
@@ -35,7 +37,7 @@ class Tables:
     def row(self, name: str) -> dict[str, Any]:
         return self(name).row(0, named=True)
 
-    def _once(self, what: Hashable, names: tuple[str, ...], build: Callable[[], Built]) -> Built:
+    def once(self, what: Hashable, names: tuple[str, ...], build: Callable[[], Built]) -> Built:
         key = (what, *(self._hashes[name] for name in names))
         if key not in self._memo:
             self._memo[key] = build()
@@ -44,25 +46,47 @@ class Tables:
 
     @property
     def book(self) -> Book:
-        return self._once("book", BOOK, lambda: Book(self("experience"), self("periods"), self("cv_folds"), self("fold_blocks")["block"].to_numpy()))
+        return self.once(
+            "book",
+            BOOK,
+            lambda: Book(
+                self("experience"), self("periods"), self("cv_folds"), self("fold_blocks")["block"].to_numpy()
+            ),
+        )
 
     def spec(self, basis: str) -> FeatureSpec:
-        return self._once(("spec", basis), ("feature_spec",), lambda: FeatureSpec.from_json(self("feature_spec").filter(basis=basis)["spec"][0]))
+        return self.once(
+            ("spec", basis),
+            ("feature_spec",),
+            lambda: FeatureSpec.from_json(self("feature_spec").filter(basis=basis)["spec"][0]),
+        )
 
     def codes(self, basis: str) -> Ints:
-        return self._once(("codes", basis), CODES, lambda: apply_spec(self.spec(basis), self("features")))
+        return self.once(("codes", basis), CODES, lambda: apply_spec(self.spec(basis), self("features")))
 
     def perils(self, basis: str) -> dict[str, PerilExperience]:
-        return self._once(("perils", basis), PERILS, lambda: peril_experiences(self.book, self("capped_claims"), self("adjusted_experience"), basis))
+        return self.once(
+            ("perils", basis),
+            PERILS,
+            lambda: peril_experiences(self.book, self("capped_claims"), self("adjusted_experience"), basis),
+        )
 
     def models(self, name: str) -> PricingModels:
         """A basis's models, or a fold's."""
         spec = self.spec(parent_basis(name))
-        return self._once(("models", name), MODELS, lambda: PricingModels.from_tables(spec, self("frequency_model"), self("severity_model"), name))
+        return self.once(
+            ("models", name),
+            MODELS,
+            lambda: PricingModels.from_tables(spec, self("frequency_model"), self("severity_model"), name),
+        )
 
     def _validation(self, name: str, blocks: Mask, *, glm: bool = False) -> Validation:
         basis = parent_basis(name)
-        return self._once((name, blocks.tobytes(), glm), PRICED, lambda: Validation(self.book, self.perils(basis), self.models(name), self.codes(basis), blocks, glm))
+        return self.once(
+            (name, blocks.tobytes(), glm),
+            PRICED,
+            lambda: Validation(self.book, self.perils(basis), self.models(name), self.codes(basis), blocks, glm),
+        )
 
     @property
     def holdout(self) -> Validation:

@@ -10,7 +10,7 @@ import polars as pl
 
 from pricing_dagster.audit.chain import now
 from pricing_dagster.errors import DataError, StoreError
-from pricing_dagster.graph.step import Context, Step, code_hash
+from pricing_dagster.graph.step import Step, code_hash
 from pricing_dagster.graph.steps import STEP_OF
 from pricing_dagster.graph.tables import Tables
 from pricing_dagster.periods import Quarter
@@ -35,12 +35,6 @@ class CheckError(StoreError):
         self.asset = asset
 
 
-def build_step(step: Step, table: Tables, choices: Choices, quarter: Quarter, today: date, store: Store) -> dict[str, pl.DataFrame]:
-    transforms = choices.transforms if "features" in step.keys else None
-    built = step.build(Context(table, step.settings_view(choices), transforms, quarter, choices.folder, today, store))
-    return dict(zip(step.assets, [built] if isinstance(built, pl.DataFrame) else built, strict=True))
-
-
 class Workbench:
     """Versions that this run has made or reused are pinned, so another run of the quarter cannot change them under it."""
 
@@ -58,7 +52,9 @@ class Workbench:
 
     def adopt_run(self, run_id: str) -> None:
         """Pin what other processes have made for the same Dagster run."""
-        self.pinned = {version.asset: version for version in self.ledger if version.dagster_run_id == run_id} | self.pinned
+        self.pinned = {
+            version.asset: version for version in self.ledger if version.dagster_run_id == run_id
+        } | self.pinned
 
     def latest(self, asset: str) -> AssetVersion | None:
         return next((version for version in reversed(self.ledger) if version.asset == asset), None)
@@ -84,16 +80,28 @@ class Workbench:
         return True
 
     def tables(self, versions: Mapping[str, AssetVersion]) -> Tables:
-        return Tables({name: version.content_hash for name, version in versions.items()}, lambda name: self.frame(versions[name]), self._memo)
+        return Tables(
+            {name: version.content_hash for name, version in versions.items()},
+            lambda name: self.frame(versions[name]),
+            self._memo,
+        )
 
     def inputs(self, step: Step) -> dict[str, AssetVersion]:
         """A step's inputs, which must exist and agree with each other."""
         found = {name: version for name in step.inputs if (version := self.current(name))}
         if lacking := [name for name in step.inputs if name not in found]:
-            raise StoreError(f"{step.assets[0]} needs {', '.join(lacking)} for {self.quarter}. Materialise upstream first, or run the whole graph.")
+            raise StoreError(
+                f"{step.assets[0]} needs {', '.join(lacking)} for {self.quarter}. Materialise upstream first, or run the whole graph."
+            )
         for name, version in found.items():
-            if changed := [other for other, made_from in version.input_hashes.items() if other in found and found[other].content_hash != made_from]:
-                raise StoreError(f"{step.assets[0]} cannot be built: {name} is stale, as {changed[0]} has changed. Materialise {name} first.")
+            if changed := [
+                other
+                for other, made_from in version.input_hashes.items()
+                if other in found and found[other].content_hash != made_from
+            ]:
+                raise StoreError(
+                    f"{step.assets[0]} cannot be built: {name} is stale, as {changed[0]} has changed. Materialise {name} first."
+                )
         return found
 
     def draft(self, step: Step) -> dict[str, pl.DataFrame]:
@@ -102,7 +110,9 @@ class Workbench:
         key = (step.name, *(version.content_hash for version in inputs.values()))
         if key not in self._drafts:
             started = time.perf_counter()
-            self.keep_draft(step, build_step(step, self.tables(inputs), self.choices, self.quarter, self.today, self.store))
+            self.keep_draft(
+                step, step.run(step.context(self.tables(inputs), self.choices, self.quarter, self.today, self.store))
+            )
             self.seconds[step.name] = time.perf_counter() - started
         return self._drafts[key]
 
@@ -114,14 +124,22 @@ class Workbench:
         """The step's latest sound outputs that were made from these inputs, settings and code, if there are any."""
         hashes = {name: version.content_hash for name, version in self.inputs(step).items()}
         made_from = (hashes, step.settings_hash(self.choices), code_hash())
-        found = {v.asset: v for v in self.ledger if v.asset in step.assets and (v.input_hashes, v.settings_hash, v.code_hash) == made_from}
+        found = {
+            v.asset: v
+            for v in self.ledger
+            if v.asset in step.assets and (v.input_hashes, v.settings_hash, v.code_hash) == made_from
+        }
         if len(found) < len(step.assets):
             return None
-        if step.reads_outside and any(self._hashes[id(frame)] != found[name].content_hash for name, frame in self.draft(step).items()):
+        if step.reads_outside and any(
+            self._hashes[id(frame)] != found[name].content_hash for name, frame in self.draft(step).items()
+        ):
             return None
         return found if all(map(self.is_sound, found.values())) else None
 
-    def materialise(self, step: Step, run_id: str | None = None, *, fresh: bool = False, track: Track | None = None) -> Outcome:
+    def materialise(
+        self, step: Step, run_id: str | None = None, *, fresh: bool = False, track: Track | None = None
+    ) -> Outcome:
         """Reuse a step's outputs or make them. They enter the ledger together or not at all."""
         started, drafted = time.perf_counter(), self.seconds.get(step.name, 0.0)
         inputs = self.inputs(step)
@@ -130,7 +148,10 @@ class Workbench:
         if not outcome.reused:
             self.rebuilt |= set(step.assets)
             if track and (mlflow_run := track(step, self.draft(step), inputs | outcome.versions)):
-                outcome = Outcome({name: replace(version, mlflow_run_id=mlflow_run) for name, version in outcome.versions.items()}, reused=False)
+                outcome = Outcome(
+                    {name: replace(version, mlflow_run_id=mlflow_run) for name, version in outcome.versions.items()},
+                    reused=False,
+                )
         if any(version != self.latest(name) for name, version in outcome.versions.items()):
             self.store.log(list(outcome.versions.values()))
             self.ledger += outcome.versions.values()
@@ -138,7 +159,9 @@ class Workbench:
         self.seconds[step.name] = drafted + time.perf_counter() - started
         return outcome
 
-    def _write(self, step: Step, inputs: dict[str, AssetVersion], run_id: str | None, fresh: bool) -> dict[str, AssetVersion]:
+    def _write(
+        self, step: Step, inputs: dict[str, AssetVersion], run_id: str | None, fresh: bool
+    ) -> dict[str, AssetVersion]:
         frames = self.draft(step)
         for table in step.outputs:
             try:
@@ -153,7 +176,9 @@ class Workbench:
             number = same.delta_version if same and not fresh and self.is_sound(same) else self.store.write(name, frame)
             self._sound.add((name, number))
             made_from = (references, step.settings_hash(self.choices), code_hash())
-            versions[name] = AssetVersion(name, str(self.quarter), number, content, frame.height, *made_from, run_id, None, now())
+            versions[name] = AssetVersion(
+                name, str(self.quarter), number, content, frame.height, *made_from, run_id, None, now()
+            )
         return versions
 
     def stale(self) -> dict[str, str]:
@@ -166,7 +191,11 @@ class Workbench:
                 reasons[name] = "its settings have changed"
             elif version.code_hash != code_hash():
                 reasons[name] = "the code has changed"
-            elif changed := [other for other, then in version.input_hashes.items() if (now_ := self.current(other)) and now_.content_hash != then]:
+            elif changed := [
+                other
+                for other, then in version.input_hashes.items()
+                if (now_ := self.current(other)) and now_.content_hash != then
+            ]:
                 reasons[name] = f"{changed[0]} has changed"
             elif upstream := [other for other in version.inputs if other in reasons]:
                 reasons[name] = f"{upstream[0]} is stale"

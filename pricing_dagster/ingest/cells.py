@@ -1,12 +1,12 @@
 """Giving each column its type. Where a column can be read in two ways, nothing is guessed."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
 
-from pricing_dagster.errors import DataError
+from pricing_dagster.errors import DataError, raise_all
 from pricing_dagster.ingest.settings import Format
 from pricing_dagster.ingest.sources import ROW, Source, read_source
 from pricing_dagster.ingest.spellings import (
@@ -42,11 +42,12 @@ class Typed:
     reading: Reading
     unreadable: dict[str, pl.Series]
 
-    def require_readable(self, names: Collection[str]) -> None:
+    def problems(self, names: Iterable[str]) -> Iterator[str]:
+        """A message for each of these columns that has unreadable cells."""
         for name in (name for name in names if name in self.unreadable):
             cells = self.source.cells.filter(self.unreadable[name])
             kind = "date" if self.rows[name].dtype == pl.Date else "number"
-            raise DataError(
+            yield (
                 f"{self.source.name}: column {name!r} holds {cells[name][0]!r} in row {cells[ROW][0]}, which is not a "
                 f"{kind} ({cells.height:,} such cells). Correct it, list it under {self.source.setting}missing if it "
                 f"means empty, or read the column as text with {self.source.setting}types."
@@ -67,7 +68,9 @@ class _Options:
         return any(not other.equals(first) for other in others)
 
 
-def type_columns(source: Source, form: Format, kinds: Mapping[str, str], needed: Collection[str], before: Reading) -> Typed:
+def type_columns(
+    source: Source, form: Format, kinds: Mapping[str, str], needed: Collection[str], before: Reading
+) -> Typed:
     """Read each column as `kinds` says, or as it looks. `before` settles what this file alone cannot.
 
     An ambiguous column that is not `needed` stays text.
@@ -89,10 +92,15 @@ def type_columns(source: Source, form: Format, kinds: Mapping[str, str], needed:
             typed[name] = cells
     shown = {kind: _shown([each for each in options.values() if each.kind == kind]) for kind in ("number", "date")}
     spelling = {"number": shown["number"] or before.decimal, "date": shown["date"] or before.dates}
-    for name, choice in options.items():
-        settled = _settled(source, name, choice, spelling[choice.kind], name in needed)
-        typed[name] = _converted(settled, kinds.get(name, "integer"))
-    rows = pl.DataFrame({**typed, ROW: source.cells[ROW]})
+    settled = {name: _settled(source, name, choice, spelling[choice.kind]) for name, choice in options.items()}
+    raise_all(doubt for name, doubt in settled.items() if isinstance(doubt, str) and name in needed)
+    for name, cells_or_doubt in settled.items():
+        typed[name] = (
+            source.cells[name]
+            if isinstance(cells_or_doubt, str)
+            else _converted(cells_or_doubt, kinds.get(name, "integer"))
+        )
+    rows = pl.DataFrame({name: typed.get(name, cells) for name, cells in source.cells.to_dict().items()})
     lost = (name for name, cells in typed.items() if cells.null_count() > source.cells[name].null_count())
     unreadable = {name: rows[name].is_null() & source.cells[name].is_not_null() for name in lost}
     found = {name: _kind_of(cells.dtype) for name, cells in typed.items()}
@@ -101,7 +109,9 @@ def type_columns(source: Source, form: Format, kinds: Mapping[str, str], needed:
 
 
 def _kind_of(dtype: pl.DataType) -> str:
-    return {pl.Int64: "integer", pl.Float64: "number", pl.Date: "date", pl.Boolean: "boolean"}.get(dtype.base_type(), "text")
+    return {pl.Int64: "integer", pl.Float64: "number", pl.Date: "date", pl.Boolean: "boolean"}.get(
+        dtype.base_type(), "text"
+    )
 
 
 def _converted(cells: pl.Series, kind: str | None) -> pl.Series:
@@ -132,7 +142,9 @@ def _apparent_kind(cells: pl.Series, form: Format) -> str | None:
         return "date" if named_as_date and mostly(dates_from_numbers(sample)) else None
     if mostly(*read_dates(sample, form.dates).values()) or sample.str.contains(SHORT_YEAR).all():
         return "date"
-    if present.str.contains(r"^(0\d+|\d{16,})$").any() or not mostly(read_numbers(sample, "."), read_numbers(sample, ",")):
+    if present.str.contains(r"^(0\d+|\d{16,})$").any() or not mostly(
+        read_numbers(sample, "."), read_numbers(sample, ",")
+    ):
         return None
     return "date" if named_as_date and mostly(dates_from_numbers(read_numbers(sample, "."))) else "integer"
 
@@ -157,7 +169,9 @@ def _number_options(cells: pl.Series, form: Format) -> _Options:
 def _date_options(cells: pl.Series, form: Format) -> _Options:
     distinct = cells.drop_nulls().unique(maintain_order=True)
     counted = dates_from_numbers(distinct.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False))
-    return _best("date", distinct, {key: days.fill_null(counted) for key, days in read_dates(distinct, form.dates).items()})
+    return _best(
+        "date", distinct, {key: days.fill_null(counted) for key, days in read_dates(distinct, form.dates).items()}
+    )
 
 
 def _shown(columns: list[_Options]) -> str | None:
@@ -166,17 +180,28 @@ def _shown(columns: list[_Options]) -> str | None:
     return spellings.pop() if len(spellings) == 1 else None
 
 
-def _settled(source: Source, name: str, options: _Options, spelling: str | None, needed: bool) -> pl.Series:
+def _settled(source: Source, name: str, options: _Options, spelling: str | None) -> pl.Series | str:
+    """The column as read, or a message that says what is in doubt."""
     cells = source.cells[name]
     # In a comma-separated file 1.234 is a little over one, but "1,234" could be either.
-    if options.kind == "number" and source.separator == "," and not options.distinct.str.contains(",", literal=True).any():
+    if (
+        options.kind == "number"
+        and source.separator == ","
+        and not options.distinct.str.contains(",", literal=True).any()
+    ):
         spelling = spelling or "."
     reading = options.readings.get(spelling or "") if options.is_ambiguous else next(iter(options.readings.values()))
-    short_years = options.kind == "date" and reading is not None and (reading.is_null() & options.distinct.str.contains(SHORT_YEAR)).any()
+    short_years = (
+        options.kind == "date"
+        and reading is not None
+        and (reading.is_null() & options.distinct.str.contains(SHORT_YEAR)).any()
+    )
     if reading is not None and not short_years:
-        return reading if len(reading) == len(cells) else cells.replace_strict(options.distinct, reading, default=None, return_dtype=reading.dtype)
-    if not needed:
-        return cells
+        return (
+            reading
+            if len(reading) == len(cells)
+            else cells.replace_strict(options.distinct, reading, default=None, return_dtype=reading.dtype)
+        )
     if short_years:
         example = options.distinct.filter(options.distinct.str.contains(SHORT_YEAR))[0]
         doubt = f'has a two-digit year. Export four digits, or set {source.setting}dates, such as "%d/%m/%y" (70 to 99 are then the 1900s)'
@@ -188,7 +213,7 @@ def _settled(source: Source, name: str, options: _Options, spelling: str | None,
             if options.kind == "date"
             else f'could hold a decimal mark or a thousands separator. Set {source.setting}decimal to "." or ","'
         )
-    raise DataError(f"{source.name}: column {name!r} is ambiguous: {example!r} {doubt}.")
+    return f"{source.name}: column {name!r} is ambiguous: {example!r} {doubt}."
 
 
 def read_table(folder: Path, source: str, required: Mapping[str, str], optional: Mapping[str, str]) -> pl.DataFrame:
@@ -198,8 +223,11 @@ def read_table(folder: Path, source: str, required: Mapping[str, str], optional:
     for name in (name for name in required if name not in file.cells.columns):
         raise DataError(f"{source} has no column {name!r}. It needs: {', '.join(required)}.")
     typed = type_columns(file, Format(), kinds, kinds, Reading(decimal="." if file.separator == "," else None))
-    typed.require_readable(kinds)
+    raise_all(typed.problems(kinds))
     for name in (name for name in required if typed.rows[name].null_count() or typed.rows.is_empty()):
         raise DataError(f"{source}: column {name!r} has empty cells. Fill them in or remove their rows.")
     dtypes = {name: pl.Float64 if kind == "number" else pl.String for name, kind in kinds.items()}
-    return typed.rows.select((pl.col(name) if name in typed.rows.columns else pl.lit(None)).cast(dtype).alias(name) for name, dtype in dtypes.items())
+    return typed.rows.select(
+        (pl.col(name) if name in typed.rows.columns else pl.lit(None)).cast(dtype).alias(name)
+        for name, dtype in dtypes.items()
+    )

@@ -44,10 +44,22 @@ def earn(
     experience = _slices(usable, periods, split=dated)
     used = _place_claims(claims.filter(c("fault").is_null() & ~c("later")), experience, periods, dated)
     rows = used["experience_row"].to_numpy()
-    totals = {name: total_by(rows, used[name].to_numpy(), experience.height) for name in ("claim_count", "claim_amount")}
+    totals = {
+        name: total_by(rows, used[name].to_numpy(), experience.height) for name in ("claim_count", "claim_amount")
+    }
     experience = EXPERIENCE.shaped(experience.with_columns(**totals))
     aside = set_aside_rows(terms, claims, quality)
-    return Earned(periods, experience, used, aside, reconcile(terms, claims, experience, used, aside))
+    return Earned(
+        _with_totals(periods, experience), experience, used, aside, reconcile(terms, claims, experience, used, aside)
+    )
+
+
+def _with_totals(periods: pl.DataFrame, experience: pl.DataFrame) -> pl.DataFrame:
+    window, measures = experience["window"].to_numpy(), ("exposure", "premium", "claim_count", "claim_amount")
+    known = (name for name in measures if not experience[name].null_count())
+    return periods.with_columns(
+        **{name: total_by(window, experience[name].to_numpy(), periods.height) for name in known}
+    )
 
 
 def _window_of(day: pl.Expr, periods: pl.DataFrame) -> pl.Expr:
@@ -60,7 +72,16 @@ def _slices(terms: pl.DataFrame, periods: pl.DataFrame, split: bool) -> pl.DataF
     """A term is cut at each window's edge if its claims are dated, and otherwise stays in the window it starts in."""
     group = pl.coalesce(c("group").rank("dense").cast(pl.Int32), -1 - c("policy").cast(pl.Int32))
     terms = terms.with_columns(group=group.rank("dense") - 1, window=_window_of(c("start_date"), periods))
-    terms = terms.select("policy_row", "policy", "group", "window", "start_date", "earned_to", exposure=c("exposure") * c("earned"), premium="premium_earned")
+    terms = terms.select(
+        "policy_row",
+        "policy",
+        "group",
+        "window",
+        "start_date",
+        "earned_to",
+        exposure=c("exposure") * c("earned"),
+        premium="premium_earned",
+    )
     if not split:
         return terms.with_columns(from_date="start_date", to_date="earned_to")
     last = _window_of(c("earned_to") - pl.duration(days=1), periods)
@@ -77,5 +98,9 @@ def _place_claims(claims: pl.DataFrame, experience: pl.DataFrame, periods: pl.Da
     """A term's slices are consecutive rows, one for each window from its first."""
     row = np.searchsorted(experience["policy_row"].to_numpy(), claims["policy_row"].to_numpy())
     if dated:
-        row = row + claims.select(_window_of(c("date"), periods)).to_series().to_numpy() - experience["window"].to_numpy()[row]
+        row = (
+            row
+            + claims.select(_window_of(c("date"), periods)).to_series().to_numpy()
+            - experience["window"].to_numpy()[row]
+        )
     return USED_CLAIMS.shaped(claims.with_columns(experience_row=row))

@@ -1,12 +1,13 @@
 """A mapping is a column name or a SQL expression over one row. It can read nothing else."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import polars as pl
 
-from pricing_dagster.errors import SettingsError, suggestion
+from pricing_dagster.errors import SettingsError, raise_all, suggestion
 from pricing_dagster.ingest.cells import Typed
+from pricing_dagster.ingest.sources import ROW
 
 MAX_EXPRESSION = 4_000  # characters
 MAX_TOKENS = 400
@@ -42,20 +43,30 @@ def columns_of(mapping: str, columns: Collection[str]) -> list[str]:
     return [mapping] if mapping in columns else [name for name in names_in(mapping) if name in columns]
 
 
+def unknown_columns(
+    mapping: str, columns: Collection[str], key: str, source: str, *, plain: bool = False
+) -> Iterator[str]:
+    """A message for each column that a mapping, or a `plain` name, needs and the source lacks."""
+    is_name = plain or re.fullmatch(r"[^\W\d][\w ]*", mapping) and len(names_in(mapping)) == 1
+    for name in [] if mapping in columns else [mapping] if is_name else names_in(mapping)[1:]:
+        if name not in columns:
+            known = (column for column in columns if column != ROW)
+            yield f"review.yaml: {key} names {name!r}, which is not a column of {source}. {suggestion(name, known)}"
+
+
 def evaluate(mapping: str, typed: Typed, key: str) -> pl.Series:
     """A mapping's value on each row. It is empty wherever a cell that it reads was unreadable."""
     rows, source = typed.rows, typed.source.name
     if mapping in rows.columns:
         return rows[mapping]
-    for name in names_in(mapping)[1:] or ([mapping] if re.fullmatch(r"[^\W\d][\w ]*", mapping) else []):
-        if name not in rows.columns:
-            known = (column for column in rows.columns if not column.startswith("__"))
-            raise SettingsError(f"review.yaml: {key} names {name!r}, which is not a column of {source}. {suggestion(name, known)}")
+    raise_all(unknown_columns(mapping, rows.columns, key, source), SettingsError)
     try:
         value = rows.with_columns(_parsed(mapping).alias("__value"))["__value"]
     except (ValueError, pl.exceptions.PolarsError) as error:
         reason = str(error).splitlines()[0]
-        raise SettingsError(f"review.yaml: {key} is not a column of {source}, nor an expression that works on it: {reason}.") from None
+        raise SettingsError(
+            f"review.yaml: {key} is not a column of {source}, nor an expression that works on it: {reason}."
+        ) from None
     return value.scatter(unreadable(mapping, typed).arg_true(), None)
 
 

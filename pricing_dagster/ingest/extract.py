@@ -3,21 +3,32 @@
 import json
 from dataclasses import asdict, dataclass
 from datetime import date
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from pricing_dagster.errors import DataError, SettingsError, suggestion
+from pricing_dagster.errors import DataError, PricingError, SettingsError, raise_all
 from pricing_dagster.ingest.cells import Reading, Typed, type_columns
-from pricing_dagster.ingest.expressions import columns_of, names_in
+from pricing_dagster.ingest.expressions import columns_of, names_in, unknown_columns
 from pricing_dagster.ingest.mapping import map_book, match_columns, outcome_columns
 from pricing_dagster.ingest.schemas import EXTRACT
 from pricing_dagster.ingest.settings import Claims, Format, Policies, Query
 from pricing_dagster.ingest.sources import ROW, read_source
 from pricing_dagster.periods import Quarter
 
-Roles = list[tuple[str | None, str]]
+_POLICY_KINDS = {"id": "text", "group": "text", "year": "integer", "exposure": "number", "premium": "number"}
+_POLICY_KINDS |= dict.fromkeys(("start_date", "end_date", "cancel_date"), "date")
+_CLAIM_KINDS = {"id": "text", "peril": "text", "event": "text", "amount": "number"}
+_CLAIM_KINDS |= dict.fromkeys(("date", "report_date", "transaction_date", "valued_on"), "date")
+
+
+@dataclass(frozen=True)
+class _Role:
+    key: str
+    mapping: str
+    kind: str
 
 
 @dataclass(frozen=True)
@@ -29,106 +40,179 @@ class Uses:
     protected: list[str]
     quoted: list[str] | None = None
 
+    @property
+    def features(self) -> list[str]:
+        return [*self.numeric, *self.categorical, *self.protected]
+
 
 @dataclass(frozen=True)
 class Extract:
+    """`problems` are unreadable feature cells. They stop a run, but `pricing check` goes on to look for more."""
+
     raw_policies: pl.DataFrame
     raw_claims: pl.DataFrame
     extract: pl.DataFrame
+    problems: list[str]
 
 
 def read_extract(
-    folder: Path, policies: Policies, claims: Claims, uses: Uses, valuation_date: date | None, quarter: Quarter, today: date
+    folder: Path,
+    policies: Policies,
+    claims: Claims,
+    uses: Uses,
+    valuation_date: date | None,
+    quarter: Quarter,
+    today: date,
 ) -> Extract:
-    match = match_columns(policies, claims)
-    roles: Roles = [(name, "text") for name in (*policies.id, policies.group, *match.values())]
-    roles += [(name, "date") for name in (policies.start_date, policies.end_date, policies.cancel_date)]
-    roles += [(name, "number") for name in (policies.exposure, policies.premium)] + [(policies.year, "integer")]
-    roles += [(name, "number") for peril in claims.per_policy.values() for name in (peril.count, peril.amount)]
-    policy_file = _read(folder, policies.source, policies.format, "policies", quarter, roles, uses)
-    claim_file = None
-    if claims.source is not None:
-        roles = [(ours, policy_file.reading.kinds.get(theirs, "text")) for ours, theirs in match.items()]
-        roles = [(name, "date" if kind == "date" else "text") for name, kind in roles]
-        roles += [(name, "text") for name in (*claims.id, claims.peril, claims.event)]
-        roles += [(name, "date") for name in (claims.date, claims.report_date, claims.transaction_date, claims.valued_on)]
-        roles += [(name, "number") for name in claims.amount]
-        claim_file = _read(folder, claims.source, claims.format, "claims", quarter, roles, Uses([], [], []))
-    keep = _columns_kept(policy_file, claims, uses)
-    raw_policies, raw_claims, notes = map_book(policy_file, claim_file, policies, claims, keep)
-    day, origin = (valuation_date, "valuation_date") if valuation_date else _last_day(raw_policies, raw_claims, policies, today)
-    claimed = raw_policies.filter(
-        pl.col("policy_row").is_in(raw_claims["policy_row"].implode()) | pl.col("match_key").is_in(raw_claims["match_key"].implode())
+    policy_file, claim_file, problems = _read_both(folder, policies, claims, uses, quarter)
+    raw_policies, raw_claims, notes = map_book(
+        policy_file, claim_file, policies, claims, _columns_kept(policy_file, claims, uses)
     )
+    day, origin = (
+        (valuation_date, "valuation_date") if valuation_date else _last_day(raw_policies, raw_claims, policies, today)
+    )
+    later = raw_policies.filter(pl.col("start_date") > day)
     files = {"policies": policy_file, "claims": claim_file}
     facts = {
         "time": policies.time,
         "dated_claims": bool(claims.date) and policies.time != "none",
         "extract_date": day,
         "extract_date_from": origin,
-        "runs_later": bool((claimed["start_date"] > day).any()),
+        "runs_later": bool((raw_claims["date"] > day).any())
+        if claims.date
+        else any(later[key].is_in(raw_claims[key].implode()).any() for key in ("policy_row", "match_key")),
         "sources": json.dumps({role: _description(file) for role, file in files.items() if file}),
         "notes": json.dumps(notes),
     }
-    return Extract(raw_policies, raw_claims, EXTRACT.from_rows([facts]))
+    return Extract(raw_policies, raw_claims, EXTRACT.from_rows([facts]), problems)
 
 
-def _read(folder: Path, source: str | Query, form: Format, section: str, quarter: Quarter, roles: Roles, uses: Uses) -> Typed:
+def _roles(section: Policies | Claims, prefix: str, kinds: dict[str, str]) -> list[_Role]:
+    given = ((key, kind, getattr(section, key)) for key, kind in kinds.items())
+    return [
+        _Role(f"{prefix}.{key}", mapping, kind)
+        for key, kind, value in given
+        for mapping in ([value] if isinstance(value, str) else value or ())
+    ]
+
+
+def _read_both(
+    folder: Path, policies: Policies, claims: Claims, uses: Uses, quarter: Quarter
+) -> tuple[Typed, Typed | None, list[str]]:
+    """Both files are looked at before any mistake is raised, so that one message can list them all."""
+    match, mistakes, problems = match_columns(policies, claims), [], []
+
+    def read(name: str, section: Policies | Claims, roles: list[_Role], uses: Uses) -> Typed | None:
+        try:
+            typed = _read(folder, _for_quarter(section.source or "", quarter), section.format, name, roles, uses)
+        except PricingError as error:
+            mistakes.append(error)
+            return None
+        mapped = {column for role in roles for column in columns_of(role.mapping, typed.rows.columns)}
+        problems.extend(
+            typed.problems(
+                column
+                for column in dict.fromkeys([*uses.features, *(uses.quoted or ())])
+                if column not in mapped or column in uses.features
+            )
+        )
+        return typed
+
+    roles = [_Role("claims.match", name, "text") for name in match.values() if name not in policies.id] + _roles(
+        policies, "policies", _POLICY_KINDS
+    )
+    roles += [
+        _Role(f"claims.per_policy.{name}.{key}", mapping, "number")
+        for name, peril in claims.per_policy.items()
+        for key, mapping in peril
+    ]
+    policy_file, claim_file = read("policies", policies, roles, uses), None
+    if claims.source is not None:
+        dates = {name for name, kind in policy_file.reading.kinds.items() if kind == "date"} if policy_file else set()
+        roles = [_Role("claims.match", ours, "date" if theirs in dates else "text") for ours, theirs in match.items()]
+        claim_file = read("claims", claims, roles + _roles(claims, "claims", _CLAIM_KINDS), Uses([], [], []))
+    if policy_file is None or mistakes:
+        raise type(mistakes[0])("\n".join([*map(str, mistakes), *problems]))
+    return policy_file, claim_file, problems
+
+
+def _for_quarter(source: str | Query, quarter: Quarter) -> str | Query:
     if isinstance(source, Query):
-        source = source.model_copy(update={"query": source.query.replace("{quarter}", str(quarter))})
-    else:
-        source = source.replace("{quarter}", str(quarter))
-    mappings = [mapping for mapping, _ in roles if mapping]
-    features = [*uses.numeric, *uses.categorical, *uses.protected]
-    wanted = [*(name for mapping in mappings for name in names_in(mapping)), *features, *form.types, *(uses.quoted or ())]
+        return source.model_copy(update={"query": source.query.replace("{quarter}", str(quarter))})
+    return source.replace("{quarter}", str(quarter))
+
+
+def _read(folder: Path, source: str | Query, form: Format, section: str, roles: list[_Role], uses: Uses) -> Typed:
+    wanted = [
+        *(name for role in roles for name in names_in(role.mapping)),
+        *uses.features,
+        *form.types,
+        *(uses.quoted or ()),
+    ]
     file = read_source(folder, source, form, wanted, f"{section}.format.")
     if file.cells.is_empty():
         raise DataError(f"{file.name} has no rows. Export it again.")
     columns = file.cells.columns
-    for name in (name for name in form.types if name not in columns):
-        raise SettingsError(f"review.yaml: {section}.format.types names {name!r}, not a column of {file.name}. {suggestion(name, columns)}")
-    computed = {name for mapping in mappings if mapping not in columns for name in columns_of(mapping, columns)}
-    quoted = set(uses.quoted or ())
+    plain = {f"{section}.format.types": list(form.types), "protected": uses.protected}
+    if uses.quoted is None:
+        plain |= {"features.numeric": uses.numeric, "features.categorical": uses.categorical}
+    unknown = [unknown_columns(role.mapping, columns, role.key, file.name) for role in roles]
+    unknown += [
+        unknown_columns(name, columns, key, file.name, plain=True) for key, names in plain.items() for name in names
+    ]
+    raise_all(chain(*unknown), SettingsError)
+    computed = {
+        name for role in roles if role.mapping not in columns for name in columns_of(role.mapping, columns)
+    } | set(uses.quoted or ())
     # A level or an id is text, unless an expression or a transform may want to compute with it.
-    kinds = {name: "text" for name in (*uses.categorical, *uses.protected) if name not in computed | quoted}
-    kinds |= {name: "integer" for name in uses.numeric if name in columns}
-    kinds |= {name: kind for name, kind in roles if name in columns and name and (kind != "text" or name not in computed | quoted)}
-    needed = {*kinds, *computed, *quoted}
+    kinds = {name: "text" for name in (*uses.categorical, *uses.protected) if name not in computed}
+    kinds |= {role.mapping: "text" for role in roles if role.kind == "text" and role.mapping not in computed}
+    kinds |= dict.fromkeys(uses.numeric, "integer") | {role.mapping: role.kind for role in roles if role.kind != "text"}
+    needed = {*kinds, *computed}
     if uses.quoted is None:  # nothing can read the other columns, so no time is spent on them
-        kinds = {name: "text" for name in columns if name not in computed and file.cells[name].dtype == pl.String} | kinds
-    typed = type_columns(file, form, kinds, needed, Reading())
-    mapped = {name for mapping in mappings for name in columns_of(mapping, columns)}
-    typed.require_readable([name for name in (*features, *quoted) if name not in mapped])
-    return typed
+        file = file.only(name for name in columns if name in needed)
+    return type_columns(file, form, kinds, needed, Reading())
 
 
 def _columns_kept(file: Typed, claims: Claims, uses: Uses) -> list[str]:
     """Without transforms only the features are stored, so names and addresses stay out of the store."""
     columns = [name for name in file.rows.columns if name != ROW]
     outcomes = outcome_columns(claims, columns)
-    for key, names in (("features.numeric", uses.numeric), ("features.categorical", uses.categorical), ("protected", uses.protected)):
-        for name in names:
-            if name in outcomes:
-                raise SettingsError(f"review.yaml: {key} names {name!r}, which is an outcome (claims.per_policy). Remove it.")
-            if name not in columns and (uses.quoted is None or key == "protected"):
-                raise SettingsError(f"review.yaml: {key} names {name!r}, which is not a column of {file.source.name}. {suggestion(name, columns)}")
-    used = {*uses.numeric, *uses.categorical, *uses.protected}
-    return sorted(name for name in columns if name not in outcomes and (uses.quoted is not None or name in used))
+    raise_all(
+        (
+            f"review.yaml: {name!r} is an outcome (claims.per_policy). Remove it from features and protected."
+            for name in uses.features
+            if name in outcomes
+        ),
+        SettingsError,
+    )
+    return sorted(
+        name for name in columns if name not in outcomes and (uses.quoted is not None or name in uses.features)
+    )
 
 
 def _description(file: Typed) -> dict[str, Any]:
     source = file.source
-    return {"name": source.name, "delta_version": source.version, "skipped": source.skipped, "reading": asdict(file.reading)}
+    return {
+        "name": source.name,
+        "delta_version": source.version,
+        "skipped": source.skipped,
+        "reading": asdict(file.reading),
+    }
 
 
-def _last_day(raw_policies: pl.DataFrame, raw_claims: pl.DataFrame, policies: Policies, today: date) -> tuple[date, str]:
+def _last_day(
+    raw_policies: pl.DataFrame, raw_claims: pl.DataFrame, policies: Policies, today: date
+) -> tuple[date, str]:
     """Never an end date: terms in force run past the day that the extract was taken."""
     if policies.time == "none":
         return Quarter.last_completed(today).end, "the last completed quarter, as the data has no dates"
     days = pl.concat([raw_policies["start_date"], *([] if policies.year else [raw_claims["date"]])])
     latest = days.filter(days <= today).max()
     if not isinstance(latest, date):
-        raise DataError(f"No policy starts on or before today. Check policies.{'year' if policies.year else 'start_date'} in review.yaml.")
+        raise DataError(
+            f"No policy starts on or before today. Check policies.{'year' if policies.year else 'start_date'} in review.yaml."
+        )
     if policies.year:
         return min(date(latest.year, 12, 31), today), "the data's last year"
     return latest, "the latest claim or start date"

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import polars as pl
 
 from pricing_dagster.errors import DataError, SettingsError
-from pricing_dagster.levels import level_names
 from pricing_dagster.ingest.cells import Typed
 from pricing_dagster.ingest.expressions import columns_of, evaluate, unreadable
 from pricing_dagster.ingest.schemas import FILE_PREFIX, RAW_CLAIMS, RAW_POLICIES
 from pricing_dagster.ingest.settings import Claims, Policies
 from pricing_dagster.ingest.sources import ROW
 from pricing_dagster.ingest.spellings import id_text
+from pricing_dagster.levels import level_names
 
 MAX_PERILS = 50
 ONLY_PERIL = "all"
@@ -120,7 +120,11 @@ def _term_dates(roles: _Roles, policies: Policies) -> dict[str, pl.Expr]:
     if policies.year:
         year = roles.number(policies.year, "year")
         year = pl.when(year.is_between(1901, 2999) & (year == year.floor())).then(year).cast(pl.Int32)
-        return {"start_date": pl.date(year, 1, 1), "end_date": pl.date(year + 1, 1, 1), "cancelled": pl.lit(None, pl.Date)}
+        return {
+            "start_date": pl.date(year, 1, 1),
+            "end_date": pl.date(year + 1, 1, 1),
+            "cancelled": pl.lit(None, pl.Date),
+        }
     dates = {key: roles.date(getattr(policies, key), key) for key in ("start_date", "end_date")}
     if policies.cancel_date:  # not knowing when a term was cancelled is not knowing when it ended
         dates["end_date"] = pl.when(~pl.lit(unreadable(policies.cancel_date, roles.typed))).then(dates["end_date"])
@@ -135,10 +139,14 @@ def _close_terms(terms: pl.DataFrame, policies: Policies) -> tuple[pl.DataFrame,
     if inclusive is None:
         ordered = terms.select(c("policy_id").hash(), "start_date", "end_date").sort("policy_id", "start_date")
         renewals = ordered.filter(c("policy_id").shift(-1) == c("policy_id")).height
-        gap = pl.when(c("policy_id").shift(-1) == c("policy_id")).then((c("start_date").shift(-1) - c("end_date")).dt.total_days())
+        gap = pl.when(c("policy_id").shift(-1) == c("policy_id")).then(
+            (c("start_date").shift(-1) - c("end_date")).dt.total_days()
+        )
         day_after, same_day = ordered.select((gap == 1).sum().alias("after"), (gap == 0).sum()).row(0)
         if inclusive := bool(day_after > max(same_day, renewals / 2)):
-            notes.append("Renewals start the day after the end date, so end dates count as covered (policies.end_inclusive).")
+            notes.append(
+                "Renewals start the day after the end date, so end dates count as covered (policies.end_inclusive)."
+            )
     start, extra = c("start_date"), pl.duration(days=int(inclusive))
     written_end = c("end_date") + extra
     cancelled = c("cancelled") + extra
@@ -157,7 +165,9 @@ def _in_key_order(terms: pl.DataFrame, own_claims: pl.DataFrame | None) -> pl.Da
         totals = own_claims.group_by("source_row").agg(c("claim_amount").sum() + c("claim_count").sum() * 1e-6)
         cost = c("source_row").replace_strict(totals["source_row"], totals["claim_amount"], default=0.0)
     rest = pl.struct(pl.exclude("source_row")).hash()
-    order = terms.select(pl.arg_sort_by("order", "policy_id", "start_date", -cost, -c("exposure"), -c("premium"), rest, nulls_last=True))
+    order = terms.select(
+        pl.arg_sort_by("order", "policy_id", "start_date", -cost, -c("exposure"), -c("premium"), rest, nulls_last=True)
+    )
     return terms.drop("order")[order.to_series()].with_columns(policy_row=pl.int_range(pl.len()))
 
 
@@ -175,7 +185,11 @@ def _claims_in_policy_file(roles: _Roles, claims: Claims) -> pl.DataFrame:
 
 
 def _claims_file(roles: _Roles, claims: Claims, match: dict[str, str], unpadded: bool, dated: bool) -> pl.DataFrame:
-    booked = roles.date(claims.transaction_date, "transaction_date") if claims.transaction_date else roles.date(claims.valued_on, "valued_on")
+    booked = (
+        roles.date(claims.transaction_date, "transaction_date")
+        if claims.transaction_date
+        else roles.date(claims.valued_on, "valued_on")
+    )
     rows = roles.typed.rows.select(
         source_row=ROW,
         claim_id=roles.key(claims.id, "id"),
@@ -188,9 +202,13 @@ def _claims_file(roles: _Roles, claims: Claims, match: dict[str, str], unpadded:
         event=roles.level(claims.event, "event"),
         claim_amount=roles.amount(claims.amount, "amount"),
     )
-    rows = rows.with_columns(c("peril").replace_strict(_one_spelling(rows["peril"], roles.typed.source.name), return_dtype=pl.String))
+    rows = rows.with_columns(
+        c("peril").replace_strict(_one_spelling(rows["peril"], roles.typed.source.name), return_dtype=pl.String)
+    )
     identity = ["match_key", "date", "peril", "claim_id"]
-    rows = rows.sort(*identity, c("claim_amount").is_null(), "booked", "claim_amount", "reported", "event", nulls_last=True)
+    rows = rows.sort(
+        *identity, c("claim_amount").is_null(), "booked", "claim_amount", "reported", "event", nulls_last=True
+    )
     is_new = c("claim_id").is_null() | pl.struct(identity).is_first_distinct()
     rows = rows.with_columns(claim_count=is_new.cast(pl.Float64), claim=is_new.cum_sum() - 1)
     if claims.valued_on:

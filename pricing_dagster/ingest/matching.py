@@ -19,7 +19,14 @@ def match_claims(raw_claims: pl.DataFrame, terms: pl.DataFrame, dated: bool, val
     claims = claims.join(known, on="policy_row", how="left", maintain_order="left")
     count, amount = c("claim_count"), c("claim_amount")
     uncounted = (count == 0) & (amount > 0) & c("claim_id").is_null()
-    invalid = count.is_null() | amount.is_null() | (count < 0) | (count != count.floor()) | uncounted | (dated & c("date").is_null())
+    invalid = (
+        count.is_null()
+        | amount.is_null()
+        | (count < 0)
+        | (count != count.floor())
+        | uncounted
+        | (dated & c("date").is_null())
+    )
     fault = (
         pl.when(c("term_fault") == "no_exposure").then(pl.lit("claims_without_exposure"))
         .when(c("term_fault").is_not_null()).then("term_fault")
@@ -28,7 +35,9 @@ def match_claims(raw_claims: pl.DataFrame, terms: pl.DataFrame, dated: bool, val
         .when(c("candidates") > 1).then(pl.lit("ambiguous_claims"))
     )  # fmt: skip
     unearned_term = c("term_fault").is_null() & (c("earned") == 0) & (c("candidates") == 1)
-    later = (pl.max_horizontal("date", "reported", "booked") > valuation).fill_null(False) | unearned_term.fill_null(False)
+    later = (pl.max_horizontal("date", "reported", "booked") > valuation).fill_null(False) | unearned_term.fill_null(
+        False
+    )
     return claims.with_columns(later=later, fault=pl.when(~later).then(fault))
 
 

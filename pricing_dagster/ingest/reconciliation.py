@@ -26,9 +26,15 @@ c = pl.col
 
 def set_aside_rows(terms: pl.DataFrame, claims: pl.DataFrame, quality: DataQuality) -> pl.DataFrame:
     in_policies = {"file": pl.lit("policies"), "treatment": pl.lit("left out")}
-    whole = terms.filter(c("fault").is_not_null()).select("source_row", "exposure", "premium", reason="fault", policy_rows=1.0, **in_policies)
+    whole = terms.filter(c("fault").is_not_null()).select(
+        "source_row", "exposure", "premium", reason="fault", policy_rows=1.0, **in_policies
+    )
     overlaps = terms.filter(c("fault").is_null() & (c("overlap") > 0)).select(
-        "source_row", exposure=c("exposure") * c("overlap"), premium="premium_overlap", reason=pl.lit("overlapping_terms"), **in_policies
+        "source_row",
+        exposure=c("exposure") * c("overlap"),
+        premium="premium_overlap",
+        reason=pl.lit("overlapping_terms"),
+        **in_policies,
     )
     loaded = sorted({*_LOADED_BY_DEFAULT, *quality.load} - set(quality.accept))
     lost = claims.filter(c("fault").is_not_null()).select(
@@ -56,17 +62,24 @@ def totals_read(raw_policies: pl.DataFrame, raw_claims: pl.DataFrame) -> dict[st
 
 def _measures(terms: pl.DataFrame, claims: pl.DataFrame, term_count: int) -> list[float]:
     sums = (terms["exposure"], terms["premium"], claims["claim_count"], claims["claim_amount"])
-    exposure, premium, count, amount = (float(column.to_numpy()[column.is_not_null().to_numpy()].sum()) for column in sums)
+    exposure, premium, count, amount = (
+        float(column.to_numpy()[column.is_not_null().to_numpy()].sum()) for column in sums
+    )
     return [term_count, exposure, premium, claims.height, count, amount]
 
 
 def reconcile(
-    terms: pl.DataFrame, claims: pl.DataFrame, experience: pl.DataFrame, used_claims: pl.DataFrame, set_aside: pl.DataFrame
+    terms: pl.DataFrame,
+    claims: pl.DataFrame,
+    experience: pl.DataFrame,
+    used_claims: pl.DataFrame,
+    set_aside: pl.DataFrame,
 ) -> pl.DataFrame:
     """Each column is added up from its own table, so that the check on their sum can fail."""
     usable = terms.filter(c("fault").is_null())
     unearned = usable.select(
-        exposure=c("exposure") * (1 - c("earned") - c("overlap")), premium=c("premium") - c("premium_earned") - c("premium_overlap")
+        exposure=c("exposure") * (1 - c("earned") - c("overlap")),
+        premium=c("premium") - c("premium_earned") - c("premium_overlap"),
     )
     columns = {
         "measure": MEASURES,
@@ -93,7 +106,9 @@ def describe_fault(fault: dict[str, object]) -> str:
 
 def quality_problems(set_aside: pl.DataFrame, reconciliation: pl.DataFrame, quality: DataQuality) -> list[str]:
     """Why the run must stop, if it must."""
-    unnamed = faults(set_aside, reconciliation).filter(~c("reason").is_in([*quality.accept, *quality.load, "no_exposure"]))
+    unnamed = faults(set_aside, reconciliation).filter(
+        ~c("reason").is_in([*quality.accept, *quality.load, "no_exposure"])
+    )
     shares = unnamed.select(c(MEASURES).sum()).row(0, named=True)
     worst = max(MEASURES, key=shares.__getitem__)
     if shares[worst] > LIMIT:
@@ -105,7 +120,9 @@ def quality_problems(set_aside: pl.DataFrame, reconciliation: pl.DataFrame, qual
         ]
     used = dict(reconciliation.select("measure", "used").rows())
     if used["exposure"] <= 0 or used["claim_count"] <= 0 or used["claim_amount"] <= 0:
-        return ["No exposure, or no claim with a cost, is left by the valuation date. Check the quarter, valuation_date and the claims mapping."]
+        return [
+            "No exposure, or no claim with a cost, is left by the valuation date. Check the quarter, valuation_date and the claims mapping."
+        ]
     return []
 
 

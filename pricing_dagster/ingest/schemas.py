@@ -71,6 +71,10 @@ PERIODS = Table(
         "start_date": day("The window's first day.", nullable=True),
         "end_date": day("The day after its last.", nullable=True),
         "valuation_date": day("The day the review is as at."),
+        "exposure": number("Years of cover earned.", least=0),
+        "premium": number("Premium earned.", nullable=True),
+        "claim_count": number("Claims.", least=0),
+        "claim_amount": number("Their cost."),
     },
     key=("window",),
 )

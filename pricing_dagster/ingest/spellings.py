@@ -30,7 +30,8 @@ def read_numbers(text: pl.Series, decimal: str) -> pl.Series:
     cell = cell.str.replace(r"^\((.*)\)$", "-$1").str.replace(r"^([^-]+)-$", "-$1")
     bare = text.to_frame().select(
         digits=cell.str.strip_prefix("-").str.replace(_CURRENCY, "").str.strip_suffix("%"),
-        scale=pl.when(cell.str.starts_with("-")).then(-1.0).otherwise(1.0) / pl.when(cell.str.ends_with("%")).then(100).otherwise(1),
+        scale=pl.when(cell.str.starts_with("-")).then(-1.0).otherwise(1.0)
+        / pl.when(cell.str.ends_with("%")).then(100).otherwise(1),
     )
     digits = pl.col("digits")
     plain = digits.str.replace_all("," if decimal == "." else ".", "", literal=True).str.replace(",", ".", literal=True)
@@ -42,7 +43,8 @@ def read_dates(text: pl.Series, pattern: str | None) -> dict[str, pl.Series]:
     """Each way of reading the cells as dates. A cell that can be read in only one way is read so in all."""
     cell = pl.first().str.replace(_TIME_OF_DAY, "").str.replace_all(r"[-/., ]+", "/")
     shaped = {
-        form: pl.when(cell.str.contains(shape)).then(cell.str.to_date(form, strict=False)) for form, shape in _DATES.items()
+        form: pl.when(cell.str.contains(shape)).then(cell.str.to_date(form, strict=False))
+        for form, shape in _DATES.items()
     }
     plain = [reading for form, reading in shaped.items() if form not in (DAY_FIRST, MONTH_FIRST)]
     if pattern:
@@ -58,7 +60,9 @@ def dates_from_numbers(numbers: pl.Series) -> pl.Series:
     """Excel's day counts from 1908 to 2118, and 20240131. A smaller number is more likely a year."""
     whole = pl.first().cast(pl.Float64).floor().cast(pl.Int64, strict=False)
     serial = pl.when(whole.is_between(3_000, 80_000)).then(whole)
-    compact = pl.when(whole.is_between(19_000_101, 99_991_231)).then(whole.cast(pl.String).str.to_date("%Y%m%d", strict=False))
+    compact = pl.when(whole.is_between(19_000_101, 99_991_231)).then(
+        whole.cast(pl.String).str.to_date("%Y%m%d", strict=False)
+    )
     day = pl.coalesce(pl.lit(_EXCEL_DAY_ZERO) + pl.duration(days=serial), compact)
     return numbers.to_frame().select(day.alias(numbers.name)).to_series()
 
@@ -71,4 +75,9 @@ def id_text(cells: pl.Series) -> pl.Series:
     cell = pl.first().str.replace(r'^="(.*)"$', "$1").str.replace(r"^(\d+)[.,]0+$", "$1")
     expanded = cell.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
     scientific = cell.str.contains(r"^\d[.,]\d+[eE]\+\d+$")
-    return text.to_frame().select(pl.when(scientific).then(expanded.cast(pl.String)).otherwise(cell)).to_series().alias(cells.name)
+    return (
+        text.to_frame()
+        .select(pl.when(scientific).then(expanded.cast(pl.String)).otherwise(cell))
+        .to_series()
+        .alias(cells.name)
+    )

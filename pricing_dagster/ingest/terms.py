@@ -19,7 +19,9 @@ def assess_terms(raw: pl.DataFrame, policies: Policies, extract: dict[str, Any],
     terms = raw.select(pl.exclude("^file_.*$"))
     if policies.time == "dates":  # a term given exposure but no days covers its one day
         one_day = (_DAYS == 0) & (c("exposure") > 0) & (c("term_share") > 0)
-        terms = terms.with_columns(end_date=pl.when(one_day).then(c("end_date") + pl.duration(days=1)).otherwise("end_date"))
+        terms = terms.with_columns(
+            end_date=pl.when(one_day).then(c("end_date") + pl.duration(days=1)).otherwise("end_date")
+        )
     length = (_DAYS / YEAR_DAYS).clip(0.25) if policies.time == "dates" else pl.lit(1.0)
     if policies.exposure and not policies.several_risks_a_row:
         _refuse_wrong_unit(terms.select((c("exposure") / length).filter(c("exposure") > 0).median()).item(), policies)
@@ -33,7 +35,9 @@ def assess_terms(raw: pl.DataFrame, policies: Policies, extract: dict[str, Any],
     )  # fmt: skip
     terms = terms.with_columns(fault=fault, policy=c("policy_id").rle_id())
     first = pl.struct("policy", "start_date", c("fault").is_null()).is_first_distinct()
-    terms = terms.with_columns(fault=pl.when(c("fault").is_null() & ~first).then(pl.lit("repeated_terms")).otherwise("fault"))
+    terms = terms.with_columns(
+        fault=pl.when(c("fault").is_null() & ~first).then(pl.lit("repeated_terms")).otherwise("fault")
+    )
     return _with_premium_shares(_with_shares(terms, policies, extract, valuation), policies, extract)
 
 
@@ -69,7 +73,9 @@ def _with_shares(terms: pl.DataFrame, policies: Policies, extract: dict[str, Any
     return terms.with_columns(
         earned_to=earned_to,
         earned=(earned_to - c("start_date")).dt.total_days() / _DAYS,
-        overlap=pl.when(earned_to > c("start_date")).then((c("end_date") - c("cover_end")).dt.total_days() / _DAYS).otherwise(0.0),
+        overlap=pl.when(earned_to > c("start_date"))
+        .then((c("end_date") - c("cover_end")).dt.total_days() / _DAYS)
+        .otherwise(0.0),
         fault=pl.when(c("start_date") < after).then("fault").when(c("start_date").is_null()).then("fault"),
     ).with_columns(c("earned", "overlap").fill_nan(0.0).fill_null(0.0))
 

@@ -21,6 +21,19 @@ def valuation_date(extract: dict[str, Any], quarter: Quarter) -> date:
     return min(last, quarter.end)
 
 
+def by_year(periods: pl.DataFrame) -> pl.DataFrame:
+    """Exposure, frequency, severity and loss ratio as reported, for each year with any exposure."""
+    c = pl.col
+    years = periods.group_by("label", maintain_order=True).agg(
+        c("exposure", "premium", "claim_count", "claim_amount").sum()
+    )
+    return years.filter(c("exposure") > 0).with_columns(
+        frequency=c("claim_count") / c("exposure"),
+        severity=pl.when(c("claim_count") > 0).then(c("claim_amount") / c("claim_count")),
+        loss_ratio=pl.when(c("premium") > 0).then(c("claim_amount") / c("premium")),
+    )
+
+
 def make_periods(time: str, first_day: date | None, valuation: date, buffer_months: int) -> pl.DataFrame:
     """Years that end with the valuation month. A year's last `buffer_months` are a window of their own."""
     if time == "none" or first_day is None:
@@ -33,6 +46,10 @@ def make_periods(time: str, first_day: date | None, valuation: date, buffer_mont
         label = str(end.year - 1) if end.month == 1 else f"to {end - DAY:%Y-%m}"
         cuts = sorted({-12, -(buffer_months % 12) if time == "dates" else 0, 0})
         for since, until in zip(cuts, cuts[1:], strict=False):
-            dates = {"start_date": month_start(end, since), "end_date": month_start(end, until), "valuation_date": valuation}
+            dates = {
+                "start_date": month_start(end, since),
+                "end_date": month_start(end, until),
+                "valuation_date": valuation,
+            }
             rows.append({"window": len(rows), "period": period, "label": label, **dates})
     return PERIODS.from_rows(rows)

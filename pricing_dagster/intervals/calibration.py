@@ -34,14 +34,20 @@ def _annual_losses(valid: Validation) -> tuple[Floats, Floats]:
     policy = np.unique(valid.column("policy"), return_inverse=True)[1]
     expected = valid.prices.pure_premium * valid.exposure
     actual = np.maximum(valid.amount, 0) * expected / valid.expected_amount
-    actual, expected, years = (total_by(policy, values, policy.max() + 1) for values in (actual, expected, valid.exposure))
+    actual, expected, years = (
+        total_by(policy, values, policy.max() + 1) for values in (actual, expected, valid.exposure)
+    )
     whole = (years > 0.9) & (years < 1.1)
     return (actual[whole], expected[whole]) if whole.sum() >= 1_000 else (actual, expected)
 
 
 def equal_bins(predicted: Floats, count: int) -> Ints:
     """Bins of about equal size, lowest first. Equal predictions share a bin, so there may be fewer."""
-    edges = np.unique(np.quantile(predicted, np.arange(1, count) / count, method="higher")) if len(predicted) else np.zeros(0)
+    edges = (
+        np.unique(np.quantile(predicted, np.arange(1, count) / count, method="higher"))
+        if len(predicted)
+        else np.zeros(0)
+    )
     return np.searchsorted(edges[edges > predicted.min(initial=np.inf)], predicted, side="right")
 
 
@@ -63,15 +69,35 @@ def calibrate(calibration: Validation, holdout: Validation, settings: Intervals)
     for basis, valid in (("judged", calibration), ("release", holdout)):
         for (kind, peril), (actual, predicted) in outcomes(valid).items():
             # An annual interval starts at zero, so only losses above the prediction can fall outside it.
-            scores = conformal_scores(actual if kind == "claim_cost" else np.maximum(actual, predicted), predicted, settings.score, POWERS[kind])
+            scores = conformal_scores(
+                actual if kind == "claim_cost" else np.maximum(actual, predicted),
+                predicted,
+                settings.score,
+                POWERS[kind],
+            )
             if basis == "judged":
                 banded[kind, peril] = needs_bands(scores, predicted, settings.level)
             band = equal_bins(predicted, min(10, len(scores) // BAND_SIZE) if banded[kind, peril] else 1)
-            fixed = {"basis": basis, "interval": kind, "peril": peril, "score": settings.score, "power": POWERS[kind], "level": settings.level}
+            fixed = {
+                "basis": basis,
+                "interval": kind,
+                "peril": peril,
+                "score": settings.score,
+                "power": POWERS[kind],
+                "level": settings.level,
+            }
             for number in range(band.max(initial=0) + 1):
                 bound = conformal_bound(scores[band == number], settings.level)
                 start = predicted[band == number].min() if number else 0.0
-                rows.append(fixed | {"band": number, "band_from": start, "size": int((band == number).sum()), "bound": bound if np.isfinite(bound) else None})
+                rows.append(
+                    fixed
+                    | {
+                        "band": number,
+                        "band_from": start,
+                        "size": int((band == number).sum()),
+                        "bound": bound if np.isfinite(bound) else None,
+                    }
+                )
     return CONFORMAL_CALIBRATION.from_rows(rows)
 
 

@@ -71,7 +71,13 @@ class Interval:
     @classmethod
     def from_table(cls, calibration: pl.DataFrame, basis: str, kind: str, peril: str | None) -> "Interval":
         rows = calibration.filter(pl.col("peril").eq_missing(peril), basis=basis, interval=kind)
-        return cls(kind, rows["score"][0], rows["band_from"].to_numpy(), rows["bound"].fill_null(math.inf).to_numpy(), min(rows["size"]))
+        return cls(
+            kind,
+            rows["score"][0],
+            rows["band_from"].to_numpy(),
+            rows["bound"].fill_null(math.inf).to_numpy(),
+            min(rows["size"]),
+        )
 
     def around(self, predicted: Floats) -> tuple[Floats, Floats]:
         bound = self.bounds[np.searchsorted(self.band_from, steadied(predicted), side="right") - 1]

@@ -24,12 +24,16 @@ def covered_distribution(size: int, calibration_size: int, level: float) -> Floa
     return np.cumsum(np.exp(ways + betaln(covered + k, size - covered + rest) - betaln(k, rest)))
 
 
-def judge_bins(covered: Mask, predicted: Floats, calibration_size: int, level: float, false_alarms: float) -> list[dict[str, Any]]:
+def judge_bins(
+    covered: Mask, predicted: Floats, calibration_size: int, level: float, false_alarms: float
+) -> list[dict[str, Any]]:
     """A bin fails if it covers five points too little and correct intervals would rarely do so."""
     count = min(10, len(covered) // BIN_SIZE)
     if not count or rank(calibration_size, level) > calibration_size:
         figures = {"coverage": float(covered.mean()), "predicted": float(predicted.mean())} if len(covered) else {}
-        return [{"decile": 1, "size": len(covered), **figures, "pattern": "too few to tell", "verdict": "insufficient_data"}]
+        return [
+            {"decile": 1, "size": len(covered), **figures, "pattern": "too few to tell", "verdict": "insufficient_data"}
+        ]
     bins = equal_bins(predicted, count)
     size, hits = np.bincount(bins), np.bincount(bins, covered)
     rows = []
@@ -39,7 +43,12 @@ def judge_bins(covered: Mask, predicted: Floats, calibration_size: int, level: f
         failed = hit / m < level - TOLERANCE and chances[hit] < false_alarms / len(size)
         rows.append(
             {"decile": number + 1, "size": m, "predicted": predicted[bins == number].mean(), "coverage": hit / m}
-            | {"noise_lower": lower, "noise_upper": upper, "chance": chances[hit], "verdict": "fail" if failed else "pass"}
+            | {
+                "noise_lower": lower,
+                "noise_upper": upper,
+                "chance": chances[hit],
+                "verdict": "fail" if failed else "pass",
+            }
             | {"pattern": _pattern(hits / size, size.astype(float))}
         )
     return rows
@@ -64,6 +73,10 @@ def measure_coverage(holdout: Validation, calibration: pl.DataFrame) -> pl.DataF
         lower, upper = interval.around(predicted)
         covered = (actual >= lower * (1 - 1e-12)) & (actual <= upper * (1 + 1e-12))
         shares = {"marginal": covered, "among_claimants": covered[actual > 0]}
-        whole = {"interval": kind, "peril": peril, "level": level} | {name: hits.mean() if len(hits) else None for name, hits in shares.items()}
-        rows += [whole | row for row in judge_bins(covered, predicted, interval.least_size, level, FALSE_ALARMS / len(found))]
+        whole = {"interval": kind, "peril": peril, "level": level} | {
+            name: hits.mean() if len(hits) else None for name, hits in shares.items()
+        }
+        rows += [
+            whole | row for row in judge_bins(covered, predicted, interval.least_size, level, FALSE_ALARMS / len(found))
+        ]
     return COVERAGE.from_rows(rows)

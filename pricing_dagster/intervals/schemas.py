@@ -12,7 +12,9 @@ CONFORMAL_CALIBRATION = Table(
         "basis": BASIS,
         "interval": _INTERVAL,
         "peril": _PERIL,
-        "band": integer("The risk band, from 0. There is one unless coverage varied with risk before the holdout.", least=0),
+        "band": integer(
+            "The risk band, from 0. There is one unless coverage varied with risk before the holdout.", least=0
+        ),
         "band_from": number("The least prediction in the band.", least=0),
         "score": text("The conformal score."),
         "power": number("The Tweedie power."),

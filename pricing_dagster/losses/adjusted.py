@@ -19,15 +19,25 @@ def ultimate(reported: Floats, known: Floats, volume: Floats, learned: Mask, met
     return np.asarray(reported + rate * volume * (1 - known))
 
 
-def adjust_experience(book: Book, capped_claims: pl.DataFrame, development: pl.DataFrame, trend: pl.DataFrame, method: str) -> pl.DataFrame:
+def adjust_experience(
+    book: Book, capped_claims: pl.DataFrame, development: pl.DataFrame, trend: pl.DataFrame, method: str
+) -> pl.DataFrame:
     monthly, exposure, priced = monthly_exposure(book), book.block_exposure, trend["priced_date"][0]
     years = np.where(exposure > 0, in_years(priced) - block_times(book), 0) if priced else np.zeros(book.block_count)
     labels = {"period": book.period_of_block, "label": [book.label(period) for period in book.period_of_block]}
     frames = []
     for basis, peril in development.select("basis", "peril").unique(maintain_order=True).rows():
         counts_known, cost_known = known_shares(development.filter(basis=basis, peril=peril), monthly)
-        frequency, severity = ((1 + trend.filter(basis=basis, peril=peril, target=target)["selected"].item()) ** years for target in TARGETS)
-        own = PerilExperience(book, capped_claims.filter(basis=basis, peril=peril), counts_known / frequency, cost_known / counts_known / severity)
+        frequency, severity = (
+            (1 + trend.filter(basis=basis, peril=peril, target=target)["selected"].item()) ** years
+            for target in TARGETS
+        )
+        own = PerilExperience(
+            book,
+            capped_claims.filter(basis=basis, peril=peril),
+            counts_known / frequency,
+            cost_known / counts_known / severity,
+        )
         count, cost, learned = own.by_block(own.count), own.by_block(own.capped), book.training(basis)
         ultimate_count = np.maximum(ultimate(count, counts_known, exposure / frequency, learned, method), 0)
         ultimate_cost = ultimate(cost, cost_known, exposure / frequency / severity, learned, method)

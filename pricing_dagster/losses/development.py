@@ -34,21 +34,32 @@ def monthly_exposure(book: Book) -> Floats:
     if not book.is_dated:
         return book.block_exposure[:, None]
     months = month_count(book)
-    edges = np.array([month_start(book.valuation_date, 1 - age) for age in range(months, -1, -1)], dtype="datetime64[D]")
+    edges = np.array(
+        [month_start(book.valuation_date, 1 - age) for age in range(months, -1, -1)], dtype="datetime64[D]"
+    )
     days = int((edges[-1] - edges[0]).astype(int)) + 1
     since, until = ((book.experience[name].to_numpy() - edges[0]).astype(np.int32) for name in ("from_date", "to_date"))
     daily, size = book.exposure / (until - since), book.block_count * days
-    starts_less_ends = total_by(book.block * days + since, daily, size) - total_by(book.block * days + until, daily, size)
+    starts_less_ends = total_by(book.block * days + since, daily, size) - total_by(
+        book.block * days + until, daily, size
+    )
     by_day = starts_less_ends.reshape(-1, days).cumsum(axis=1)[:, :-1]
     by_month = np.add.reduceat(by_day, (edges[:-1] - edges[0]).astype(int), axis=1)[:, ::-1]
     return np.where(by_month > 1e-9 * book.block_exposure[:, None], by_month, 0.0)
 
 
 def fit_development(
-    book: Book, used_claims: pl.DataFrame, large_losses: pl.DataFrame, capped_claims: pl.DataFrame, triangle: pl.DataFrame, settings: Losses
+    book: Book,
+    used_claims: pl.DataFrame,
+    large_losses: pl.DataFrame,
+    capped_claims: pl.DataFrame,
+    triangle: pl.DataFrame,
+    settings: Losses,
 ) -> pl.DataFrame:
     if not book.is_dated and (triangle.height or settings.development.factors):
-        raise SettingsError("review.yaml: losses.development needs policies with dates or a year. Give them, or remove it.")
+        raise SettingsError(
+            "review.yaml: losses.development needs policies with dates or a year. Give them, or remove it."
+        )
     frames = []
     for basis in BASES:
         caps = large_losses.filter(basis=basis)
@@ -56,20 +67,30 @@ def fit_development(
         for peril, claims in caps.select("peril", "claims").rows():
             own = movements.filter(peril=peril) if claims >= OWN_PATTERN else movements
             columns = _pattern(book, peril, own, triangle, settings)
-            frames.append(pl.DataFrame({"basis": basis, "peril": peril, "age": np.arange(month_count(book)), **columns}))
+            frames.append(
+                pl.DataFrame({"basis": basis, "peril": peril, "age": np.arange(month_count(book)), **columns})
+            )
     return pl.concat(map(DEVELOPMENT.shaped, frames))
 
 
-def _movements(book: Book, basis: str, used_claims: pl.DataFrame, caps: pl.DataFrame, capped_claims: pl.DataFrame) -> pl.DataFrame:
+def _movements(
+    book: Book, basis: str, used_claims: pl.DataFrame, caps: pl.DataFrame, capped_claims: pl.DataFrame
+) -> pl.DataFrame:
     """Each change in a claim's count and capped cost, for the claims that this basis may learn from."""
     rows = used_claims.filter(book.training(basis)[book.block[used_claims["experience_row"].to_numpy()]])
-    rows = rows.filter(c("reported").is_not_null()).join(capped_claims.filter("catastrophe"), on="claim", how="anti", maintain_order="left")
+    rows = rows.filter(c("reported").is_not_null()).join(
+        capped_claims.filter("catastrophe"), on="claim", how="anti", maintain_order="left"
+    )
     so_far = pl.min_horizontal(c("claim_amount").cum_sum().over("claim"), "cap")
     rows = rows.join(caps.select("peril", "cap"), on="peril", maintain_order="left").with_columns(so_far=so_far)
-    return rows.with_columns(booked=pl.coalesce("booked", "reported"), cost=c("so_far") - c("so_far").shift(fill_value=0).over("claim"))
+    return rows.with_columns(
+        booked=pl.coalesce("booked", "reported"), cost=c("so_far") - c("so_far").shift(fill_value=0).over("claim")
+    )
 
 
-def _pattern(book: Book, peril: str, movements: pl.DataFrame, triangle: pl.DataFrame, settings: Losses) -> dict[str, Any]:
+def _pattern(
+    book: Book, peril: str, movements: pl.DataFrame, triangle: pl.DataFrame, settings: Losses
+) -> dict[str, Any]:
     supplied = triangle.filter(c("peril").str.to_lowercase() == peril.lower())
     supplied = supplied if supplied.height else triangle.filter(c("peril").is_null())
     counts = _from_claims(book, movements, "reported", "claim_count")
@@ -79,7 +100,9 @@ def _pattern(book: Book, peril: str, movements: pl.DataFrame, triangle: pl.DataF
         counts = _from_factors(book, triangle_factors(supplied, "counts"), counts)
     columns: dict[str, Any] = {"estimated_count_share": counts, "estimated_cost_share": costs}
     tail, reason = settings.select("tail", peril, 1.0)
-    given = [factors for factors in settings.development.factors if (factors.peril or peril).casefold() == peril.casefold()]
+    given = [
+        factors for factors in settings.development.factors if (factors.peril or peril).casefold() == peril.casefold()
+    ]
     if factors := max(reversed(given), key=lambda factors: factors.peril is not None, default=None):
         source, reason = "factors", "; ".join(filter(None, (factors.reason, reason)))
         counts, costs = _from_factors(book, factors.counts, counts), _from_factors(book, factors.amounts, costs)
@@ -117,5 +140,8 @@ def _from_factors(book: Book, factors: Mapping[int, float], otherwise: Floats) -
 def known_shares(development: pl.DataFrame, exposure: Floats) -> tuple[Floats, Floats]:
     """For one basis and peril, the share of each block's claims, and of its cost, that is known."""
     total = exposure.sum(axis=1)
-    count, cost = (np.divide(exposure @ development[name].to_numpy(), total, out=np.ones(len(total)), where=total > 0) for name in ("count_share", "cost_share"))
+    count, cost = (
+        np.divide(exposure @ development[name].to_numpy(), total, out=np.ones(len(total)), where=total > 0)
+        for name in ("count_share", "cost_share")
+    )
     return count, cost

@@ -31,31 +31,43 @@ def default_cap(amount: Floats, count: Floats) -> float | None:
     return float(f"{float(weighted_quantile(amount[paid] / count[paid], count[paid], share)):.2g}")
 
 
-def cap_claims(book: Book, used_claims: pl.DataFrame, set_aside: pl.DataFrame, settings: Losses) -> tuple[pl.DataFrame, pl.DataFrame]:
+def cap_claims(
+    book: Book, used_claims: pl.DataFrame, set_aside: pl.DataFrame, settings: Losses
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     """`large_losses` and `capped_claims`."""
-    claims = _whole_claims(used_claims, settings)
+    claims = whole_claims(used_claims, settings)
     loaded = set_aside.filter(treatment="loaded")
     # The holdout's own claims exclude those set aside, so the judged prices carry no load for them.
-    spread = {f"set_aside_{kind}_load": float(loaded[name].sum()) / float(claims[name].sum()) for kind, name in (("count", "claim_count"), ("cost", "claim_amount"))}
+    spread = {
+        f"set_aside_{kind}_load": float(loaded[name].sum()) / float(claims[name].sum())
+        for kind, name in (("count", "claim_count"), ("cost", "claim_amount"))
+    }
     rows, frames = [], []
     for basis in BASES:
         for (peril,), own in claims.sort("peril", "claim").partition_by("peril", as_dict=True).items():
             learned = own.filter(book.training(basis)[book.block[own["experience_row"].to_numpy()]])
-            row = _loads(learned, str(peril), settings) | {key: load * (basis == "release") for key, load in spread.items()}
+            row = _loads(learned, str(peril), settings) | {
+                key: load * (basis == "release") for key, load in spread.items()
+            }
             rows.append({"basis": basis, "peril": peril, **row})
             seen = capped(own["claim_amount"].to_numpy(), own["claim_count"].to_numpy(), row["cap"])
             frames.append(own.with_columns(basis=pl.lit(basis), capped_amount=np.where(own["catastrophe"], 0, seen)))
     return LARGE_LOSSES.from_rows(rows), CAPPED_CLAIMS.shaped(pl.concat(frames))
 
 
-def _whole_claims(used_claims: pl.DataFrame, settings: Losses) -> pl.DataFrame:
+def whole_claims(used_claims: pl.DataFrame, settings: Losses) -> pl.DataFrame:
     perils = used_claims["peril"].unique().sort().to_list()
     for name in (name for name in settings.perils_named if name.casefold() not in map(str.casefold, perils)):
-        raise SettingsError(f"review.yaml: losses names the peril {name!r}, which has no claims. {suggestion(name, perils)}")
+        raise SettingsError(
+            f"review.yaml: losses names the peril {name!r}, which has no claims. {suggestion(name, perils)}"
+        )
     if settings.catastrophes and used_claims["date"].null_count():
-        raise SettingsError("review.yaml: losses.catastrophes needs claims.date. Give it, or mark the claims with claims.event.")
+        raise SettingsError(
+            "review.yaml: losses.catastrophes needs claims.date. Give it, or mark the claims with claims.event."
+        )
     during = [
-        c("date").is_between(event.start, event.end) & (c("peril").str.to_lowercase().is_in([p.lower() for p in event.perils]) | (not event.perils))
+        c("date").is_between(event.start, event.end)
+        & (c("peril").str.to_lowercase().is_in([p.lower() for p in event.perils]) | (not event.perils))
         for event in settings.catastrophes
     ]
     return used_claims.group_by("claim", maintain_order=True).agg(

@@ -62,14 +62,28 @@ class PerilExperience:
         if target == "severity":
             paid = self.paid(blocks)
             cost = self.capped[paid] / self.count[paid] / self.cost_factor[self.block[paid]]
-            return Rows(False, codes.take(self.term[paid], axis=1), cost, self.count[paid], book.period_of_block[self.block[paid]])
+            return Rows(
+                False,
+                codes.take(self.term[paid], axis=1),
+                cost,
+                self.count[paid],
+                book.period_of_block[self.block[paid]],
+            )
         exposure = book.by_term(book.exposure, self.count_factor * blocks)
         terms = np.flatnonzero(exposure)
         frequency = self.by_term(self.count, blocks)[terms] / exposure[terms]
-        return Rows(True, codes.take(terms, axis=1), frequency, exposure[terms], book.period_of_block[book.block[book.first_row[terms]]])
+        return Rows(
+            True,
+            codes.take(terms, axis=1),
+            frequency,
+            exposure[terms],
+            book.period_of_block[book.block[book.first_row[terms]]],
+        )
 
 
-def peril_experiences(book: Book, capped_claims: pl.DataFrame, adjusted: pl.DataFrame, basis: str) -> dict[str, PerilExperience]:
+def peril_experiences(
+    book: Book, capped_claims: pl.DataFrame, adjusted: pl.DataFrame, basis: str
+) -> dict[str, PerilExperience]:
     found = {}
     for (peril,), rows in adjusted.filter(basis=basis).partition_by("peril", as_dict=True).items():
         factors = np.ones((2, book.block_count))

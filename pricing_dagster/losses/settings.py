@@ -79,7 +79,9 @@ class Losses(Section):
     development: Development = Development()
     catastrophes: list[Catastrophe] = []
     selections: list[Selection] = []
-    effective_date: date | None = Field(None, description="When new rates start. By default a full quarter after the review's.")
+    effective_date: date | None = Field(
+        None, description="When new rates start. By default a full quarter after the review's."
+    )
     rating_period_months: int = Field(12, ge=1, le=60, description="How long they will be sold.")
     term_months: int = Field(12, ge=1, le=60, description="How long a policy runs.")
 

@@ -29,7 +29,9 @@ def priced_date(valuation: date, settings: Losses) -> date:
     """The mean accident date under the new rates: half the rating period and half a term after they start."""
     effective = settings.effective_date or Quarter.of(valuation).shifted(2).start
     if effective < month_start(valuation, -12):
-        raise SettingsError(f"review.yaml: losses.effective_date ({effective}) is long before the valuation date ({valuation}). Update or remove it.")
+        raise SettingsError(
+            f"review.yaml: losses.effective_date ({effective}) is long before the valuation date ({valuation}). Update or remove it."
+        )
     months, half = divmod(settings.rating_period_months + settings.term_months, 2)
     return month_start(effective, months) + timedelta(days=effective.day - 1 + 15 * half)
 
@@ -41,7 +43,9 @@ def in_years(day: date) -> float:
 def block_times(book: Book) -> Floats:
     """Each block's mean accident date, in years."""
     middle = sum(book.experience[name].cast(pl.Int32).to_numpy() for name in ("from_date", "to_date")) / 2
-    return np.asarray(1970 + book.by_block(book.exposure * middle) / np.maximum(book.block_exposure, 1e-300) / YEAR_DAYS)
+    return np.asarray(
+        1970 + book.by_block(book.exposure * middle) / np.maximum(book.block_exposure, 1e-300) / YEAR_DAYS
+    )
 
 
 def log_linear_trend(time: Floats, index: Floats, variance: Floats) -> tuple[float, float]:
@@ -67,11 +71,17 @@ def log_linear_trend(time: Floats, index: Floats, variance: Floats) -> tuple[flo
 
 
 def fit_trend(
-    book: Book, capped_claims: pl.DataFrame, development: pl.DataFrame, coded: Mapping[str, tuple[FeatureSpec, Ints]], settings: Losses
+    book: Book,
+    capped_claims: pl.DataFrame,
+    development: pl.DataFrame,
+    coded: Mapping[str, tuple[FeatureSpec, Ints]],
+    settings: Losses,
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """`trend` and `trend_points`."""
     if not book.is_dated and any(selection.what.endswith("trend") for selection in settings.selections):
-        raise SettingsError("review.yaml: a trend under losses.selections needs policies with dates or a year. Give them, or remove it.")
+        raise SettingsError(
+            "review.yaml: a trend under losses.selections needs policies with dates or a year. Give them, or remove it."
+        )
     perils, exposure = development["peril"].unique(maintain_order=True).to_list(), monthly_exposure(book)
     times = block_times(book) if book.is_dated else np.zeros(book.block_count)
 
@@ -82,17 +92,33 @@ def fit_trend(
         found = _points(experience, target, book.training(basis), times, *coded[basis]) if book.is_dated else []
         return [{"basis": basis, "peril": peril, "target": target, **point} for point in found]
 
-    every = TREND_POINTS.from_rows([point for found in each(points, product(BASES, TARGETS, perils)) for point in found])
+    every = TREND_POINTS.from_rows(
+        [point for found in each(points, product(BASES, TARGETS, perils)) for point in found]
+    )
     priced = priced_date(book.valuation_date, settings) if book.is_dated else None
     rows = []
     for basis, target in product(BASES, TARGETS):
-        for peril, row in zip(perils, _shrunk([every.filter(basis=basis, target=target, peril=peril) for peril in perils]), strict=True):
+        for peril, row in zip(
+            perils, _shrunk([every.filter(basis=basis, target=target, peril=peril) for peril in perils]), strict=True
+        ):
             selected, reason = settings.select(f"{target}_trend", peril, row["estimate"])
-            rows.append({"basis": basis, "peril": peril, "target": target, **row, "selected": selected, "reason": reason, "priced_date": priced})
+            rows.append(
+                {
+                    "basis": basis,
+                    "peril": peril,
+                    "target": target,
+                    **row,
+                    "selected": selected,
+                    "reason": reason,
+                    "priced_date": priced,
+                }
+            )
     return TREND.from_rows(rows), every
 
 
-def _points(experience: PerilExperience, target: str, blocks: Mask, times: Floats, spec: FeatureSpec, codes: Ints) -> list[dict[str, Any]]:
+def _points(
+    experience: PerilExperience, target: str, blocks: Mask, times: Floats, spec: FeatureSpec, codes: Ints
+) -> list[dict[str, Any]]:
     """Each year's actual over what its own mix of risks would lead one to expect."""
     book, rows = experience.book, experience.rows(target, blocks, codes)
     if rows.claims < 20 or len(np.unique(book.period_of_block[blocks & (book.block_exposure > 0)])) < 2:
@@ -102,12 +128,19 @@ def _points(experience: PerilExperience, target: str, blocks: Mask, times: Float
     dispersion = rows.dispersion(rows.levelled(relativity))
     if target == "frequency":
         by_term = np.exp(mix.log_relativity(codes))
-        actual, expected = experience.by_block(experience.count), book.by_block(book.exposure * by_term[book.term]) * experience.count_factor
+        actual, expected = (
+            experience.by_block(experience.count),
+            book.by_block(book.exposure * by_term[book.term]) * experience.count_factor,
+        )
     else:
         at = experience.block[experience.paid(blocks)]
-        actual, expected = (total_by(at, values, book.block_count) for values in (rows.weight * rows.observed / relativity, rows.weight))
+        actual, expected = (
+            total_by(at, values, book.block_count) for values in (rows.weight * rows.observed / relativity, rows.weight)
+        )
     years = int(book.period_of_block.max()) + 1
-    actual, expected, timed = (total_by(book.period_of_block, values * blocks, years) for values in (actual, expected, expected * times))
+    actual, expected, timed = (
+        total_by(book.period_of_block, values * blocks, years) for values in (actual, expected, expected * times)
+    )
     claims = expected * rows.claims / expected.sum()
     return [
         {
@@ -124,7 +157,9 @@ def _points(experience: PerilExperience, target: str, blocks: Mask, times: Float
 def _shrunk(perils: list[pl.DataFrame]) -> list[dict[str, Any]]:
     """Each peril's trend, drawn towards the book's and the book's towards nothing, as far as its noise warrants."""
     fits = [
-        log_linear_trend(p["time"].to_numpy(), p["index"].to_numpy(), p["standard_error"].to_numpy() ** 2) if p.height > 1 else (0.0, 1e6)
+        log_linear_trend(p["time"].to_numpy(), p["index"].to_numpy(), p["standard_error"].to_numpy() ** 2)
+        if p.height > 1
+        else (0.0, 1e6)
         for p in perils
     ]
     slope, variance = np.array(fits).T
@@ -135,7 +170,9 @@ def _shrunk(perils: list[pl.DataFrame]) -> list[dict[str, Any]]:
         {
             "years": points.height,
             "fitted": np.expm1(slope[i]) if points.height > 1 else None,
-            "standard_error": min(np.sqrt(variance[i]), np.hypot(BOOK_SPREAD, PERIL_SPREAD)) if points.height > 1 else spread[i],
+            "standard_error": min(np.sqrt(variance[i]), np.hypot(BOOK_SPREAD, PERIL_SPREAD))
+            if points.height > 1
+            else spread[i],
             "estimate": np.expm1(mean[i]),
             "lower": np.expm1(mean[i] - Z90 * spread[i]),
             "upper": np.expm1(mean[i] + Z90 * spread[i]),

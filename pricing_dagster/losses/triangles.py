@@ -40,7 +40,13 @@ def read_triangle(folder: Path, source: str | None) -> pl.DataFrame:
     required = dict.fromkeys(("origin", "development", "values"), "number")
     rows = read_table(folder, source, required, {"counts": "number", "peril": "text"})
     least = rows.select(c("development").min()).item()
-    age = (c("development") - c("origin") + 1) * 12 if least >= 1900 else c("development") if least >= 12 else (c("development") - least + 1) * 12
+    age = (
+        (c("development") - c("origin") + 1) * 12
+        if least >= 1900
+        else c("development")
+        if least >= 12
+        else (c("development") - least + 1) * 12
+    )
     triangle = SUPPLIED_TRIANGLE.shaped(rows.with_columns(age=age, amounts="values")).sort("peril", "origin", "age")
     if triangle.select("peril", "origin", "age").is_duplicated().any() or triangle.select((c("age") < 12).any()).item():
         raise DataError(f"{source} must have one row for each origin year and development, none before its origin.")

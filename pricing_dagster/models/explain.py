@@ -17,7 +17,9 @@ MOST_LEVELS = 20
 
 def _contributions(model: Regression, codes: Ints) -> tuple[float, Floats]:
     """A constant, and each feature's part of ln(prediction). A pair's effect is shared equally, and the trees' by SHAP."""
-    parts = np.array([table.take(feature_codes) for table, feature_codes in zip(model.additive.effects, codes, strict=True)])
+    parts = np.array(
+        [table.take(feature_codes) for table, feature_codes in zip(model.additive.effects, codes, strict=True)]
+    )
     for pair in model.additive.interactions:
         parts[list(pair.features)] += pair.effect(codes) / 2
     constant = 0.0
@@ -41,7 +43,9 @@ def log_factors(models: PricingModels, codes: Ints) -> tuple[float, Floats]:
     logs = [part.sum(axis=0) for part in parts]
     base = float(sum(bases))
     whole = _log_mean(base, np.log(sum(each * np.exp(log) for each, log in zip(bases, logs, strict=True)) / base))
-    return base, np.asarray(sum(_log_mean(each, log) / whole * part for each, log, part in zip(bases, logs, parts, strict=True)))
+    return base, np.asarray(
+        sum(_log_mean(each, log) / whole * part for each, log, part in zip(bases, logs, parts, strict=True))
+    )
 
 
 def _log_mean(base: float, log_ratio: Floats) -> Floats:
@@ -53,7 +57,9 @@ def factor_table(models: PricingModels, codes: Ints) -> pl.DataFrame:
     """For each risk: `base`, a factor for each feature, and their product, `pure_premium`."""
     base, logs = log_factors(models, codes)
     factors = {f"factor_{name}": np.exp(log) for name, log in zip(models.spec.names, logs, strict=True)}
-    return pl.DataFrame({"base": np.full(codes.shape[1], base), **factors, "pure_premium": base * np.exp(logs.sum(axis=0))})
+    return pl.DataFrame(
+        {"base": np.full(codes.shape[1], base), **factors, "pure_premium": base * np.exp(logs.sum(axis=0))}
+    )
 
 
 def sample_by_exposure(exposure: Floats, size: int = SAMPLE) -> Ints:
@@ -80,7 +86,11 @@ def display_bands(feature: Feature, exposure: Floats, count: int = CURVE_BANDS) 
         return band, [*(feature.labels[code] for code in shown), "(other)"]
     share = (np.cumsum(exposure[1:]) - exposure[1:] / 2) / max(exposure[1:].sum(), TINY)
     # Narrower bands at both ends, where risk often moves fastest.
-    place = np.arange(len(share)) if len(share) <= count else np.minimum(np.arccos(1 - 2 * share) / np.pi * count, count - 1).astype(int)
+    place = (
+        np.arange(len(share))
+        if len(share) <= count
+        else np.minimum(np.arccos(1 - 2 * share) / np.pi * count, count - 1).astype(int)
+    )
     band = np.unique(place, return_inverse=True)[1]
     ends = [np.array(feature.points)[band == number][[0, -1]] for number in range(band.max(initial=-1) + 1)]
     names = [short(low) if low == high else f"{short(low)} to {short(high)}" for low, high in ends]
@@ -88,7 +98,13 @@ def display_bands(feature: Feature, exposure: Floats, count: int = CURVE_BANDS) 
 
 
 def short(number: float) -> str:
-    return f"{number:.0f}" if 1_000 <= abs(number) < 10_000 else f"{number:,.0f}" if abs(number) >= 1_000 else f"{number:.4g}"
+    return (
+        f"{number:.0f}"
+        if 1_000 <= abs(number) < 10_000
+        else f"{number:,.0f}"
+        if abs(number) >= 1_000
+        else f"{number:.4g}"
+    )
 
 
 def curves(models: PricingModels, codes: Ints, sample: Ints, totals: dict[str, Floats]) -> list[dict[str, Any]]:
@@ -102,11 +118,21 @@ def curves(models: PricingModels, codes: Ints, sample: Ints, totals: dict[str, F
         by_band = {name: total_by(band, values, len(names)) for name, values in by_code.items()}
         present = np.flatnonzero(by_band["exposure"])
         moved = np.tile(few, len(present))
-        moved[index] = np.concatenate([sample_by_exposure(by_code["exposure"] * (band == number), few.shape[1]) for number in present])
+        moved[index] = np.concatenate(
+            [sample_by_exposure(by_code["exposure"] * (band == number), few.shape[1]) for number in present]
+        )
         dependence = models.price(moved).pure_premium.reshape(len(present), -1).mean(axis=1) / average
-        relative = {name: by_band[name][present] / by_band["flat"][present] / (totals[name].sum() / totals["flat"].sum()) for name in ("observed", "modelled")}
+        relative = {
+            name: by_band[name][present] / by_band["flat"][present] / (totals[name].sum() / totals["flat"].sum())
+            for name in ("observed", "modelled")
+        }
         rows += [
-            {"feature": feature.name, "position": position, "band": names[number], "partial_dependence": dependence[position]}
+            {
+                "feature": feature.name,
+                "position": position,
+                "band": names[number],
+                "partial_dependence": dependence[position],
+            }
             | {name: by_band[name][number] for name in ("exposure", "claims")}
             | {name: values[position] for name, values in relative.items()}
             for position, number in enumerate(present)
@@ -130,4 +156,7 @@ def interactions(models: PricingModels, sample: Ints, ranked: list[str], most: i
     alone, start = {index: swapped(index) for pair in pairs for index in pair}, swapped()
     strength = {(a, b): float(np.std(start - alone[a] - alone[b] + swapped(a, b)) / 2) for a, b in sorted(pairs)}
     strongest = sorted((pair for pair in strength if strength[pair] > 0.002), key=lambda pair: -strength[pair])[:most]
-    return [{"feature": models.spec.names[a], "other_feature": models.spec.names[b], "strength": strength[a, b]} for a, b in strongest]
+    return [
+        {"feature": models.spec.names[a], "other_feature": models.spec.names[b], "strength": strength[a, b]}
+        for a, b in strongest
+    ]

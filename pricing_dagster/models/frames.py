@@ -38,9 +38,15 @@ def fit_models(
     models are then fitted to every row and balanced to its claims and cost, with no trend.
     """
     train, settings = pl.DataFrame(train), checked(Models, {"trials": trials, "seed": seed}, "fit_models")
-    names = checked(Features, {"numeric": list(numeric), "categorical": list(categorical), "monotone": monotone or {}}, "fit_models")
+    names = checked(
+        Features, {"numeric": list(numeric), "categorical": list(categorical), "monotone": monotone or {}}, "fit_models"
+    )
     exposure, count, amount = _outcomes(train, names.names)
-    period = train["period"].rank("dense").fill_null(1).to_numpy().astype(np.intp) - 1 if "period" in train.columns else np.zeros(train.height, dtype=np.intp)
+    period = (
+        train["period"].rank("dense").fill_null(1).to_numpy().astype(np.intp) - 1
+        if "period" in train.columns
+        else np.zeros(train.height, dtype=np.intp)
+    )
     spec = fit_spec(train, numeric, categorical, names.directions)
     codes = apply_spec(spec, train)
     valid = period == period.max()
@@ -55,19 +61,29 @@ def fit_models(
     found = each(lambda job: job(), jobs + [partial(fit_glm, rows, spec.features) for rows in whole])
     claims, cost = each(lambda i: add_trees(whole[i], spec.features, found[2 + i], found[i].choice, seed), range(2))
     claims = balanced(claims, codes, exposure, count.sum())
-    cost = balanced(cost, codes, exposure * claims.predict(codes), amount.sum(), exposure * claims.predict(codes, glm=True))
+    cost = balanced(
+        cost, codes, exposure * claims.predict(codes), amount.sum(), exposure * claims.predict(codes, glm=True)
+    )
     return PricingModels(spec, {"all": claims}, {"all": cost})
 
 
 def _outcomes(train: pl.DataFrame, features: Sequence[str]) -> tuple[Floats, Floats, Floats]:
     for name in _OUTCOMES:
-        if name not in train.columns or not train[name].dtype.is_numeric() or not train[name].cast(pl.Float64).is_finite().fill_null(False).all():
+        if (
+            name not in train.columns
+            or not train[name].dtype.is_numeric()
+            or not train[name].cast(pl.Float64).is_finite().fill_null(False).all()
+        ):
             raise DataError(f"fit_models needs a column {name!r} with a number on every row.")
         if name in features and name != "exposure":
             raise DataError(f"{name!r} is an outcome. Remove it from the features.")
     exposure, count, amount = (train[name].cast(pl.Float64).to_numpy() for name in _OUTCOMES)
     if faulty := int(((exposure < 0) | (count < 0) | ((exposure == 0) & ((count > 0) | (amount != 0)))).sum()):
-        raise DataError(f"{faulty:,} rows have a negative exposure or claim_count, or claims with no exposure. Correct or remove them.")
+        raise DataError(
+            f"{faulty:,} rows have a negative exposure or claim_count, or claims with no exposure. Correct or remove them."
+        )
     if count.sum() <= 0 or amount.sum() <= 0:
-        raise DataError("fit_models needs some claims with a cost: claim_count and claim_amount must add up to more than 0.")
+        raise DataError(
+            "fit_models needs some claims with a cost: claim_count and claim_amount must add up to more than 0."
+        )
     return exposure, count, amount

@@ -40,7 +40,10 @@ def tune_perils(target: str, judged: Training, settings: Models) -> pl.DataFrame
     """A study for each peril, on the folds that validate before the calibration period."""
 
     def study(peril: str) -> list[dict[str, Any]]:
-        splits = [(judged.rows(peril, target, train), judged.rows(peril, target, valid)) for _, train, valid in judged.book.folds("tuning")]
+        splits = [
+            (judged.rows(peril, target, train), judged.rows(peril, target, valid))
+            for _, train, valid in judged.book.folds("tuning")
+        ]
         found = tune(splits, judged.spec.features, settings.trials, settings.seed)
         best = max(found.trials, key=lambda trial: trial.gain, default=None)
         return [
@@ -85,27 +88,43 @@ def fit_perils(
             claims = Regression.from_row(frequency.filter(basis=name, peril=peril).row(0, named=True))
             weight, glm_weight = weight * claims.predict(codes), weight * claims.predict(codes, glm=True)
         model = replace(balanced(model, codes, weight, actual[0], glm_weight), load=actual[1])
-        note = f"{rows.claims:.0f} claims are too few to model, so the {target} is flat." if rows.claims < LEAST_CLAIMS else None
+        note = (
+            f"{rows.claims:.0f} claims are too few to model, so the {target} is flat."
+            if rows.claims < LEAST_CLAIMS
+            else None
+        )
         totals = {"claims": rows.claims, "actual": actual[0], "predicted": float(model.predict(codes) @ weight)}
         return {"basis": name, "peril": peril, "note": note, **totals, **model.to_row()}
 
     return FREQUENCY_MODEL.from_rows(each(fit, product(names, training["release"].perils)))
 
 
-def _actuals(adjusted: pl.DataFrame, large_losses: pl.DataFrame, blocks: Mask, target: str, name: str) -> dict[str, tuple[float, float]]:
+def _actuals(
+    adjusted: pl.DataFrame, large_losses: pl.DataFrame, blocks: Mask, target: str, name: str
+) -> dict[str, tuple[float, float]]:
     """For each peril, the total that its model must balance to, and its load."""
     learned = adjusted.filter(blocks[adjusted["block"].to_numpy()])
-    count, cost = (np.array([learned.filter(peril=p)[column].to_numpy().sum() for p in large_losses["peril"]]) for column in ("projected_count", "projected_cost"))
+    count, cost = (
+        np.array([learned.filter(peril=p)[column].to_numpy().sum() for p in large_losses["peril"]])
+        for column in ("projected_count", "projected_cost")
+    )
     count_load, cost_load = (1 + large_losses[f"set_aside_{kind}_load"].to_numpy() for kind in ("count", "cost"))
     if target == "frequency":
         return {peril: (count[i], count_load[i]) for i, peril in enumerate(large_losses["peril"])}
     load = 1 + large_losses["excess_load"].to_numpy() + large_losses["catastrophe_load"].to_numpy()
     # A peril that nets to a recovery, or is all catastrophe, has no price of its own. The others carry its cost.
     priced = (count > 0) & (cost > 0)
-    unloaded = np.where(large_losses["capped"] > 0, 0, large_losses["excess"] + large_losses["catastrophe"]).sum() * (name in BASES)
+    unloaded = np.where(large_losses["capped"] > 0, 0, large_losses["excess"] + large_losses["catastrophe"]).sum() * (
+        name in BASES
+    )
     own, whole = cost[priced] @ load[priced], cost @ load + unloaded
     if min(own, whole) <= 0:
         if name in BASES:
-            raise DataError(f"The claims that the {name} models learn from have no net cost. Check claims.amount, or load more years.")
+            raise DataError(
+                f"The claims that the {name} models learn from have no net cost. Check claims.amount, or load more years."
+            )
         own = whole = 1.0
-    return {peril: (cost[i] * priced[i], load[i] * whole / own * cost_load[i] / count_load[i]) for i, peril in enumerate(large_losses["peril"])}
+    return {
+        peril: (cost[i] * priced[i], load[i] * whole / own * cost_load[i] / count_load[i])
+        for i, peril in enumerate(large_losses["peril"])
+    }

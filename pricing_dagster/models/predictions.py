@@ -1,6 +1,5 @@
 """The released models applied to the whole book."""
 
-import numpy as np
 import polars as pl
 
 from pricing_dagster.models import explain
@@ -10,8 +9,15 @@ from pricing_dagster.models.validation import Validation
 
 def policy_predictions(judged: Validation, release: Validation) -> pl.DataFrame:
     def rows(basis: str, priced: Validation) -> pl.DataFrame:
-        columns = {"basis": basis, "policy_row": priced.column("policy_row"), "exposure": priced.exposure, **priced.prices.columns()}
-        return POLICY_PREDICTIONS.shaped(pl.DataFrame(columns).with_columns(expected_claims=pl.col("frequency") * pl.col("exposure")))
+        columns = {
+            "basis": basis,
+            "policy_row": priced.column("policy_row"),
+            "exposure": priced.exposure,
+            **priced.prices.columns(),
+        }
+        return POLICY_PREDICTIONS.shaped(
+            pl.DataFrame(columns).with_columns(expected_claims=pl.col("frequency") * pl.col("exposure"))
+        )
 
     return pl.concat([rows("judged", judged), rows("release", release)])
 
@@ -20,9 +26,13 @@ def explanations(release: Validation) -> tuple[pl.DataFrame, pl.DataFrame, pl.Da
     """`feature_importance`, `feature_curves` and `interactions`."""
     models, sample = release.models, release.codes[:, explain.sample_by_exposure(release.exposure)]
     ranked = explain.importance(models, sample)
-    # What a flat rate would expect of each term, given how developed and how long ago its exposure is.
-    flat = release.expected_amount / np.maximum(release.prices.pure_premium, 1e-12)
-    totals = {"exposure": release.exposure, "claims": release.count, "observed": release.capped, "modelled": release.expected_capped, "flat": flat}
+    totals = {
+        "exposure": release.exposure,
+        "claims": release.count,
+        "observed": release.capped,
+        "modelled": release.expected_capped,
+        "flat": release.flat_cost,
+    }
     return (
         FEATURE_IMPORTANCE.from_rows(ranked),
         FEATURE_CURVES.from_rows(explain.curves(models, release.codes, sample, totals)),

@@ -43,7 +43,10 @@ class Regression:
         return np.asarray((self.glm_level if glm else self.level) * np.exp(log_relativity))
 
     def to_row(self) -> dict[str, Any]:
-        saved = {"additive": json.dumps(self.additive.to_dict()), "trees": self.trees.to_bytes() if self.trees else None}
+        saved = {
+            "additive": json.dumps(self.additive.to_dict()),
+            "trees": self.trees.to_bytes() if self.trees else None,
+        }
         return {"kind": self.kind, "level": self.level, "glm_level": self.glm_level, "load": self.load, **saved}
 
     @classmethod
@@ -89,7 +92,9 @@ class PricingModels:
     severity: Mapping[str, Regression]
 
     @classmethod
-    def from_tables(cls, spec: FeatureSpec, frequency: pl.DataFrame, severity: pl.DataFrame, basis: str) -> "PricingModels":
+    def from_tables(
+        cls, spec: FeatureSpec, frequency: pl.DataFrame, severity: pl.DataFrame, basis: str
+    ) -> "PricingModels":
         def load(table: pl.DataFrame) -> dict[str, Regression]:
             return {row["peril"]: Regression.from_row(row) for row in table.filter(basis=basis).to_dicts()}
 
@@ -119,6 +124,8 @@ class PricingModels:
         shares = prices.frequencies * prices.severities / np.maximum(prices.pure_premium, TINY)
         variance = np.zeros(codes.shape[1])
         for share, frequency, severity in zip(shares, self.frequency.values(), self.severity.values(), strict=True):
-            tables = tuple(a + b for a, b in zip(frequency.additive.variances, severity.additive.variances, strict=True))
+            tables = tuple(
+                a + b for a, b in zip(frequency.additive.variances, severity.additive.variances, strict=True)
+            )
             variance += share**2 * look_up(tables, codes)
         return np.sqrt(variance)

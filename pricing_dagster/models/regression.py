@@ -40,7 +40,9 @@ def tamed(rows: Rows, predicted: Floats, shares: tuple[float, ...] = (0.998,)) -
     ratio = rows.observed / predicted
 
     def precision(limit: float) -> float:
-        return float(np.average(ratio * (ratio <= limit), weights=rows.weight) ** 2 / (np.var(np.minimum(ratio, limit)) + 1e-12))
+        return float(
+            np.average(ratio * (ratio <= limit), weights=rows.weight) ** 2 / (np.var(np.minimum(ratio, limit)) + 1e-12)
+        )
 
     limit = max(weighted_quantile(ratio, rows.weight, np.array(shares)), key=precision)
     return replace(rows, observed=np.where(ratio > limit, limit * predicted, rows.observed))
@@ -62,7 +64,9 @@ def fit_glm(rows: Rows, features: Sequence[Feature]) -> Additive:
     return replace(additive, effects=tuple(a + b for a, b in zip(additive.effects, tail.effects, strict=True)))
 
 
-def add_trees(rows: Rows, features: Sequence[Feature], additive: Additive, choice: dict[str, Any] | None, seed: int) -> Regression:
+def add_trees(
+    rows: Rows, features: Sequence[Feature], additive: Additive, choice: dict[str, Any] | None, seed: int
+) -> Regression:
     """Fit the trees that tuning chose, if any. The result is not yet balanced."""
     if choice is None or rows.claims < LEAST_CLAIMS or not (inputs := tree_inputs(rows, features, additive)).features:
         return Regression(additive)
@@ -83,7 +87,9 @@ def _slowed(choice: dict[str, Any], claims: float) -> dict[str, Any]:
     return parameters
 
 
-def balanced(model: Regression, codes: Ints, weight: Floats, actual: float, glm_weight: Floats | None = None) -> Regression:
+def balanced(
+    model: Regression, codes: Ints, weight: Floats, actual: float, glm_weight: Floats | None = None
+) -> Regression:
     """The model with the levels at which its predictions, times `weight`, add up to `actual`."""
     unit = replace(model, level=1.0, glm_level=1.0)
     whole = unit.predict(codes)

@@ -17,7 +17,13 @@ def _tuning(target: str) -> Table:
         "clearness": number("The best trial's gain in standard errors."),
         "choice": text("On the best trial, if its gain is clear: the parameters that the models use.", nullable=True),
     }
-    return Table(f"{target}_tuning", f"Optuna trials of trees on the additive {target} model.", columns, ("peril", "trial"), may_be_empty=True)
+    return Table(
+        f"{target}_tuning",
+        f"Optuna trials of trees on the additive {target} model.",
+        columns,
+        ("peril", "trial"),
+        may_be_empty=True,
+    )
 
 
 def _model(target: str, description: str, total: str) -> Table:
@@ -41,7 +47,9 @@ def _model(target: str, description: str, total: str) -> Table:
 
 FREQUENCY_TUNING, SEVERITY_TUNING = _tuning("frequency"), _tuning("severity")
 FREQUENCY_MODEL = _model("frequency", "Poisson models of claims a year, with ln(exposure) as the offset.", "Claims")
-SEVERITY_MODEL = _model("severity", "Gamma models of the cost of a claim, balanced so that pure premium meets cost.", "Capped cost")
+SEVERITY_MODEL = _model(
+    "severity", "Gamma models of the cost of a claim, balanced so that pure premium meets cost.", "Capped cost"
+)
 POLICY_PREDICTIONS = Table(
     "policy_predictions",
     "Prices for a year of cover over all perils, loads included: released for every term, and judged for the holdout's.",
@@ -54,7 +62,10 @@ POLICY_PREDICTIONS = Table(
         "pure_premium": number("Frequency times severity.", least=0),
         "expected_claims": number("Frequency times exposure.", least=0),
     },
-    rules={"pure premium is frequency times severity": (c("pure_premium") - c("frequency") * c("severity")).abs() <= 1e-9 * c("pure_premium")},
+    rules={
+        "pure premium is frequency times severity": (c("pure_premium") - c("frequency") * c("severity")).abs()
+        <= 1e-9 * c("pure_premium")
+    },
 )
 FEATURE_IMPORTANCE = Table(
     "feature_importance",

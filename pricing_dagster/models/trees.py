@@ -51,7 +51,11 @@ def tree_inputs(rows: Rows, features: Sequence[Feature], additive: Additive) -> 
     for index, (feature, effect) in enumerate(zip(features, additive.effects, strict=True)):
         weight = total_by(rows.codes[index], rows.weight, feature.size)
         matters = effect.any() or index in paired or additive.is_flat
-        if matters and np.count_nonzero(weight) > 1 and (feature.is_numeric or np.count_nonzero(weight) <= MAX_TREE_LEVELS):
+        if (
+            matters
+            and np.count_nonzero(weight) > 1
+            and (feature.is_numeric or np.count_nonzero(weight) <= MAX_TREE_LEVELS)
+        ):
             place = np.arange(feature.size) if feature.is_numeric else effect.argsort(kind="stable").argsort()
             unseen = weight == 0
             unseen[1:] &= not feature.is_numeric
@@ -85,7 +89,9 @@ class Residuals:
         loss = "Poisson" if self.is_poisson else "Tweedie:variance_power=1.99"
         penalty = parameters["l2_leaf_reg"] * dispersion / self.row_weight
         directions = {"monotone_constraints": self.monotone} if any(self.monotone) else {}
-        return CatBoost(_FIXED | parameters | directions | {"loss_function": loss, "l2_leaf_reg": penalty, "random_seed": seed})
+        return CatBoost(
+            _FIXED | parameters | directions | {"loss_function": loss, "l2_leaf_reg": penalty, "random_seed": seed}
+        )
 
 
 @dataclass(frozen=True)
@@ -98,8 +104,11 @@ class Trees:
         return np.asarray(self.booster.predict(self.inputs.matrix(codes), "RawFormulaVal", thread_count=threads))
 
     def shap(self, codes: Ints) -> tuple[float, Floats]:
-        """The trees' mean, and each input's SHAP value for each risk."""
-        values = self.booster.get_feature_importance(Pool(self.inputs.matrix(codes)), type="ShapValues", thread_count=1)
+        """The trees' mean, and each input's SHAP value for each risk, by the path approximation, which adds up exactly."""
+        rows = Pool(self.inputs.matrix(codes))
+        values = self.booster.get_feature_importance(
+            rows, type="ShapValues", shap_calc_type="Approximate", thread_count=1
+        )
         return float(values[0, -1]), values[:, :-1].T
 
     def to_bytes(self) -> bytes:

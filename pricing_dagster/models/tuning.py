@@ -61,9 +61,13 @@ class _Fold:
 
     def changes(self, booster: CatBoost, trees: int) -> Floats:
         """Each validation row's fall in deviance, on all the rows and not the sample that trials watch."""
-        correction = booster.predict(self.inputs.matrix(self.valid.codes), "RawFormulaVal", ntree_end=trees, thread_count=1)
+        correction = booster.predict(
+            self.inputs.matrix(self.valid.codes), "RawFormulaVal", ntree_end=trees, thread_count=1
+        )
         corrected = self.valid.levelled(self.expected * np.exp(correction))
-        return 2 * (self.valid.loss(np.log(self.expected), self.expected) - self.valid.loss(np.log(corrected), corrected))
+        return 2 * (
+            self.valid.loss(np.log(self.expected), self.expected) - self.valid.loss(np.log(corrected), corrected)
+        )
 
 
 class _Watch:
@@ -119,7 +123,9 @@ def tune(splits: Sequence[tuple[Rows, Rows]], features: Sequence[Feature], trial
 
 def _run_trial(trial: optuna.Trial, folds: list[_Fold], seed: int) -> tuple[Trial, list[CatBoost]]:
     # CatBoost can hold a monotone direction only in symmetric trees.
-    policies = ["SymmetricTree"] if any(any(fold.train_set.monotone) for fold in folds) else ["SymmetricTree", "Depthwise"]
+    policies = (
+        ["SymmetricTree"] if any(any(fold.train_set.monotone) for fold in folds) else ["SymmetricTree", "Depthwise"]
+    )
     parameters = {
         "depth": trial.suggest_int("depth", 2, 6),
         "learning_rate": trial.suggest_float("learning_rate", 0.2, 0.6, log=True),
@@ -131,7 +137,9 @@ def _run_trial(trial: optuna.Trial, folds: list[_Fold], seed: int) -> tuple[Tria
     watches, boosters = [], []
     for fold in folds:
         watches.append(_Watch(fold, None if watches else trial))
-        booster = fold.train_set.booster(parameters | {"iterations": MAX_TREES, "use_best_model": False}, seed, fold.dispersion)
+        booster = fold.train_set.booster(
+            parameters | {"iterations": MAX_TREES, "use_best_model": False}, seed, fold.dispersion
+        )
         boosters.append(booster.fit(fold.train_set.pool, eval_set=fold.valid_set.pool, callbacks=watches[-1:]))
         if watches[0].pruned:
             break

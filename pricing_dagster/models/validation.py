@@ -60,7 +60,9 @@ class Validation:
         return self.book.experience[name].to_numpy()[self.book.first_row[self.terms]]
 
     def _actual(self, measure: str) -> Floats:
-        return np.asarray(sum(own.by_term(getattr(own, measure), self.blocks)[self.terms] for own in self.perils.values()))
+        return np.asarray(
+            sum(own.by_term(getattr(own, measure), self.blocks)[self.terms] for own in self.perils.values())
+        )
 
     @cached_property
     def count(self) -> Floats:
@@ -103,6 +105,11 @@ class Validation:
     def expected_amount(self) -> Floats:
         return np.asarray(self._expected[2])
 
+    @property
+    def flat_cost(self) -> Floats:
+        """What one price for all would expect of each term, given how developed and how long ago its exposure is."""
+        return self.expected_amount / np.maximum(self.prices.pure_premium, 1e-12)
+
     @cached_property
     def claims(self) -> Claims:
         """Those of perils that the model gives a cost."""
@@ -111,9 +118,28 @@ class Validation:
             paid = own.paid(self.blocks) & (self.models.severity[peril].level > TINY)
             at, size = np.searchsorted(self.terms, own.term[paid]), own.count[paid] * own.cost_factor[own.block[paid]]
             # The model's severity is a mean over all claims, nil claims and recoveries too.
-            learned = ~self.blocks[own.block] if (~self.blocks[own.block] & (own.capped > 0)).any() else self.blocks[own.block]
+            learned = (
+                ~self.blocks[own.block]
+                if (~self.blocks[own.block] & (own.capped > 0)).any()
+                else self.blocks[own.block]
+            )
             positive = learned & (own.capped > 0) & (own.count > 0)
-            uplift = own.capped[positive].sum() * own.count[learned].sum() / max(own.count[positive].sum() * own.capped[learned].sum(), TINY) if paid.any() else 1.0
+            uplift = (
+                own.capped[positive].sum()
+                * own.count[learned].sum()
+                / max(own.count[positive].sum() * own.capped[learned].sum(), TINY)
+                if paid.any()
+                else 1.0
+            )
             expected = self._unloaded(number, peril)[1][at] * min(max(uplift, 1.0), 100.0)
-            parts.append((at, np.full(len(at), number), own.count[paid], own.amount[paid] / size, own.capped[paid] / size, expected))
+            parts.append(
+                (
+                    at,
+                    np.full(len(at), number),
+                    own.count[paid],
+                    own.amount[paid] / size,
+                    own.capped[paid] / size,
+                    expected,
+                )
+            )
         return Claims(*(np.concatenate(column) for column in zip(*parts, strict=True)))

@@ -47,11 +47,27 @@ def simulate_book(terms: int, valuation: date, seed: int = 0, *, ageing: float =
         level = (1 + INFLATION) ** ((day - np.datetime64(valuation)).astype(int) / YEAR_DAYS)
         amount = severity[peril][term] * level * rng.lognormal(-(spread**2) / 2, spread, len(term))
         reported = day + rng.exponential(delay, len(term)).astype(int)
-        claims.append(pl.DataFrame({"policy_id": policies["policy_id"].gather(term), "loss_date": day, "reported_date": reported, "peril": peril, "incurred": amount.round(2)}))
-    truth = {f"{peril}_{name}": values[peril] for peril in PERILS for name, values in (("frequency", frequency), ("severity", severity))}
+        claims.append(
+            pl.DataFrame(
+                {
+                    "policy_id": policies["policy_id"].gather(term),
+                    "loss_date": day,
+                    "reported_date": reported,
+                    "peril": peril,
+                    "incurred": amount.round(2),
+                }
+            )
+        )
+    truth = {
+        f"{peril}_{name}": values[peril]
+        for peril in PERILS
+        for name, values in (("frequency", frequency), ("severity", severity))
+    }
     return DemoBook(
         policies.with_columns(premium=(annual * days / 365).round(2)),
-        pl.concat(claims).filter(pl.col("reported_date") <= valuation).sort("loss_date", "policy_id", "peril", "incurred"),
+        pl.concat(claims)
+        .filter(pl.col("reported_date") <= valuation)
+        .sort("loss_date", "policy_id", "peril", "incurred"),
         policies.select("policy_id", "start_date").with_columns(**truth, pure_premium=cost),
         valuation,
     )
@@ -89,7 +105,10 @@ def _terms(rng: np.random.Generator, terms: int, valuation: date, ageing: float)
     return rows.select(
         pl.format("P{}", pl.col("customer").cast(pl.String).str.zfill(7)).alias("policy_id"),
         "start_date",
-        pl.when(leaves).then(cancelled).otherwise(pl.col("joined").dt.offset_by(pl.format("{}y", pl.col("renewal") + 1))).alias("end_date"),
+        pl.when(leaves)
+        .then(cancelled)
+        .otherwise(pl.col("joined").dt.offset_by(pl.format("{}y", pl.col("renewal") + 1)))
+        .alias("end_date"),
         *people.columns[2:],
         registered=pl.col("start_date").dt.year() - pl.Series(rng.poisson(6.5, terms)),
     )
@@ -101,21 +120,45 @@ def _true_risk(policies: pl.DataFrame) -> tuple[dict[str, Floats], dict[str, Flo
     def by(column: str, effects: dict[str, float]) -> Floats:
         return policies[column].replace_strict(effects, default=0.0).to_numpy()
 
-    age, licence = ((policies["start_date"] - policies[name]).dt.total_days().to_numpy() / YEAR_DAYS for name in ("birth_date", "licence_date"))
+    age, licence = (
+        (policies["start_date"] - policies[name]).dt.total_days().to_numpy() / YEAR_DAYS
+        for name in ("birth_date", "licence_date")
+    )
     vehicle_age = (policies["start_date"].dt.year() - policies["registered"]).to_numpy() - 6.5
     young, old, new = np.exp(-(age - 18) / 8), np.maximum(age - 68, 0) / 20, np.exp(-licence / 4)
     sporty = np.log((policies["power_kw"] / policies["weight_kg"]).to_numpy() / 0.064)
-    value, distance = np.log(policies["vehicle_value"].to_numpy() / 15_000), np.log(policies["annual_km"].fill_null(13_000).to_numpy() / 12_000 + 0.02)
-    place = by("region", {"Capital": 0.35, "Coast": -0.1, "Highlands": -0.3, "North": 0.12, "South": -0.05, "West": -0.15})
+    value, distance = (
+        np.log(policies["vehicle_value"].to_numpy() / 15_000),
+        np.log(policies["annual_km"].fill_null(13_000).to_numpy() / 12_000 + 0.02),
+    )
+    place = by(
+        "region", {"Capital": 0.35, "Coast": -0.1, "Highlands": -0.3, "North": 0.12, "South": -0.05, "West": -0.15}
+    )
     use = by("use", {"commuting": 0.1, "business": 0.3})
-    driving = 0.9 * young + 0.4 * old + 0.35 * new + 0.35 * distance + 0.45 * sporty + 1.2 * young * sporty + place + use
-    frequency = {"damage": 0.07 * np.exp(driving - 0.02 * vehicle_age), "glass": 0.05 * np.exp(0.6 * distance + use), "injury": 0.011 * np.exp(1.15 * driving)}
+    driving = (
+        0.9 * young + 0.4 * old + 0.35 * new + 0.35 * distance + 0.45 * sporty + 1.2 * young * sporty + place + use
+    )
+    frequency = {
+        "damage": 0.07 * np.exp(driving - 0.02 * vehicle_age),
+        "glass": 0.05 * np.exp(0.6 * distance + use),
+        "injury": 0.011 * np.exp(1.15 * driving),
+    }
     severity = {
         "damage": 2_300 * np.exp(0.4 * value - 0.025 * vehicle_age + by("fuel", {"electric": 0.25}) + 0.2 * young),
         "glass": 420 * np.exp(0.3 * value - 0.03 * vehicle_age),
         "injury": 9_000 * np.exp(0.3 * young),
     }
-    tariff = np.exp(0.6 * young + 0.3 * old + 0.3 * new + 0.4 * distance + 0.5 * sporty + 0.25 * value + place + use + by("region", {"Capital": -0.2}))
+    tariff = np.exp(
+        0.6 * young
+        + 0.3 * old
+        + 0.3 * new
+        + 0.4 * distance
+        + 0.5 * sporty
+        + 0.25 * value
+        + place
+        + use
+        + by("region", {"Capital": -0.2})
+    )
     return frequency, severity, tariff
 
 
@@ -125,7 +168,9 @@ def write_project(folder: Path, book: DemoBook) -> None:
     book.truth.write_parquet(folder / "truth.parquet")
     templates = files("pricing_dagster.project") / "demo_files"
     for name in ("review.yaml", "transforms.py"):
-        text = (templates / f"{name}.txt").read_text(encoding="utf-8").replace("VALUATION_DATE", str(book.valuation_date))
+        text = (
+            (templates / f"{name}.txt").read_text(encoding="utf-8").replace("VALUATION_DATE", str(book.valuation_date))
+        )
         (folder / name).write_text(text, encoding="utf-8")
 
 

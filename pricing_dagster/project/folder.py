@@ -37,12 +37,18 @@ class _Loader(yaml.SafeLoader):
         node: Any = super().compose_node(parent, index)
         self.depth -= 1
         if not hasattr(node, "values"):
-            inside = [] if isinstance(node.value, str) else [part for item in node.value for part in (item if isinstance(item, tuple) else (item,))]
+            inside = (
+                []
+                if isinstance(node.value, str)
+                else [part for item in node.value for part in (item if isinstance(item, tuple) else (item,))]
+            )
             node.values = 1 + sum(getattr(part, "values", MAX_VALUES) for part in inside)
         if node.values > MAX_VALUES:
             raise yaml.MarkedYAMLError(problem=f"it holds over {MAX_VALUES:,} values", problem_mark=node.start_mark)
         seen = set()
-        for key in (key for key, _ in node.value if isinstance(key.value, str)) if isinstance(node, yaml.MappingNode) else ():
+        for key in (
+            (key for key, _ in node.value if isinstance(key.value, str)) if isinstance(node, yaml.MappingNode) else ()
+        ):
             if key.value in seen:
                 raise yaml.MarkedYAMLError(problem=f"the key {key.value} appears twice", problem_mark=key.start_mark)
             seen.add(key.value)
@@ -57,7 +63,11 @@ def _text(path: Path) -> str:
     except UnicodeDecodeError:
         raise SettingsError(f"{path} is not in the encoding UTF-8. Save it as UTF-8.") from None
     except OSError as error:
-        remedy = "Name a project folder, or make one with `pricing init`" if path.name == SETTINGS_FILE else "Check features.transforms"
+        remedy = (
+            "Name a project folder, or make one with `pricing init`"
+            if path.name == SETTINGS_FILE
+            else "Check features.transforms"
+        )
         raise SettingsError(f"{path} could not be read: {error.strerror}. {remedy}.") from None
 
 
@@ -67,7 +77,9 @@ def load_settings(folder: Path) -> Settings:
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise SettingsError(f"{SETTINGS_FILE}{f', line {mark.line + 1}' if mark else ''}: {problem}. Correct the YAML.") from None
+        raise SettingsError(
+            f"{SETTINGS_FILE}{f', line {mark.line + 1}' if mark else ''}: {problem}. Correct the YAML."
+        ) from None
     # A section with all its lines commented out is no section.
     filled = {key: value for key, value in values.items() if value is not None} if isinstance(values, dict) else values
     return checked(Settings, filled, SETTINGS_FILE)
@@ -78,5 +90,7 @@ def load_choices(folder: Path) -> Choices:
     if (name := settings.features.transforms) is None:
         return Choices(folder, settings, None)
     if not name.endswith(".py") or Path(name).is_absolute() or ".." in Path(name).parts:
-        raise SettingsError(f"{SETTINGS_FILE}: features.transforms must name a .py file inside the project. Move {name} there.")
+        raise SettingsError(
+            f"{SETTINGS_FILE}: features.transforms must name a .py file inside the project. Move {name} there."
+        )
     return Choices(folder, settings, _text(folder / name))

@@ -23,11 +23,20 @@ class Schedule(Section):
     """The quarterly review, the sensor for a late extract, and monthly monitoring. They need the Dagster daemon."""
 
     enabled: bool = Field(False, description="Whether they start switched on. The UI can switch each on too.")
-    days_after_quarter: int = Field(15, ge=1, le=92, description="The review starts this many days after a quarter ends.")
+    days_after_quarter: int = Field(
+        15, ge=1, le=92, description="The review starts this many days after a quarter ends."
+    )
     time: str = Field("06:00", pattern=r"^([01]\d|2[0-3]):[0-5]\d$", description='The time of day, in quotes: "06:00".')
     timezone: str = Field("UTC", description="Such as Europe/London.")
-    tolerance_days: int = Field(3, ge=0, le=31, description="Without valuation_date, the latest claim or start may fall this far short of the quarter's end.")
-    webhook_env: str | None = Field(None, pattern=ENV_NAME, description="The environment variable that holds a URL to tell of a failed run or gate.")
+    tolerance_days: int = Field(
+        3,
+        ge=0,
+        le=31,
+        description="Without valuation_date, the latest claim or start may fall this far short of the quarter's end.",
+    )
+    webhook_env: str | None = Field(
+        None, pattern=ENV_NAME, description="The environment variable that holds a URL to tell of a failed run or gate."
+    )
 
     @field_validator("timezone")
     @classmethod
@@ -47,7 +56,9 @@ class Settings(Section):
     """Every choice that a review makes."""
 
     name: str = Field(min_length=1, max_length=100, description="The book.")
-    valuation_date: date | None = Field(None, description="The day the extract runs to. By default the latest claim or start date.")
+    valuation_date: date | None = Field(
+        None, description="The day the extract runs to. By default the latest claim or start date."
+    )
     policies: Policies
     claims: Claims
     data_quality: DataQuality = DataQuality()
@@ -67,5 +78,7 @@ class Settings(Section):
         for name in (name for name in self.protected if header_key(name) in map(header_key, self.features.names)):
             raise ValueError(f"{name!r} is both protected and a feature; remove it from features")
         if self.rates.renewal_rule and self.rates.renewal_rule.feature not in self.features.names:
-            raise ValueError(f"rates.renewal_rule.feature names {self.rates.renewal_rule.feature!r}; add it to features")
+            raise ValueError(
+                f"rates.renewal_rule.feature names {self.rates.renewal_rule.feature!r}; add it to features"
+            )
         return self

@@ -34,16 +34,22 @@ class Market:
     def aim_at(self, target: float, start: Solution | None = None) -> Proposal:
         cells = replace(self.cells, indicated=self.cells.indicated - np.log(target))
         vars(cells)["gram"] = self.cells.gram  # the same for every target
-        return propose(cells, self.current, *make_limits(cells, self.current, target, self.directions, self.settings), start)
+        return propose(
+            cells, self.current, *make_limits(cells, self.current, target, self.directions, self.settings), start
+        )
 
 
-def market_of(tables: pl.DataFrame, features: pl.DataFrame, latest: Validation, demand: dict[str, Any], settings: Rates) -> Market | None:
+def market_of(
+    tables: pl.DataFrame, features: pl.DataFrame, latest: Validation, demand: dict[str, Any], settings: Rates
+) -> Market | None:
     """None for a book without premium."""
     if tables["current"].null_count():
         return None
     current, technical = Tariff.from_frame(tables, "current"), Tariff.from_frame(tables, "technical")
     by_term = {str(number): cell for number, cell in enumerate(current.cells(features[latest.terms]))}
-    terms = pl.DataFrame({**by_term, "all": 0, "exposure": latest.exposure, "cost": latest.prices.pure_premium * latest.exposure})
+    terms = pl.DataFrame(
+        {**by_term, "all": 0, "exposure": latest.exposure, "cost": latest.prices.pure_premium * latest.exposure}
+    )
     grouped = terms.group_by("all", *by_term, maintain_order=True).sum()
     cells, exposure = [grouped[name].to_numpy() for name in by_term], grouped["exposure"].to_numpy()
     rate, expenses = current.rate(cells, grouped.height), settings.expenses or Expenses()
@@ -81,12 +87,24 @@ def limit_rows(proposal: Proposal, settings: Rates) -> list[dict[str, Any]]:
 
     rows = [
         ("target_loss_ratio", proposal.limits.target, outcome.loss_ratio, solution.target),
-        ("level_bound", settings.level_bound, np.abs(np.expm1(solution.variables[1:])).max(initial=0), for_bound(solution.bounds[1:], settings.level_bound)),
+        (
+            "level_bound",
+            settings.level_bound,
+            np.abs(np.expm1(solution.variables[1:])).max(initial=0),
+            for_bound(solution.bounds[1:], settings.level_bound),
+        ),
     ]
     if settings.volume_floor is not None:
         rows.append(("volume_floor", settings.volume_floor, outcome.volume, solution.volume))
     if settings.policy_bound is not None:
-        rows.append(("policy_bound", settings.policy_bound, np.abs(np.expm1(outcome.change)).max(), for_bound(solution.policy, settings.policy_bound)))
+        rows.append(
+            (
+                "policy_bound",
+                settings.policy_bound,
+                np.abs(np.expm1(outcome.change)).max(),
+                for_bound(solution.policy, settings.policy_bound),
+            )
+        )
     for name in dict.fromkeys(proposal.order_names):
         rows.append((name, None, None, solution.order[np.array(proposal.order_names) == name].sum()))  # type: ignore[arg-type]
     # Out of reach of the target, multipliers price the miss and not the objective, so only their being above 0 means anything.
@@ -102,8 +120,16 @@ def rate_action(
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """`rate_action`, `proposed_tables` and `rate_limits`."""
     if market is None or target is None:
-        row = {"status": "not_applicable", "note": "The book has no premium, so the tables hold technical pure premiums.", "assumed": []}
-        return RATE_ACTION.from_rows([row]), PROPOSED_TABLES.shaped(tables.with_columns(relativity="technical")), RATE_LIMITS.from_rows([])
+        row = {
+            "status": "not_applicable",
+            "note": "The book has no premium, so the tables hold technical pure premiums.",
+            "assumed": [],
+        }
+        return (
+            RATE_ACTION.from_rows([row]),
+            PROPOSED_TABLES.shaped(tables.with_columns(relativity="technical")),
+            RATE_LIMITS.from_rows([]),
+        )
     proposal = market.aim_at(target)
     limits = limit_rows(proposal, market.settings)
     binding = " and ".join(row["limit"].replace("_", " ") for row in limits[1:] if row["binds"])
@@ -130,5 +156,7 @@ def frontier(market: Market | None, action: dict[str, Any]) -> pl.DataFrame:
     for target in sorted({target for target in (*market.settings.frontier, *around) if target > 0.01}, reverse=True):
         proposal = market.aim_at(target, start)
         start = proposal.solution
-        rows.append(_headline(proposal) | {"volume_floor_binds": abs(start.volume) > _BINDS, "assumed": action["assumed"]})
+        rows.append(
+            _headline(proposal) | {"volume_floor_binds": abs(start.volume) > _BINDS, "assumed": action["assumed"]}
+        )
     return FRONTIER.from_rows(rows)

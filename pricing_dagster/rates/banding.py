@@ -53,10 +53,16 @@ def _range_names(cuts: Sequence[float]) -> list[str]:
     return [f"under {text[0]}", *(f"{low} to under {high}" for low, high in pairwise(text)), f"{text[-1]} and over"]
 
 
-def numeric_factor(feature: Feature, effects: Floats, share: Floats, most: int, tolerance: float, apart: float | None) -> Factor:
+def numeric_factor(
+    feature: Feature, effects: Floats, share: Floats, most: int, tolerance: float, apart: float | None
+) -> Factor:
     """`effects` has a row for each code, and a column for each price to be followed. The value `apart` gets its own band."""
     points = np.array(feature.points)
-    changes = np.diff(merge_neighbours(effects[1:], share[1:], most, tolerance, _LEAST_SHARE)) != 0 if len(points) else np.zeros(0, dtype=bool)
+    changes = (
+        np.diff(merge_neighbours(effects[1:], share[1:], most, tolerance, _LEAST_SHARE)) != 0
+        if len(points)
+        else np.zeros(0, dtype=bool)
+    )
     changes |= (points[:-1] == apart) | (points[1:] == apart)
     cuts = tuple(roundest(float(points[at]), float(points[at + 1])) for at in np.flatnonzero(changes))
     return Factor(feature.name, (*_range_names(cuts), MISSING), cuts)
@@ -64,7 +70,11 @@ def numeric_factor(feature: Feature, effects: Floats, share: Floats, most: int, 
 
 def level_factor(feature: Feature, effects: Floats, share: Floats, most: int, tolerance: float) -> Factor:
     if len(feature.levels) <= OWN_LEVELS:
-        return Factor(feature.name, (*feature.levels, MISSING, UNSEEN), levels={level: band for band, level in enumerate(feature.levels)})
+        return Factor(
+            feature.name,
+            (*feature.levels, MISSING, UNSEEN),
+            levels={level: band for band, level in enumerate(feature.levels)},
+        )
     effects, share = effects[1:-1], share[1:-1] + 1e-12
     order = np.argsort(effects[:, 0], kind="stable")
     slot = np.arange(len(order)) * min(len(order), 250) // len(order)
@@ -72,10 +82,14 @@ def level_factor(feature: Feature, effects: Floats, share: Floats, most: int, to
     means = np.bincount(slot, (share * effects[:, 0])[order]) / weight
     group = merge_neighbours(means[:, None], weight, most, tolerance / 4, _LEAST_SHARE)[slot]
     levels = {feature.levels[level]: int(band) for level, band in zip(order, group, strict=True)}
-    return Factor(feature.name, (*(f"group {band + 1}" for band in range(group.max() + 1)), MISSING, UNSEEN), levels=levels)
+    return Factor(
+        feature.name, (*(f"group {band + 1}" for band in range(group.max() + 1)), MISSING, UNSEEN), levels=levels
+    )
 
 
-def best_pair(tariff: Tariff, bands: Sequence[Ints], left: Floats, share: Floats, free: Sequence[int], least: float) -> Pair | None:
+def best_pair(
+    tariff: Tariff, bands: Sequence[Ints], left: Floats, share: Floats, free: Sequence[int], least: float
+) -> Pair | None:
     """The two-way table that would take up most of the log price `left` unexplained, if it takes `least` of variance."""
     sizes, taken = tariff.sizes, {frozenset((pair.first, pair.second)) for pair in tariff.pairs}
 

@@ -33,14 +33,21 @@ def parallelogram(year: int, changes: Sequence[RateChange], term_months: int) ->
 def supplied_tariff(table: pl.DataFrame, spec: FeatureSpec) -> Tariff | None:
     if table.is_empty():
         return None
-    tariff, kinds = Tariff.from_frame(table, "relativity"), {feature.name: feature.is_numeric for feature in spec.features}
+    tariff, kinds = (
+        Tariff.from_frame(table, "relativity"),
+        {feature.name: feature.is_numeric for feature in spec.features},
+    )
     for factor in (factor for factor in tariff.factors if kinds.get(factor.feature) != (factor.levels is None)):
         section = "numeric" if factor.levels is None else "categorical"
-        raise SettingsError(f"review.yaml: rates.current_tariff has a table for {factor.feature!r}. List it under features.{section}.")
+        raise SettingsError(
+            f"review.yaml: rates.current_tariff has a table for {factor.feature!r}. List it under features.{section}."
+        )
     return tariff
 
 
-def current_rates(book: Book, features: pl.DataFrame, supplied: Tariff | None, by_year: bool, settings: Rates, term_months: int) -> Floats | None:
+def current_rates(
+    book: Book, features: pl.DataFrame, supplied: Tariff | None, by_year: bool, settings: Rates, term_months: int
+) -> Floats | None:
     """Each term's annual premium at today's rates, or None for a book with neither premium nor a tariff."""
     if supplied:
         return supplied.rate(supplied.cells(features), features.height)
@@ -49,13 +56,20 @@ def current_rates(book: Book, features: pl.DataFrame, supplied: Tariff | None, b
     everything = book.training("release")
     rate = book.by_term(book.experience["premium"].to_numpy(), everything) / book.by_term(book.exposure, everything)
     if rate @ book.by_term(book.exposure, book.latest) <= 0:
-        raise DataError("The latest year's premium adds up to nothing. Correct policies.premium in review.yaml, or remove it.")
+        raise DataError(
+            "The latest year's premium adds up to nothing. Correct policies.premium in review.yaml, or remove it."
+        )
     if not settings.rate_changes:
         return rate
     if not book.is_dated:
-        raise SettingsError("review.yaml: rates.rate_changes needs policies with dates or a year. Give them, or remove it.")
+        raise SettingsError(
+            "review.yaml: rates.rate_changes needs policies with dates or a year. Give them, or remove it."
+        )
     start = book.experience["from_date"].gather(book.first_row)
     if by_year:
         factors = {year: parallelogram(year, settings.rate_changes, term_months) for year in start.dt.year().unique()}
         return rate * start.dt.year().replace_strict(factors).to_numpy()
-    return np.asarray(rate * np.prod([np.where(start < change.date, 1 + change.change, 1) for change in settings.rate_changes], axis=0))
+    return np.asarray(
+        rate
+        * np.prod([np.where(start < change.date, 1 + change.change, 1) for change in settings.rate_changes], axis=0)
+    )

@@ -7,7 +7,7 @@ import polars as pl
 from scipy.special import expit
 
 from pricing_dagster.arrays import Floats
-from pricing_dagster.errors import DataError
+from pricing_dagster.errors import DataError, raise_all
 from pricing_dagster.ingest.cells import Reading, type_columns
 from pricing_dagster.ingest.expressions import evaluate, names_in
 from pricing_dagster.ingest.sources import read_source
@@ -23,13 +23,23 @@ def read_offers(folder: Path, offers: Offers | None) -> pl.DataFrame:
     roles = {"renewed": offers.renewed, "price": offers.price, "previous_price": offers.previous_price}
     controls = {f"control_{number}": mapping for number, mapping in enumerate(offers.controls)}
     wanted = [name for mapping in (roles | controls).values() for name in names_in(mapping)]
-    typed = type_columns(read_source(folder, offers.source, offers.format, wanted, "rates.demand.offers.format."), offers.format, {}, wanted, Reading())
-    typed.require_readable(wanted)
-    rows = pl.DataFrame({key: evaluate(mapping, typed, f"rates.demand.offers.{key}") for key, mapping in (roles | controls).items()})
+    typed = type_columns(
+        read_source(folder, offers.source, offers.format, wanted, "rates.demand.offers.format."),
+        offers.format,
+        {},
+        wanted,
+        Reading(),
+    )
+    raise_all(typed.problems(wanted))
+    rows = pl.DataFrame(
+        {key: evaluate(mapping, typed, f"rates.demand.offers.{key}") for key, mapping in (roles | controls).items()}
+    )
     rows = rows.with_columns(pl.col(*roles).cast(pl.Float64, strict=False))
     usable = pl.col("renewed").is_in([0.0, 1.0]) & (pl.col("price") > 0) & (pl.col("previous_price") > 0)
     if (faulty := rows.height - rows.filter(usable).height) or rows["renewed"].n_unique() < 2:
-        raise DataError(f"{offers.source}: {faulty:,} offers lack two prices above 0 and a renewed of 0 or 1, and both outcomes must occur. Correct the file or rates.demand.offers.")
+        raise DataError(
+            f"{offers.source}: {faulty:,} offers lack two prices above 0 and a renewed of 0 or 1, and both outcomes must occur. Correct the file or rates.demand.offers."
+        )
     return RENEWAL_OFFERS.shaped(rows)
 
 
@@ -38,13 +48,18 @@ def _control_columns(cells: pl.Series) -> Floats:
         values = cells.cast(pl.Float64).fill_nan(None)
         return np.column_stack([((values - values.mean()) / (values.std() or 1)).fill_null(0), values.is_null()])
     if cells.n_unique() > _MOST_LEVELS:
-        raise DataError(f"A column under rates.demand.offers.controls has over {_MOST_LEVELS} levels. Group them, or leave it out.")
+        raise DataError(
+            f"A column under rates.demand.offers.controls has over {_MOST_LEVELS} levels. Group them, or leave it out."
+        )
     return cells.to_dummies(drop_first=True).to_numpy().astype(float)
 
 
 def price_sensitivity(offers: pl.DataFrame) -> tuple[float, float]:
     """Beta and its standard error, from a logistic regression of renewal on the log price change and the controls."""
-    renewed, change = offers["renewed"].to_numpy(), np.log(offers["price"].to_numpy() / offers["previous_price"].to_numpy())
+    renewed, change = (
+        offers["renewed"].to_numpy(),
+        np.log(offers["price"].to_numpy() / offers["previous_price"].to_numpy()),
+    )
     controls = (_control_columns(offers[name]) for name in offers.columns if name.startswith("control_"))
     design = np.column_stack([-change, np.ones(len(change)), *controls])
     coefficients, ridge = np.zeros(design.shape[1]), np.r_[1e-9, 1e-9, np.full(design.shape[1] - 2, 1e-3)]
@@ -62,7 +77,9 @@ def fit_demand(offers: pl.DataFrame, settings: Demand) -> pl.DataFrame:
     if settings.offers is None:
         stated = {"retention": settings.retention, "elasticity": settings.elasticity}
         row = {name: ASSUMED[name] if value is None else value for name, value in stated.items()}
-        return DEMAND.from_rows([row | {f"{name}_from": "assumed" if value is None else "stated" for name, value in stated.items()}])
+        return DEMAND.from_rows(
+            [row | {f"{name}_from": "assumed" if value is None else "stated" for name, value in stated.items()}]
+        )
     beta, error = price_sensitivity(offers)
     observed = float(offers["renewed"].to_numpy().mean())
     retention = settings.retention or observed
@@ -74,4 +91,13 @@ def fit_demand(offers: pl.DataFrame, settings: Demand) -> pl.DataFrame:
             "who could not do better elsewhere. Add rates.demand.offers.controls, use a price test, or state rates.demand.elasticity."
         )
     sources = {"retention_from": "stated" if settings.retention else "fitted", "elasticity_from": "fitted"}
-    return DEMAND.from_rows([{"retention": retention, "elasticity": -beta * (1 - retention), "standard_error": error * (1 - retention), **sources}])
+    return DEMAND.from_rows(
+        [
+            {
+                "retention": retention,
+                "elasticity": -beta * (1 - retention),
+                "standard_error": error * (1 - retention),
+                **sources,
+            }
+        ]
+    )

@@ -46,7 +46,9 @@ class Design:
 
     def gram(self, weight: Floats) -> Floats:
         gram = np.zeros((self.width, self.width))
-        groups = [(joint, used := np.flatnonzero(columns.any(axis=0)), columns[:, used]) for joint, columns in self._groups]
+        groups = [
+            (joint, used := np.flatnonzero(columns.any(axis=0)), columns[:, used]) for joint, columns in self._groups
+        ]
         for joint, used, columns in groups:
             gram[np.ix_(used, used)] = columns.T @ (columns * total_by(joint, weight, len(columns))[:, None])
         for (joint, used, columns), (other, other_used, other_columns) in combinations(groups, 2):

@@ -29,7 +29,9 @@ class Priced:
     price: Floats
 
 
-def fit_relativities(tariff: Tariff, cells: Sequence[Ints], price: Floats, exposure: Floats, directions: Mapping[str, int]) -> Tariff:
+def fit_relativities(
+    tariff: Tariff, cells: Sequence[Ints], price: Floats, exposure: Floats, directions: Mapping[str, int]
+) -> Tariff:
     """Marginal totals: the tariff's total equals the prices' in every band. Each table averages 1, as do its empty cells."""
     design, mean = Design(cells, tariff.sizes, len(price)), float(np.average(price, weights=exposure))
     weight, target = exposure / exposure.sum(), price / mean
@@ -48,17 +50,23 @@ def fit_relativities(tariff: Tariff, cells: Sequence[Ints], price: Floats, expos
     for number, (log, share) in enumerate(zip(design.split(logs), design.split(design.totals(weight)), strict=True)):
         relativity = np.where(share > 0, np.exp(log) / (np.exp(log) @ share), 1.0)
         if number < len(tariff.factors) and (direction := directions.get(tariff.factors[number].feature)):
-            relativity[:-1] = isotonic_regression(relativity[:-1], weights=share[:-1] + 1e-12, increasing=direction > 0).x
+            relativity[:-1] = isotonic_regression(
+                relativity[:-1], weights=share[:-1] + 1e-12, increasing=direction > 0
+            ).x
         relativities.append(relativity)
     return rebased(replace(tariff, relativities=tuple(relativities)).rounded(), cells, price, exposure)
 
 
 def rebased(tariff: Tariff, cells: Sequence[Ints], price: Floats, exposure: Floats) -> Tariff:
     """The base at which the tariff's total equals the prices'."""
-    return replace(tariff, base=tariff.base * float(price @ exposure / (tariff.rate(cells, len(price)) @ exposure))).rounded()
+    return replace(
+        tariff, base=tariff.base * float(price @ exposure / (tariff.rate(cells, len(price)) @ exposure))
+    ).rounded()
 
 
-def distil(models: PricingModels, technical: Priced, charged: Priced | None, supplied: Tariff | None, settings: Rates) -> Tariff:
+def distil(
+    models: PricingModels, technical: Priced, charged: Priced | None, supplied: Tariff | None, settings: Rates
+) -> Tariff:
     """A supplied tariff keeps its own bands. Otherwise they follow both the model and the premium `charged`."""
     features, share = models.spec.features, technical.exposure / technical.exposure.sum()
     log_price = np.log(technical.price)
@@ -70,7 +78,10 @@ def distil(models: PricingModels, technical: Priced, charged: Priced | None, sup
     factors, spread = {factor.feature: factor for factor in tariff.factors}, {}
     rule = settings.renewal_rule
     for index, feature in enumerate(features):
-        weight, effects = total_by(technical.codes[index], share, feature.size), np.column_stack([signal[index] for signal in signals])
+        weight, effects = (
+            total_by(technical.codes[index], share, feature.size),
+            np.column_stack([signal[index] for signal in signals]),
+        )
         sizes = np.sqrt(weight @ (effects - weight @ effects) ** 2)
         spread[feature.name], is_tenure = sizes[0], rule is not None and rule.feature == feature.name
         if feature.name in factors:
@@ -81,14 +92,25 @@ def distil(models: PricingModels, technical: Priced, charged: Priced | None, sup
             factors[feature.name] = numeric_factor(*shape, apart) if feature.is_numeric else level_factor(*shape)
     tariff = _widened(tariff, tuple(factors.values()))
     fixed = {feature.name for feature in features if feature.monotone} | ({rule.feature} if rule else set())
-    free = sorted((i for i, name in enumerate(factors) if name not in fixed), key=lambda i: -spread[tariff.factors[i].feature])
-    bands, directions = tariff.cells(technical.rows)[: len(factors)], {feature.name: feature.monotone for feature in features}
+    free = sorted(
+        (i for i, name in enumerate(factors) if name not in fixed), key=lambda i: -spread[tariff.factors[i].feature]
+    )
+    bands, directions = (
+        tariff.cells(technical.rows)[: len(factors)],
+        {feature.name: feature.monotone for feature in features},
+    )
     while True:
         cells = tariff.with_pair_cells(bands)
         tariff = fit_relativities(tariff, cells, technical.price, technical.exposure, directions)
         left = log_price - np.log(tariff.rate(cells, len(log_price)))
         room = len(tariff.pairs) < settings.max_interactions
-        pair = best_pair(tariff, bands, left - share @ left, share, sorted(free[:_PAIR_CANDIDATES]), 0.01 * variance + 1e-5) if room else None
+        pair = (
+            best_pair(
+                tariff, bands, left - share @ left, share, sorted(free[:_PAIR_CANDIDATES]), 0.01 * variance + 1e-5
+            )
+            if room
+            else None
+        )
         if pair is None:
             return tariff
         tariff = replace(tariff, pairs=(*tariff.pairs, pair))
@@ -98,13 +120,23 @@ def _additive_effects(models: PricingModels, technical: Priced) -> list[Floats]:
     """Each feature's effect averaged over perils. It knows the rare levels that a sample of rows does not."""
     prices = models.price(technical.codes[:, :: technical.codes.shape[1] // 1_000 + 1])
     costs = (prices.frequencies * prices.severities).sum(axis=1)
-    regressions = [(cost / costs.sum(), model) for group in (models.frequency, models.severity) for cost, model in zip(costs, group.values(), strict=True)]
-    return [np.asarray(sum(share * model.additive.effects[i] for share, model in regressions)) for i in range(len(models.spec.features))]
+    regressions = [
+        (cost / costs.sum(), model)
+        for group in (models.frequency, models.severity)
+        for cost, model in zip(costs, group.values(), strict=True)
+    ]
+    return [
+        np.asarray(sum(share * model.additive.effects[i] for share, model in regressions))
+        for i in range(len(models.spec.features))
+    ]
 
 
 def _effects(priced: Priced, effects: list[Floats], sweeps: int) -> list[Floats]:
     """Each code's effect on the log price, by backfitting from a first guess."""
-    weight, left = priced.exposure / priced.exposure.mean(), np.log(np.maximum(priced.price, np.median(priced.price) / 100 + 1e-9))
+    weight, left = (
+        priced.exposure / priced.exposure.mean(),
+        np.log(np.maximum(priced.price, np.median(priced.price) / 100 + 1e-9)),
+    )
     left = left - sum(effect.take(codes) for effect, codes in zip(effects, priced.codes, strict=True))
     for _ in range(sweeps):
         for effect, codes in zip(effects, priced.codes, strict=True):
@@ -120,19 +152,28 @@ def _with_new_levels(factor: Factor, feature: Feature, share: Floats) -> Factor:
     if factor.levels is None or feature.is_numeric:
         return factor
     known = set(map(level_key, factor.levels))
-    new = [level for level, size in zip(feature.levels, share[1:], strict=False) if size > 0.005 and level_key(level) not in known and level not in factor.bands]
+    new = [
+        level
+        for level, size in zip(feature.levels, share[1:], strict=False)
+        if size > 0.005 and level_key(level) not in known and level not in factor.bands
+    ]
     levels = {**factor.levels, **{level: factor.ordinary + number for number, level in enumerate(new)}}
     return Factor(factor.feature, (*factor.bands[:-2], *new, MISSING, UNSEEN), levels=levels)
 
 
 def _former_bands(old: Factor, new: Factor) -> Ints:
     added = len(new.bands) - len(old.bands)
-    return np.r_[np.arange(old.ordinary), np.full(added, len(old.bands) - 1), np.arange(old.ordinary, len(old.bands))].astype(int)
+    return np.r_[
+        np.arange(old.ordinary), np.full(added, len(old.bands) - 1), np.arange(old.ordinary, len(old.bands))
+    ].astype(int)
 
 
 def _widened(tariff: Tariff, factors: tuple[Factor, ...]) -> Tariff:
     former = [_former_bands(old, new) for old, new in zip(tariff.factors, factors, strict=False)]
-    return Tariff(factors, tuple(replace(pair, cell=pair.cell[np.ix_(former[pair.first], former[pair.second])]) for pair in tariff.pairs))
+    return Tariff(
+        factors,
+        tuple(replace(pair, cell=pair.cell[np.ix_(former[pair.first], former[pair.second])]) for pair in tariff.pairs),
+    )
 
 
 def on_layout(supplied: Tariff, layout: Tariff) -> Tariff:

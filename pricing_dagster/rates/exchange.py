@@ -40,14 +40,23 @@ def read_tariff(folder: Path, source: str | None) -> pl.DataFrame:
     try:
         if path.suffix == ".json":
             tables = json.loads(path.read_bytes())["tables"]
-            rows = pl.DataFrame([{"table": table["name"], **row} for table in tables for row in table["rows"]], schema=_COLUMNS)
+            rows = pl.DataFrame(
+                [{"table": table["name"], **row} for table in tables for row in table["rows"]], schema=_COLUMNS
+            )
         else:
             optional = {name: "text" if dtype == pl.String else "number" for name, dtype in _COLUMNS.items()}
-            rows = read_table(folder, f"{source}/*.csv" if path.is_dir() else source, {"kind": "text", "relativity": "number"}, optional)
+            rows = read_table(
+                folder,
+                f"{source}/*.csv" if path.is_dir() else source,
+                {"kind": "text", "relativity": "number"},
+                optional,
+            )
             rows = rows.with_columns(c(_TEXT).str.strip_prefix("'"))
         tariff = _tariff(rows)
     except (OSError, ValueError, KeyError, TypeError, pl.exceptions.PolarsError) as error:
-        raise DataError(f"rates.current_tariff ({source}) is not a tariff: {error}. Lay it out as an exported rating_tables folder is.") from None
+        raise DataError(
+            f"rates.current_tariff ({source}) is not a tariff: {error}. Lay it out as an exported rating_tables folder is."
+        ) from None
     layout = tariff.layout()
     return layout.with_columns(relativity=tariff.column(layout))
 
@@ -58,18 +67,34 @@ def _tariff(rows: pl.DataFrame) -> Tariff:
         raise ValueError("it needs one row of kind base, and every relativity above 0")
     if odd := set(rows["kind"]) - {"base", "range", "level", "missing", "unseen", "pair"}:
         raise ValueError(f"{odd.pop()!r} is not a kind of row")
-    one_way = [_factor(part) for part in rows.filter(~c("kind").is_in(["base", "pair"])).partition_by("feature", maintain_order=True)]
+    one_way = [
+        _factor(part)
+        for part in rows.filter(~c("kind").is_in(["base", "pair"])).partition_by("feature", maintain_order=True)
+    ]
     factors = tuple(factor for factor, _ in one_way)
-    two_way = [_pair(part, factors) for part in rows.filter(kind="pair").partition_by("feature", "other_feature", maintain_order=True)]
-    return Tariff(factors, tuple(pair for pair, _ in two_way), base[0], tuple(np.array(values) for _, values in (*one_way, *two_way)))
+    two_way = [
+        _pair(part, factors)
+        for part in rows.filter(kind="pair").partition_by("feature", "other_feature", maintain_order=True)
+    ]
+    return Tariff(
+        factors,
+        tuple(pair for pair, _ in two_way),
+        base[0],
+        tuple(np.array(values) for _, values in (*one_way, *two_way)),
+    )
 
 
 def _factor(rows: pl.DataFrame) -> tuple[Factor, list[float]]:
     name, ranges, levels = rows["feature"][0], rows.filter(kind="range").sort("lower"), rows.filter(kind="level")
-    special = [rows.filter(kind=kind)["relativity"].to_list() for kind in (("missing",) if ranges.height else ("missing", "unseen"))]
+    special = [
+        rows.filter(kind=kind)["relativity"].to_list()
+        for kind in (("missing",) if ranges.height else ("missing", "unseen"))
+    ]
     if any(len(found) != 1 for found in special) or rows.height != (ranges.height or levels.height) + len(special):
         raise ValueError(f"{name} needs ranges and one missing row, or levels and one missing and one unseen row")
-    ordinary = (ranges if ranges.height else levels).with_columns(band=pl.coalesce("band", "level", "lower", pl.lit("lowest")))
+    ordinary = (ranges if ranges.height else levels).with_columns(
+        band=pl.coalesce("band", "level", "lower", pl.lit("lowest"))
+    )
     bands = ordinary.select("band", "relativity").unique(maintain_order=True)
     if bands["band"].is_duplicated().any() or (ranges.height and bands.height < ranges.height):
         raise ValueError(f"in {name}, a band has two relativities or two ranges")
@@ -80,8 +105,15 @@ def _factor(rows: pl.DataFrame) -> tuple[Factor, list[float]]:
         listed = {level: names.index(band) for level, band in ordinary.select("level", "band").rows()}
         return Factor(name, (*names, MISSING, UNSEEN), levels=listed), relativities
     lower, upper = ranges["lower"].to_list(), ranges["upper"].to_list()
-    if lower[0] is not None or upper[-1] is not None or lower[1:] != upper[:-1] or any(a >= b for a, b in pairwise(lower[1:])):
-        raise ValueError(f"the ranges of {name} must meet end to end, with no lower on the first and no upper on the last")
+    if (
+        lower[0] is not None
+        or upper[-1] is not None
+        or lower[1:] != upper[:-1]
+        or any(a >= b for a, b in pairwise(lower[1:]))
+    ):
+        raise ValueError(
+            f"the ranges of {name} must meet end to end, with no lower on the first and no upper on the last"
+        )
     return Factor(name, (*names, MISSING), tuple(lower[1:])), relativities
 
 

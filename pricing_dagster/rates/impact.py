@@ -22,11 +22,27 @@ def impact(proposed_tables: pl.DataFrame, features: pl.DataFrame, latest: Valida
     cells, exposure = current.cells(features[latest.terms]), latest.exposure
     before, after = (tariff.rate(cells, len(exposure)) for tariff in (current, proposed))
 
-    def summary(kind: str, table: str | None, group: Ints, names: list[str], start: Floats = before) -> list[dict[str, Any]]:
-        measures = (np.ones(len(group)), exposure, exposure * start, exposure * after, exposure * (after > start), exposure * (after < start))
+    def summary(
+        kind: str, table: str | None, group: Ints, names: list[str], start: Floats = before
+    ) -> list[dict[str, Any]]:
+        measures = (
+            np.ones(len(group)),
+            exposure,
+            exposure * start,
+            exposure * after,
+            exposure * (after > start),
+            exposure * (after < start),
+        )
         count, years, was, now, up, down = (total_by(group, values, len(names)) for values in measures)
         return [
-            {"kind": kind, "table": table, "band": names[i], "terms": count[i], "share": years[i] / exposure.sum(), "change": now[i] / was[i] - 1}
+            {
+                "kind": kind,
+                "table": table,
+                "band": names[i],
+                "terms": count[i],
+                "share": years[i] / exposure.sum(),
+                "change": now[i] / was[i] - 1,
+            }
             | {"share_up": up[i] / years[i], "share_down": down[i] / years[i]}
             for i in np.flatnonzero(count)
         ]
@@ -39,12 +55,24 @@ def impact(proposed_tables: pl.DataFrame, features: pl.DataFrame, latest: Valida
         rows += summary("against_charged", None, *_buckets(after / charged - 1), charged)
     for factor, cell in zip(current.factors, cells, strict=False):
         rows += summary("segment", factor.feature, cell, list(factor.bands))
-    moved = [np.std(np.log(new / old)[cell]) for new, old, cell in zip(proposed.relativities, current.relativities, cells, strict=True)]
+    moved = [
+        np.std(np.log(new / old)[cell])
+        for new, old, cell in zip(proposed.relativities, current.relativities, cells, strict=True)
+    ]
     if top := np.argsort(moved[: len(current.factors)], kind="stable")[::-1][:3].tolist():
         sizes = [current.sizes[i] for i in top]
         joint, group = np.unique(np.ravel_multi_index([cells[i] for i in top], sizes), return_inverse=True)
-        names = ["; ".join(f"{current.factors[i].feature} {current.factors[i].bands[band]}" for i, band in zip(top, bands, strict=True)) for bands in zip(*np.unravel_index(joint, sizes), strict=True)]
-        ranked = sorted((row for row in summary("mover", None, group, names) if row["terms"] >= LEAST_TERMS), key=lambda row: -row["change"])
+        names = [
+            "; ".join(
+                f"{current.factors[i].feature} {current.factors[i].bands[band]}"
+                for i, band in zip(top, bands, strict=True)
+            )
+            for bands in zip(*np.unravel_index(joint, sizes), strict=True)
+        ]
+        ranked = sorted(
+            (row for row in summary("mover", None, group, names) if row["terms"] >= LEAST_TERMS),
+            key=lambda row: -row["change"],
+        )
         rows += ranked if len(ranked) <= 2 * MOVERS else ranked[:MOVERS] + ranked[-MOVERS:]
     return IMPACT.from_rows(rows)
 
@@ -54,5 +82,9 @@ def _buckets(change: Floats) -> tuple[Ints, list[str]]:
     low, high = np.quantile(change, [0.01, 0.99]) * 100
     step = next((step for step in (5, 10, 20, 50) if high - low <= 12 * step), 100)
     edges = np.arange(np.floor(low / step), min(np.floor(high / step), np.floor(low / step) + 20) + 2) * step
-    names = [f"under {edges[0]:+.0f}%", *(f"{a:+.0f}% to {b:+.0f}%" for a, b in pairwise(edges)), f"{edges[-1]:+.0f}% and over"]
+    names = [
+        f"under {edges[0]:+.0f}%",
+        *(f"{a:+.0f}% to {b:+.0f}%" for a, b in pairwise(edges)),
+        f"{edges[-1]:+.0f}% and over",
+    ]
     return np.searchsorted(edges / 100, change, side="right"), names

@@ -42,7 +42,9 @@ def stated_target(settings: Rates, today: float) -> float | None:
     if settings.points_below_today is None:
         return settings.target_loss_ratio
     if (target := today - settings.points_below_today / 100) <= 0.01:
-        raise SettingsError(f"review.yaml: rates.points_below_today leaves no loss ratio, as today's is {today:.1%}. Lower it.")
+        raise SettingsError(
+            f"review.yaml: rates.points_below_today leaves no loss ratio, as today's is {today:.1%}. Lower it."
+        )
     return target
 
 
@@ -66,7 +68,11 @@ class _Peril:
         """The factor on its cost, were these the trends."""
         ratio = np.prod([(1 + trend) / (1 + self.trends[target]["selected"]) for target, trend in yearly.items()])
         projected = self.history["projected_cost"].to_numpy()
-        return float(projected @ ratio ** self.history["years"].to_numpy() / projected.sum()) if projected.sum() > 0 else 1.0
+        return (
+            float(projected @ ratio ** self.history["years"].to_numpy() / projected.sum())
+            if projected.sum() > 0
+            else 1.0
+        )
 
     @property
     def unknown_share(self) -> float:
@@ -81,7 +87,12 @@ class _Peril:
 
 
 def indicate(
-    latest: Validation, rates: Floats | None, adjusted: pl.DataFrame, large_losses: pl.DataFrame, trend: pl.DataFrame, settings: Rates
+    latest: Validation,
+    rates: Floats | None,
+    adjusted: pl.DataFrame,
+    large_losses: pl.DataFrame,
+    trend: pl.DataFrame,
+    settings: Rates,
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """`indication` and `sensitivity`."""
     costs = (latest.prices.frequencies * latest.prices.severities) @ latest.exposure
@@ -96,8 +107,18 @@ def indicate(
         for name, cost in zip(latest.models.perils, costs, strict=True)
     ]
     groups = [(None, perils), *((peril.name, [peril]) for peril in perils)]
-    rows = [{"peril": name, "projected_cost": sum(p.cost for p in group), "claims": sum(p.total("claim_count") for p in group)} for name, group in groups]
-    rows = [row | {"exposure": latest.exposure.sum(), "assumed": settings.target_is_assumed and rates is not None} for row in rows]
+    rows = [
+        {
+            "peril": name,
+            "projected_cost": sum(p.cost for p in group),
+            "claims": sum(p.total("claim_count") for p in group),
+        }
+        for name, group in groups
+    ]
+    rows = [
+        row | {"exposure": latest.exposure.sum(), "assumed": settings.target_is_assumed and rates is not None}
+        for row in rows
+    ]
     if rates is None:
         return INDICATION.from_rows(rows), SENSITIVITY.from_rows([])
     premium, book = float(rates[latest.terms] @ latest.exposure), latest.book
@@ -109,14 +130,18 @@ def indicate(
         if share > 0:
             row |= _figures(group, premium * share, basis)
     change = basis.change(today)
-    rows[0] |= _drivers(perils, float(rates[book.term] @ book.exposure), today, change) | {"target_loss_ratio": target or today / (1 + change)}
+    rows[0] |= _drivers(perils, float(rates[book.term] @ book.exposure), today, change) | {
+        "target_loss_ratio": target or today / (1 + change)
+    }
     return INDICATION.from_rows(rows), SENSITIVITY.from_rows(_sensitivities(perils, premium, basis, settings))
 
 
 def _premium_shares(perils: list[_Peril], settings: Rates) -> Floats:
     given = {name.casefold(): share for name, share in settings.peril_shares.items()}
     if given and set(given) != {peril.name.casefold() for peril in perils}:
-        raise SettingsError(f"review.yaml: rates.peril_shares must give a share for each of: {', '.join(peril.name for peril in perils)}.")
+        raise SettingsError(
+            f"review.yaml: rates.peril_shares must give a share for each of: {', '.join(peril.name for peril in perils)}."
+        )
     shares = np.array([given.get(peril.name.casefold(), max(peril.total("claim_amount"), 0)) for peril in perils])
     return np.asarray(shares / shares.sum())
 
@@ -145,9 +170,19 @@ def _drivers(perils: list[_Peril], past_premium: float, today: float, change: fl
 
     reported = ratio(p.total("capped_cost") * p.load("estimated_") for p in perils)
     developed = ratio(p.total("ultimate_cost") * p.load("estimated_") for p in perils)
-    trended = ratio(p.total("projected_cost") * p.load("estimated_") * p.retrended(**{t: row["estimate"] for t, row in p.trends.items()}) for p in perils)
+    trended = ratio(
+        p.total("projected_cost")
+        * p.load("estimated_")
+        * p.retrended(**{t: row["estimate"] for t, row in p.trends.items()})
+        for p in perils
+    )
     model = today / ratio(p.total("projected_cost") * p.load() for p in perils)
-    factors = {"experience": reported, "development": developed / reported, "trend": trended / developed, "model": model}
+    factors = {
+        "experience": reported,
+        "development": developed / reported,
+        "trend": trended / developed,
+        "model": model,
+    }
     return factors | {"selections": (1 + change) / (trended * model)}
 
 
@@ -162,18 +197,36 @@ def _sensitivities(perils: list[_Peril], premium: float, basis: Basis, settings:
         return change(lambda p: 1 + step * p.loads[name] / p.load())
 
     def expense(name: str, step: float) -> float:
-        return change(using=replace(basis, expenses=basis.expenses.model_copy(update={name: getattr(basis.expenses, name) + step})))
+        return change(
+            using=replace(
+                basis, expenses=basis.expenses.model_copy(update={name: getattr(basis.expenses, name) + step})
+            )
+        )
 
     moves: list[tuple[str, str, Any]] = [
         ("Frequency trend", "1 point a year", lambda sign: trend("frequency", sign * 0.01)),
         ("Severity trend", "1 point a year", lambda sign: trend("severity", sign * 0.01)),
-        ("Development", "a quarter of the cost not yet known", lambda sign: change(lambda p: 1 + sign * p.unknown_share / 4)),
+        (
+            "Development",
+            "a quarter of the cost not yet known",
+            lambda sign: change(lambda p: 1 + sign * p.unknown_share / 4),
+        ),
         ("Large-loss load", "a quarter of the load", lambda sign: load("excess_load", sign / 4)),
         ("Catastrophe load", "a quarter of the load", lambda sign: load("catastrophe_load", sign / 4)),
     ]
     if settings.expenses:
-        names = {"claims_handling": "Claims handling", "fixed": "Fixed expenses and reinsurance", "variable": "Variable expenses and profit"}
-        moves += [(label, "1 point", lambda sign, name=name: expense(name, sign * 0.01)) for name, label in names.items()]
+        names = {
+            "claims_handling": "Claims handling",
+            "fixed": "Fixed expenses and reinsurance",
+            "variable": "Variable expenses and profit",
+        }
+        moves += [
+            (label, "1 point", lambda sign, name=name: expense(name, sign * 0.01)) for name, label in names.items()
+        ]
     else:
         moves.append(("Target loss ratio", "1 point", lambda sign: expense("variable", -sign * 0.01)))
-    return [{"selection": name, "step": step, "if_lower": move(-1), "if_higher": move(1)} for name, step, move in moves if abs(move(1) - move(-1)) > 1e-12]
+    return [
+        {"selection": name, "step": step, "if_lower": move(-1), "if_higher": move(1)}
+        for name, step, move in moves
+        if abs(move(1) - move(-1)) > 1e-12
+    ]

@@ -51,7 +51,9 @@ class Cells:
 
     def outcome(self, change: Floats) -> "Outcome":
         volume = 1 / (self.retention + (1 - self.retention) * np.exp(np.minimum(self.beta * change, 200)))
-        return Outcome(self, change, volume, self.weight * np.exp(change) * volume, self.cost * volume / self.premium.sum())
+        return Outcome(
+            self, change, volume, self.weight * np.exp(change) * volume, self.cost * volume / self.premium.sum()
+        )
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,9 @@ class Limits:
     def misses(self, outcome: Outcome) -> Floats:
         """For the most margin, a loss ratio under the target is no miss."""
         gap = outcome.loss_ratio - self.target
-        return np.array([max(gap, 0) if self.most_margin else abs(gap), max((self.volume_floor or 0) - outcome.volume, 0)])
+        return np.array(
+            [max(gap, 0) if self.most_margin else abs(gap), max((self.volume_floor or 0) - outcome.volume, 0)]
+        )
 
 
 @dataclass(frozen=True)
@@ -152,11 +156,18 @@ def _derivatives(cells: Cells, limits: Limits, at: Outcome, last: Solution) -> t
     ratio, volume = (cost - at.loss_ratio * premium) / at.premium, design.totals(exposure * slope)
     on_cost, on_premium = last.target / at.premium, -last.target * at.loss_ratio / at.premium
     if limits.most_margin:
-        gradient, hessian, on_cost, on_premium = cost - cells.kept * premium, 0 * cells.gram, on_cost + 1, on_premium - cells.kept
+        gradient, hessian, on_cost, on_premium = (
+            cost - cells.kept * premium,
+            0 * cells.gram,
+            on_cost + 1,
+            on_premium - cells.kept,
+        )
     else:
         gradient, hessian = 2 * design.totals(cells.weight * (at.change - cells.indicated)), 2 * cells.gram
     if on_cost or last.volume:
-        curvature = (on_cost * at.cell_cost + last.volume * exposure) * bend + on_premium * at.cell_premium * (1 + 2 * slope + bend)
+        curvature = (on_cost * at.cell_cost + last.volume * exposure) * bend + on_premium * at.cell_premium * (
+            1 + 2 * slope + bend
+        )
         hessian = hessian + design.gram(curvature)
     return gradient, ratio, volume, hessian
 
@@ -176,9 +187,17 @@ def _step(cells: Cells, limits: Limits, variables: Floats, at: Outcome, last: So
     # Three slack variables follow the levels': the loss ratio's miss either way, and volume's.
     quadratic = np.diag(np.r_[np.zeros(width), 1.0, 1.0, 1.0])
     quadratic[:width, :width] = _convex(hessian, cells.gram)
-    linear = np.r_[gradient - quadratic[:width, :width] @ variables, _TARGET_PENALTY, 0 if limits.most_margin else _TARGET_PENALTY, _VOLUME_PENALTY]
+    linear = np.r_[
+        gradient - quadratic[:width, :width] @ variables,
+        _TARGET_PENALTY,
+        0 if limits.most_margin else _TARGET_PENALTY,
+        _VOLUME_PENALTY,
+    ]
     # Within a table, adjustments average nothing by premium, so that the base carries the overall change.
-    averages = [np.r_[np.zeros(a), cells.gram[0, a:b], np.zeros(width - b)] for a, b in zip(design.starts, design.starts[1:], strict=False)]
+    averages = [
+        np.r_[np.zeros(a), cells.gram[0, a:b], np.zeros(width - b)]
+        for a, b in zip(design.starts, design.starts[1:], strict=False)
+    ]
     target = limits.target - at.loss_ratio + ratio @ variables
     floor = -_FAR if limits.volume_floor is None else limits.volume_floor - at.volume + volume @ variables
     low, high = limits.policy or (-_FAR, _FAR)
@@ -186,9 +205,30 @@ def _step(cells: Cells, limits: Limits, variables: Floats, at: Outcome, last: So
     while True:
         rows = np.pad(np.vstack([ratio, volume, *averages, limits.order, design.rows(cuts)]), ((0, 0), (0, 3)))
         rows[0, width : width + 2], rows[1, -1] = (-1, 1), 1
-        lower = np.r_[limits.lower, 0, 0, 0, -_FAR if limits.most_margin else target, floor, np.zeros(tables), np.full(orders, -_FAR), np.full(len(cuts), low)]
-        upper = np.r_[limits.upper, [_FAR] * 3, target, _FAR, np.zeros(tables), limits.order_room, np.full(len(cuts), high)]
-        found, _, status, info = daqp.solve(quadratic, linear, rows, upper, lower, np.zeros(len(upper), dtype=np.intc), primal_tol=1e-9, iter_limit=20_000)
+        lower = np.r_[
+            limits.lower,
+            0,
+            0,
+            0,
+            -_FAR if limits.most_margin else target,
+            floor,
+            np.zeros(tables),
+            np.full(orders, -_FAR),
+            np.full(len(cuts), low),
+        ]
+        upper = np.r_[
+            limits.upper, [_FAR] * 3, target, _FAR, np.zeros(tables), limits.order_room, np.full(len(cuts), high)
+        ]
+        found, _, status, info = daqp.solve(
+            quadratic,
+            linear,
+            rows,
+            upper,
+            lower,
+            np.zeros(len(upper), dtype=np.intc),
+            primal_tol=1e-9,
+            iter_limit=20_000,
+        )
         if status < 1:
             raise ConflictError(status)
         change = design.times(found[:width])
@@ -196,6 +236,10 @@ def _step(cells: Cells, limits: Limits, variables: Floats, at: Outcome, last: So
         outside = np.setdiff1d(np.flatnonzero(excess > 1e-8), cuts, assume_unique=True)
         if not len(outside):
             break
-        cuts = np.r_[cuts, outside[np.argpartition(-excess[outside], min(_CUTS_A_ROUND, len(outside)) - 1)[:_CUTS_A_ROUND]]]
-    bounds, _, (on_target, on_volume), _, order, policy = np.split(info["lam"], np.cumsum([width, 3, 2, tables, orders]))
+        cuts = np.r_[
+            cuts, outside[np.argpartition(-excess[outside], min(_CUTS_A_ROUND, len(outside)) - 1)[:_CUTS_A_ROUND]]
+        ]
+    bounds, _, (on_target, on_volume), _, order, policy = np.split(
+        info["lam"], np.cumsum([width, 3, 2, tables, orders])
+    )
     return Solution(found[:width], float(on_target), float(on_volume), bounds, order, policy, cuts), change

@@ -26,11 +26,20 @@ _LAYOUT = {
 _RELATIVITY = number("The factor to multiply by; on the base row, the base rate.", least=1e-9)
 _ASSUMED = Column(pl.List(pl.String), "The settings that were assumed and not given.")
 
-SUPPLIED_TARIFF = Table("supplied_tariff", "The current tariff named in review.yaml, if any.", _LAYOUT | {"relativity": _RELATIVITY}, may_be_empty=True)
+SUPPLIED_TARIFF = Table(
+    "supplied_tariff",
+    "The current tariff named in review.yaml, if any.",
+    _LAYOUT | {"relativity": _RELATIVITY},
+    may_be_empty=True,
+)
 RENEWAL_OFFERS = Table(
     "renewal_offers",
     "The renewal offers named in review.yaml, if any. A column for each control follows.",
-    {"renewed": number("1 or 0.", least=0), "price": number("The premium offered.", least=0), "previous_price": number("The premium before.", least=0)},
+    {
+        "renewed": number("1 or 0.", least=0),
+        "price": number("The premium offered.", least=0),
+        "previous_price": number("The premium before.", least=0),
+    },
     may_be_empty=True,
     is_open=True,
 )
@@ -71,12 +80,22 @@ INDICATION = Table(
         "selections": _maybe("The factor for overrides, expenses or target, and credibility."),
     },
     key=("peril",),
-    rules={"the five factors multiply to 1 + change": (pl.fold(1.0, lambda a, b: a * b, _DRIVERS, return_dtype=pl.Float64) - 1 - pl.col("change")).abs() < 1e-9},
+    rules={
+        "the five factors multiply to 1 + change": (
+            pl.fold(1.0, lambda a, b: a * b, _DRIVERS, return_dtype=pl.Float64) - 1 - pl.col("change")
+        ).abs()
+        < 1e-9
+    },
 )
 SENSITIVITY = Table(
     "sensitivity",
     "The indicated change if one selection were a step lower or higher.",
-    {"selection": text("What moves."), "step": text("By how much."), "if_lower": number("The change."), "if_higher": number("The change.")},
+    {
+        "selection": text("What moves."),
+        "step": text("By how much."),
+        "if_lower": number("The change."),
+        "if_higher": number("The change."),
+    },
     key=("selection",),
     may_be_empty=True,
 )
@@ -87,6 +106,8 @@ RATING_TABLES = Table(
     | {
         "exposure": number("Years of cover in the row's cell.", least=0),
         "claims": number("Claims in it.", least=0),
+        "observed": _maybe("Its capped cost a year, one-way, relative to the book's."),
+        "modelled": _maybe("The same, as the released models predict it."),
         "technical": number("The relativity of pure premium.", least=1e-9),
         "technical_lower": _maybe("A 90% interval from the cell's own claims."),
         "technical_upper": _maybe("A 90% interval from the cell's own claims."),
@@ -127,7 +148,11 @@ RATE_ACTION = Table(
         **_OUTCOME,
     },
 )
-PROPOSED_TABLES = Table("proposed_tables", "The tables to load. Without premium they are the technical ones.", {**RATING_TABLES.columns, "relativity": _RELATIVITY})
+PROPOSED_TABLES = Table(
+    "proposed_tables",
+    "The tables to load. Without premium they are the technical ones.",
+    {**RATING_TABLES.columns, "relativity": _RELATIVITY},
+)
 RATE_LIMITS = Table(
     "rate_limits",
     "Each limit on the rate action, and what it costs.",
@@ -136,7 +161,9 @@ RATE_LIMITS = Table(
         "setting": _maybe("Its value."),
         "reached": _maybe("The figure that it limits."),
         "binds": flag("Whether it holds the action back."),
-        "shadow_price": _maybe("The objective's gain for a unit rise in the setting; empty when the target is blocked."),
+        "shadow_price": _maybe(
+            "The objective's gain for a unit rise in the setting; empty when the target is blocked."
+        ),
     },
     key=("limit",),
     may_be_empty=True,

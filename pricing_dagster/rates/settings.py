@@ -49,7 +49,9 @@ class Offers(Section):
 class Demand(Section):
     """How renewal responds to price."""
 
-    retention: float | None = Field(None, gt=0, lt=1, description="The share that renews at today's price. Assumed 0.85.")
+    retention: float | None = Field(
+        None, gt=0, lt=1, description="The share that renews at today's price. Assumed 0.85."
+    )
     elasticity: float | None = Field(None, ge=-20, le=0, description="Per cent of volume for 1% of price. Assumed -1.")
     offers: Offers | None = None
 
@@ -72,20 +74,36 @@ class Rates(Section):
 
     expenses: Expenses | None = None
     target_loss_ratio: _Ratio | None = Field(None, description="By default what expenses allow, or an assumed 0.70.")
-    points_below_today: float | None = Field(None, gt=-50, lt=50, description="The target, as points under the loss ratio at current rates.")
+    points_below_today: float | None = Field(
+        None, gt=-50, lt=50, description="The target, as points under the loss ratio at current rates."
+    )
     credibility_standard: float = Field(1082, gt=0, description="Claims for full credibility.")
     complement: float = Field(0, gt=-1, lt=1, description="The change that takes the rest of the weight.")
-    peril_shares: dict[str, Annotated[float, Field(gt=0)]] = Field({}, description="Each peril's share of premium. By default its share of reported cost.")
-    current_tariff: str | None = Field(None, description="An exported rating_tables folder, or its JSON file. By default it is inferred from premium.")
+    peril_shares: dict[str, Annotated[float, Field(gt=0)]] = Field(
+        {}, description="Each peril's share of premium. By default its share of reported cost."
+    )
+    current_tariff: str | None = Field(
+        None, description="An exported rating_tables folder, or its JSON file. By default it is inferred from premium."
+    )
     rate_changes: list[RateChange] = []
     demand: Demand = Demand()
-    objective: Literal["indicated", "margin"] = Field("indicated", description="The least distance from the indicated tables, or the most margin.")
+    objective: Literal["indicated", "margin"] = Field(
+        "indicated", description="The least distance from the indicated tables, or the most margin."
+    )
     volume_floor: float | None = Field(None, gt=0, lt=1.5, description="The least volume, as a share of today's.")
     level_bound: float = Field(0.15, ge=0, lt=1, description="The most that one level's relativity may move.")
-    policy_bound: float | None = Field(None, ge=0.005, lt=1, description="The most that one policy's tariff premium may move.")
+    policy_bound: float | None = Field(
+        None, ge=0.005, lt=1, description="The most that one policy's tariff premium may move."
+    )
     renewal_rule: RenewalRule | None = None
-    frontier: list[_Ratio] = Field([0.68, 0.70, 0.72, 0.74, 0.76], max_length=50, description="Loss ratios to solve for, besides those around today's.")
-    max_bands: int = Field(12, ge=2, le=50, description="The most bands in a numeric feature's table, or groups in a large factor's.")
+    frontier: list[_Ratio] = Field(
+        [0.68, 0.70, 0.72, 0.74, 0.76],
+        max_length=50,
+        description="Loss ratios to solve for, besides those around today's.",
+    )
+    max_bands: int = Field(
+        12, ge=2, le=50, description="The most bands in a numeric feature's table, or groups in a large factor's."
+    )
     max_interactions: int = Field(3, ge=0, le=10, description="The most two-way tables.")
 
     @model_validator(mode="after")

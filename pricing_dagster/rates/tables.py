@@ -22,11 +22,22 @@ def _priced(valid: Validation, features: pl.DataFrame, blocks: Mask, rates: Floa
     terms, exposure = valid.book.terms_in(blocks)
     picked = np.sort(np.random.default_rng(0).permutation(len(terms))[:MOST_TERMS])
     terms, codes = terms[picked], valid.all_codes.take(terms[picked], axis=1)
-    return Priced(features[terms], codes, exposure[picked], valid.models.price(codes).pure_premium if rates is None else rates[terms])
+    return Priced(
+        features[terms],
+        codes,
+        exposure[picked],
+        valid.models.price(codes).pure_premium if rates is None else rates[terms],
+    )
 
 
 def rating_tables(
-    holdout: Validation, release: Validation, latest: Validation, features: pl.DataFrame, rates: Floats | None, supplied: Tariff | None, settings: Rates
+    holdout: Validation,
+    release: Validation,
+    latest: Validation,
+    features: pl.DataFrame,
+    rates: Floats | None,
+    supplied: Tariff | None,
+    settings: Rates,
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """`rating_tables` and `table_fit`."""
     charged = None if rates is None else _priced(latest, features, latest.blocks, rates)
@@ -38,11 +49,16 @@ def rating_tables(
     if supplied:
         current, fit["current_from"] = on_layout(supplied, technical), "supplied"
     elif rates is not None:
-        current, fit["current_from"] = fit_relativities(technical, today, rates[latest.terms], latest.exposure, {}), "inferred"
+        current, fit["current_from"] = (
+            fit_relativities(technical, today, rates[latest.terms], latest.exposure, {}),
+            "inferred",
+        )
     if current and not latest.book.experience["premium"].null_count():
         book = latest.book
         paid = book.by_term(book.experience["premium"].to_numpy(), latest.blocks)[latest.terms] / latest.exposure
-        fit |= _agreement(current.rate(today, len(paid)), paid if supplied or rates is None else rates[latest.terms], latest.exposure)
+        fit |= _agreement(
+            current.rate(today, len(paid)), paid if supplied or rates is None else rates[latest.terms], latest.exposure
+        )
     return _frame(technical, current, cells, release), TABLE_FIT.from_rows([fit])
 
 
@@ -50,7 +66,11 @@ def _frame(technical: Tariff, current: Tariff | None, cells: list[Ints], release
     layout = technical.layout()
 
     def totals(values: Floats) -> Floats:
-        return technical.spread(layout, values.sum(), [total_by(cell, values, size) for cell, size in zip(cells, technical.sizes, strict=True)])
+        return technical.spread(
+            layout,
+            values.sum(),
+            [total_by(cell, values, size) for cell, size in zip(cells, technical.sizes, strict=True)],
+        )
 
     # Compound Poisson: the variance of a band's cost is its expected claims times the mean square of a claim.
     claims = release.claims
@@ -58,11 +78,18 @@ def _frame(technical: Tariff, current: Tariff | None, cells: list[Ints], release
     expected, relativity = totals(release.expected_count), technical.column(layout)
     reach = np.where(expected >= 1, np.exp(Z90 * np.sqrt(min(spread, 100) / np.maximum(expected, 1))), np.nan)
     columns = {"exposure": totals(release.exposure), "claims": totals(release.count), "technical": relativity}
+    flat = totals(release.flat_cost)
+    for name, cost in (("observed", release.capped), ("modelled", release.expected_capped)):
+        columns[name] = totals(cost) / np.where(flat > 0, flat, np.nan) / (cost.sum() / flat[0])
     columns |= {"technical_lower": relativity / reach, "technical_upper": relativity * reach}
-    return RATING_TABLES.shaped(layout.with_columns(**columns, current=current.column(layout) if current else None).fill_nan(None))
+    return RATING_TABLES.shaped(
+        layout.with_columns(**columns, current=current.column(layout) if current else None).fill_nan(None)
+    )
 
 
-def _skill_kept(holdout: Validation, features: pl.DataFrame, supplied: Tariff | None, settings: Rates) -> dict[str, Any]:
+def _skill_kept(
+    holdout: Validation, features: pl.DataFrame, supplied: Tariff | None, settings: Rates
+) -> dict[str, Any]:
     """Tables made in the same way from the judged models, and judged beside them."""
     models: PricingModels = holdout.models
     tariff = distil(models, _priced(holdout, features, holdout.book.training("judged")), None, supplied, settings)
@@ -71,7 +98,12 @@ def _skill_kept(holdout: Validation, features: pl.DataFrame, supplied: Tariff | 
     cost, volume = np.maximum(holdout.capped, 0), holdout.expected_capped / modelled
 
     def deviance(rate: Floats) -> float:
-        return float(holdout.exposure @ unit_deviance(cost / holdout.exposure, rate * volume * max(cost.sum(), 1e-9) / (rate @ volume) / holdout.exposure, 1.5))
+        return float(
+            holdout.exposure
+            @ unit_deviance(
+                cost / holdout.exposure, rate * volume * max(cost.sum(), 1e-9) / (rate @ volume) / holdout.exposure, 1.5
+            )
+        )
 
     flat = deviance(np.ones(len(cost)))
     model_skill, table_skill = 1 - deviance(modelled) / flat, 1 - deviance(tabled) / flat
@@ -89,4 +121,7 @@ def _agreement(tariff: Floats, charged: Floats, exposure: Floats) -> dict[str, f
     error, logs, weight = np.log(tariff[paid] / charged[paid]), np.log(charged[paid]), exposure[paid]
     spread = float(np.average((logs - np.average(logs, weights=weight)) ** 2, weights=weight))
     explained = 1 - float(np.average(error**2, weights=weight)) / spread if spread > 1e-12 else 1.0
-    return {"current_r2": explained, "current_within_10": float(np.average(np.abs(np.expm1(error)) <= 0.1, weights=weight))}
+    return {
+        "current_r2": explained,
+        "current_within_10": float(np.average(np.abs(np.expm1(error)) <= 0.1, weights=weight)),
+    }

@@ -38,23 +38,39 @@ class Factor:
     @cached_property
     def _coding(self) -> tuple[Feature, Ints]:
         levels = self.levels or {}
-        return Feature(self.feature, "categorical", True, tuple(levels)), np.array([self.ordinary, *levels.values(), self.ordinary + 1])
+        return Feature(self.feature, "categorical", True, tuple(levels)), np.array(
+            [self.ordinary, *levels.values(), self.ordinary + 1]
+        )
 
     def band_of(self, cells: pl.Series) -> Ints:
         if self.levels is None:
             values = as_numbers(cells)
-            return np.where(np.isnan(values), self.ordinary, np.searchsorted(self.cuts, values, side="right")).astype(np.uint16)
+            return np.where(np.isnan(values), self.ordinary, np.searchsorted(self.cuts, values, side="right")).astype(
+                np.uint16
+            )
         feature, band = self._coding
         return band.astype(np.uint16)[feature.encode(cells)]
 
     def rows(self) -> list[dict[str, Any]]:
         if self.levels is None:
             ends = [None, *self.cuts, None]
-            rows = [{"kind": "range", "lower": ends[cell], "upper": ends[cell + 1], "cell": cell} for cell in range(self.ordinary)]
+            rows = [
+                {"kind": "range", "lower": ends[cell], "upper": ends[cell + 1], "cell": cell}
+                for cell in range(self.ordinary)
+            ]
         else:
-            rows = [{"kind": "level", "level": level, "cell": cell} for level, cell in sorted(self.levels.items(), key=lambda item: item[::-1])]
-        special = [{"kind": kind, "cell": cell} for cell, kind in zip(range(self.ordinary, len(self.bands)), ("missing", "unseen"), strict=False)]
-        return [{"table": self.feature, "feature": self.feature, "band": self.bands[row["cell"]], **row} for row in rows + special]  # type: ignore[call-overload]
+            rows = [
+                {"kind": "level", "level": level, "cell": cell}
+                for level, cell in sorted(self.levels.items(), key=lambda item: item[::-1])
+            ]
+        special = [
+            {"kind": kind, "cell": cell}
+            for cell, kind in zip(range(self.ordinary, len(self.bands)), ("missing", "unseen"), strict=False)
+        ]
+        return [
+            {"table": self.feature, "feature": self.feature, "band": self.bands[row["cell"]], **row}
+            for row in rows + special
+        ]  # type: ignore[call-overload]
 
     @classmethod
     def from_rows(cls, rows: list[dict[str, Any]]) -> "Factor":
@@ -111,7 +127,11 @@ class Tariff:
 
     def rounded(self) -> "Tariff":
         least = 10.0**-DECIMALS
-        return replace(self, base=round(self.base, DECIMALS), relativities=tuple(np.maximum(r.round(DECIMALS), least) for r in self.relativities))
+        return replace(
+            self,
+            base=round(self.base, DECIMALS),
+            relativities=tuple(np.maximum(r.round(DECIMALS), least) for r in self.relativities),
+        )
 
     def layout(self) -> pl.DataFrame:
         """A row for the base rate, then for each range, level and pair of bands."""
@@ -120,7 +140,10 @@ class Tariff:
         for name, pair in zip(self.names[len(self.factors) :], self.pairs, strict=True):
             first, second = self.factors[pair.first], self.factors[pair.second]
             fixed = {"table": name, "kind": "pair", "feature": first.feature, "other_feature": second.feature}
-            rows += [fixed | {"band": first.bands[a], "other_band": second.bands[b], "cell": cell} for (a, b), cell in np.ndenumerate(pair.cell)]
+            rows += [
+                fixed | {"band": first.bands[a], "other_band": second.bands[b], "cell": cell}
+                for (a, b), cell in np.ndenumerate(pair.cell)
+            ]
         return pl.DataFrame(rows, schema=LAYOUT)
 
     def spread(self, layout: pl.DataFrame, base: float, by_table: Sequence[Floats]) -> Floats:
@@ -139,6 +162,11 @@ class Tariff:
         features, pairs = [factor.feature for factor in factors], []
         for rows in tables[len(factors) :]:
             first, second = features.index(rows[0]["feature"]), features.index(rows[0]["other_feature"])
-            pairs.append(Pair(first, second, np.array([row["cell"] for row in rows]).reshape(len(factors[first].bands), -1)))
-        relativities = tuple(np.array([value for _, value in sorted({row["cell"]: row[column] for row in rows}.items())]) for rows in tables)
+            pairs.append(
+                Pair(first, second, np.array([row["cell"] for row in rows]).reshape(len(factors[first].bands), -1))
+            )
+        relativities = tuple(
+            np.array([value for _, value in sorted({row["cell"]: row[column] for row in rows}.items())])
+            for rows in tables
+        )
         return cls(factors, tuple(pairs), frame[column][0], relativities)

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.arrays import Ints
-from pricing_dagster.errors import DataError, suggestion
+from pricing_dagster.errors import DataError, raise_all, suggestion
 from pricing_dagster.features.spec import FeatureSpec, as_numbers, unfamiliar
 from pricing_dagster.features.transforms import Transform, apply_transforms, load_transforms
 from pricing_dagster.ingest.cells import Reading, type_columns
@@ -52,7 +52,9 @@ class Scorer:
     tariff: Tariff | None
 
     @classmethod
-    def from_tables(cls, table: Callable[[str], pl.DataFrame], policies: Mapping[str, Any], transforms: str | None) -> "Scorer":
+    def from_tables(
+        cls, table: Callable[[str], pl.DataFrame], policies: Mapping[str, Any], transforms: str | None
+    ) -> "Scorer":
         """`policies` is that section of the review's settings."""
         spec = FeatureSpec.from_json(table("feature_spec").filter(basis="release")["spec"][0])
         calibration, tables = table("conformal_calibration"), table("proposed_tables")
@@ -82,11 +84,13 @@ class Scorer:
         columns = source.cells.columns
         for name in (name for name, required in self.visible.items() if required and name not in columns):
             others = (column for column in columns if column != ROW and column not in self.visible)
-            raise DataError(f"The review's features need the column {name!r}, which {source.name} does not have. Add it. {suggestion(name, others)}")
+            raise DataError(
+                f"The review's features need the column {name!r}, which {source.name} does not have. Add it. {suggestion(name, others)}"
+            )
         kinds = {name: self.reading.kinds[name] for name in self.visible if name in columns}
         required = [name for name, required in self.visible.items() if required]
         typed = type_columns(source.only(kinds), form or self.form, kinds, required, self.reading)
-        typed.require_readable(required)
+        raise_all(typed.problems(required))
         return apply_transforms(self.transforms, typed.rows.drop(ROW) if kinds else typed.rows), typed.reading
 
     def score(self, rows: pl.DataFrame, *, by_peril: bool = False) -> pl.DataFrame:
@@ -112,9 +116,13 @@ class Scorer:
         columns["interval_verdict"] = pl.Series([self.verdict]).new_from_index(0, features.height)
         if self.tariff:
             columns["premium"] = self.tariff.premium(features)
-        for peril, frequency, severity in zip(self.models.perils, prices.frequencies, prices.severities, strict=True) if by_peril else ():
+        for peril, frequency, severity in (
+            zip(self.models.perils, prices.frequencies, prices.severities, strict=True) if by_peril else ()
+        ):
             own = peril if ("claim_cost", peril) in self.intervals else None
-            columns |= {f"{peril}_frequency": frequency, f"{peril}_severity": severity} | self._interval(f"{peril}_severity", "claim_cost", own, severity)
+            columns |= {f"{peril}_frequency": frequency, f"{peril}_severity": severity} | self._interval(
+                f"{peril}_severity", "claim_cost", own, severity
+            )
         return pl.DataFrame({cells.name: cells for cells in self._id_columns(source)} | columns)
 
     def _interval(self, name: str, kind: str, peril: str | None, predicted: Any) -> dict[str, Any]:

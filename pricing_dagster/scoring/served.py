@@ -10,7 +10,9 @@ import polars as pl
 from pricing_dagster.scoring.scorer import SCORING_TABLES, Scorer
 
 
-def save_scorer(folder: Path, table: Callable[[str], pl.DataFrame], policies: Mapping[str, Any], transforms: str | None) -> None:
+def save_scorer(
+    folder: Path, table: Callable[[str], pl.DataFrame], policies: Mapping[str, Any], transforms: str | None
+) -> None:
     for name in SCORING_TABLES:
         table(name).write_parquet(folder / f"{name}.parquet")
     needed = {key: policies[key] for key in ("id", "format")}
@@ -29,4 +31,8 @@ def _load_pyfunc(path: str) -> _Served:
     """MLflow finds this function by its name."""
     folder = Path(path)
     saved = json.loads((folder / "scorer.json").read_text())
-    return _Served(Scorer.from_tables(lambda name: pl.read_parquet(folder / f"{name}.parquet"), saved["policies"], saved["transforms"]))
+    return _Served(
+        Scorer.from_tables(
+            lambda name: pl.read_parquet(folder / f"{name}.parquet"), saved["policies"], saved["transforms"]
+        )
+    )

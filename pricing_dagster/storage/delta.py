@@ -15,7 +15,11 @@ from pricing_dagster.errors import DataError, StoreError
 Result = TypeVar("Result")
 # "100 years" is silently ignored, and so is configuration given for a table that exists.
 _FOREVER = "interval 36500 days"
-_KEEP = {"delta.logRetentionDuration": _FOREVER, "delta.deletedFileRetentionDuration": _FOREVER, "delta.enableExpiredLogCleanup": "false"}
+_KEEP = {
+    "delta.logRetentionDuration": _FOREVER,
+    "delta.deletedFileRetentionDuration": _FOREVER,
+    "delta.enableExpiredLogCleanup": "false",
+}
 _ONCE = CommitProperties(max_commit_retries=0)
 
 
@@ -25,7 +29,9 @@ def reporting(doing: str) -> Iterator[None]:
         yield
     except (OSError, DeltaError, pl.exceptions.PolarsError) as error:
         reason = str(error).strip().splitlines()[0][:300]
-        raise StoreError(f"Could not {doing}: {reason}. Check the store's free space and permissions, or restore it from a backup.") from None
+        raise StoreError(
+            f"Could not {doing}: {reason}. Check the store's free space and permissions, or restore it from a backup."
+        ) from None
 
 
 def open_table(uri: str, version: int | None = None) -> DeltaTable | None:
@@ -45,7 +51,9 @@ def retrying(attempt: Callable[[], Result]) -> Result:
     return attempt()
 
 
-def ensure_table(uri: str, like: pl.DataFrame, properties: dict[str, str] | None = None, partition_by: str | None = None) -> DeltaTable:
+def ensure_table(
+    uri: str, like: pl.DataFrame, properties: dict[str, str] | None = None, partition_by: str | None = None
+) -> DeltaTable:
     """Tables are created empty, because two writers that race to create one with rows both succeed."""
 
     def attempt() -> DeltaTable:
@@ -66,7 +74,9 @@ def _arrow(frame: pl.DataFrame) -> Any:
     return frame.to_arrow(compat_level=pl.CompatLevel.oldest())
 
 
-def commit(table: DeltaTable, frame: pl.DataFrame, mode: Literal["append", "overwrite"], partition_by: str | None = None) -> int:
+def commit(
+    table: DeltaTable, frame: pl.DataFrame, mode: Literal["append", "overwrite"], partition_by: str | None = None
+) -> int:
     """Write the version after the one that `table` is at. Raises CommitFailedError if another writer has."""
     options: dict[str, Any] = {"schema_mode": "overwrite"} if mode == "overwrite" else {"partition_by": partition_by}
     hooks = PostCommitHookProperties(cleanup_expired_logs=False)
@@ -88,4 +98,6 @@ def read_latest(uri: str) -> tuple[pl.DataFrame, int]:
         table = DeltaTable(uri)
         return pl.read_delta(table), table.version()
     except (OSError, DeltaError, pl.exceptions.PolarsError) as error:
-        raise DataError(f"The Delta table {uri} could not be read ({str(error).splitlines()[0]}). Check it, or export it to Parquet.") from None
+        raise DataError(
+            f"The Delta table {uri} could not be read ({str(error).splitlines()[0]}). Check it, or export it to Parquet."
+        ) from None

@@ -4,7 +4,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from pricing_dagster.errors import StoreError
@@ -23,11 +23,22 @@ def replacing(path: Path) -> Iterator[Path]:
             if not (draft.is_dir() and path.is_dir()):  # another process made the folder first
                 raise
     except OSError as error:
-        raise StoreError(f"Could not write {path}: {error.strerror or error}. Check the free space and permissions.") from None
+        raise StoreError(
+            f"Could not write {path}: {error.strerror or error}. Check the free space and permissions."
+        ) from None
     finally:
-        shutil.rmtree(draft, ignore_errors=True) if draft.is_dir() else draft.unlink(missing_ok=True) if draft.exists() else None
+        shutil.rmtree(draft, ignore_errors=True) if draft.is_dir() else draft.unlink(
+            missing_ok=True
+        ) if draft.exists() else None
 
 
 def write_file(path: Path, content: bytes) -> None:
     with replacing(path) as draft:
         draft.write_bytes(content)
+
+
+def write_folder(path: Path, files: dict[str, bytes]) -> None:
+    """A new folder appears with all its files. In one that exists, each file is replaced and others are left."""
+    with nullcontext(path) if path.exists() else replacing(path) as folder:
+        for name, content in files.items():
+            write_file(folder / name, content)

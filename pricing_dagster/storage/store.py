@@ -21,7 +21,9 @@ _LEDGER_COLUMNS: dict[str, Any] = {
     "delta_version": pl.Int64,
     "content_hash": pl.String,
     "rows": pl.Int64,
-    **dict.fromkeys(("inputs", "settings_hash", "code_hash", "dagster_run_id", "mlflow_run_id", "written_at"), pl.String),
+    **dict.fromkeys(
+        ("inputs", "settings_hash", "code_hash", "dagster_run_id", "mlflow_run_id", "written_at"), pl.String
+    ),
     "sequence": pl.Int64,
 }
 
@@ -60,7 +62,9 @@ class Store:
             self._ledger = delta.open_table(self.uri(LEDGER))
         found = int(self._ledger.metadata().configuration.get(_FORMAT_KEY, FORMAT)) if self._ledger else FORMAT
         if found > FORMAT:
-            raise StoreError(f"The store {root} has format {found}, and this release reads up to format {FORMAT}. Upgrade pricing_dagster.")
+            raise StoreError(
+                f"The store {root} has format {found}, and this release reads up to format {FORMAT}. Upgrade pricing_dagster."
+            )
 
     def uri(self, table: str) -> str:
         return f"{self.root}/tables/{table}"
@@ -68,7 +72,9 @@ class Store:
     def _open_ledger(self) -> DeltaTable:
         if self._ledger is None:
             properties = {"delta.appendOnly": "true", _FORMAT_KEY: str(FORMAT)}
-            self._ledger = delta.ensure_table(self.uri(LEDGER), pl.DataFrame(schema=_LEDGER_COLUMNS), properties, "quarter")
+            self._ledger = delta.ensure_table(
+                self.uri(LEDGER), pl.DataFrame(schema=_LEDGER_COLUMNS), properties, "quarter"
+            )
         self._ledger.update_incremental()
         return self._ledger
 
@@ -90,7 +96,10 @@ class Store:
         except StoreError as error:
             raise DamageError(version.asset, str(error)) from None
         if content_hash(frame) != version.content_hash:
-            raise DamageError(version.asset, f"{name} does not match its recorded hash: a data file was changed or swapped. Restore it from a backup.")
+            raise DamageError(
+                version.asset,
+                f"{name} does not match its recorded hash: a data file was changed or swapped. Restore it from a backup.",
+            )
         return frame
 
     def log(self, versions: Sequence[AssetVersion]) -> None:
@@ -109,7 +118,9 @@ class Store:
         with delta.reporting(f"read {LEDGER}"):
             if self._ledger is None and delta.open_table(self.uri(LEDGER)) is None:
                 return []
-            rows = delta.read_rows(self._open_ledger(), ("quarter", quarter)).sort("sequence").drop("sequence").to_dicts()
+            rows = (
+                delta.read_rows(self._open_ledger(), ("quarter", quarter)).sort("sequence").drop("sequence").to_dicts()
+            )
         return [AssetVersion(**row | {"quarter": quarter, "inputs": json.loads(row["inputs"])}) for row in rows]
 
     def quarters(self) -> list[str]:

@@ -1,0 +1,4 @@
+from pricing_dagster.cli.main import main
+
+if __name__ == "__main__":
+    main(prog_name="pricing")

@@ -1,0 +1,108 @@
+"""A project, from Python. Each method loads only the libraries that it needs."""
+
+from collections.abc import Callable, Mapping
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pricing_dagster.audit import approvals
+from pricing_dagster.audit.chain import Entry, read_chain
+from pricing_dagster.errors import PricingError
+from pricing_dagster.periods import Quarter
+from pricing_dagster.project.places import open_store, open_tracking
+from pricing_dagster.reviews.review import Review
+from pricing_dagster.storage.store import DamageError
+
+if TYPE_CHECKING:
+    from pricing_dagster.graph.check import Findings
+    from pricing_dagster.monitoring.monitor import Monitoring
+    from pricing_dagster.project.folder import Choices
+    from pricing_dagster.reviews.replay import Replay
+
+
+class Project:
+    """A folder with a `review.yaml`. Reading its reviews needs only its `store`."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).resolve()
+
+    def _choices(self) -> "Choices":
+        from pricing_dagster.project.folder import load_choices
+
+        return load_choices(self.folder)
+
+    def chain(self) -> list[Entry]:
+        """Every audit record, oldest first, checked."""
+        return read_chain(open_store(self.folder))
+
+    def check(self, quarter: str | None = None) -> "Findings":
+        from pricing_dagster.graph.check import check_project
+
+        return check_project(
+            self._choices(), open_store(self.folder), Quarter.parse(quarter) if quarter else None, date.today()
+        )
+
+    def run(
+        self, quarter: str | None = None, *, fresh: bool = False, progress: Callable[[str], None] = lambda line: None
+    ) -> Review:
+        """Review a quarter, by default the one that the extract runs to. A failed gate is recorded, not raised."""
+        from pricing_dagster.orchestration.launch import run_review
+
+        return run_review(self.folder, Quarter.parse(quarter) if quarter else None, fresh, progress)
+
+    def review(self, review_id: str | None = None) -> Review:
+        """By id, or `latest`. By default the approved review, or else the latest if it failed no gate."""
+        store = open_store(self.folder)
+        chain = read_chain(store)
+        return Review(
+            self.folder,
+            store,
+            approvals.default_review(chain)[0] if review_id is None else approvals.find_review(chain, review_id),
+        )
+
+    def reviews(self) -> list[Review]:
+        store = open_store(self.folder)
+        return [Review(self.folder, store, entry) for entry in approvals.reviews(read_chain(store))]
+
+    def reproduce(self, review_id: str, *, refit: bool = False, on_current_data: bool = False) -> "Replay":
+        from pricing_dagster.reviews import replay
+
+        try:
+            review = self.review(review_id)
+        except DamageError as error:
+            return replay.Replay(review_id).differs(error.asset, str(error))
+        return (
+            replay.on_current_data(review, self._choices(), date.today())
+            if on_current_data
+            else replay.reproduce(review, date.today(), refit=refit)
+        )
+
+    def diff(self, before: str, after: str) -> dict[str, Any]:
+        from pricing_dagster.reviews.diff import diff
+
+        return diff(self.review(before), self.review(after))
+
+    def approve(self, review_id: str, by: str, why: str = "", waivers: Mapping[str, str] | None = None) -> Entry:
+        """`waivers` gives a reason for each failed gate and assumed setting, by name."""
+        from pricing_dagster.reviews.approval import approve
+
+        review = self.review(review_id)
+        return approve(review, open_tracking(self.folder, review.record["name"]), by, why, waivers or {})
+
+    def withdraw(self, review_id: str, by: str, why: str = "") -> Entry:
+        """The approval before it, if any, is in force again."""
+        from pricing_dagster.reviews.approval import withdraw
+
+        review = self.review(review_id)
+        return withdraw(review, open_tracking(self.folder, review.record["name"]), by, why)
+
+    def monitor(self) -> "Monitoring":
+        from pricing_dagster.monitoring.fresh import fresh_experience
+        from pricing_dagster.monitoring.monitor import monitor
+
+        if (entry := approvals.approved_review(self.chain())) is None:
+            raise PricingError(
+                "No review is approved, so there is nothing to monitor. Approve one with `pricing approve`."
+            )
+        review, choices = self.review(entry.review_id), self._choices()
+        return monitor(review, fresh_experience(review, choices, date.today()), choices.settings.governance)

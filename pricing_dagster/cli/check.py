@@ -1,0 +1,72 @@
+"""pricing check"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from pricing_dagster.cli.shared import (
+    columns,
+    finish,
+    json_option,
+    note,
+    open_project,
+    project_argument,
+    quarter_option,
+)
+from pricing_dagster.reports.words import count, decimal, percent, spaced
+
+if TYPE_CHECKING:
+    from pricing_dagster.graph.check import Findings
+
+
+def _report(found: "Findings") -> str:
+    parts = ["\n".join(found.notes)]
+    if found.reconciliation:
+        sides = ("read", "used", "not_yet_earned", "set_aside")
+        rows = [
+            [
+                spaced(row["measure"]),
+                *(decimal(row[side], 0 if row["measure"].endswith(("rows", "count")) else 2) for side in sides),
+            ]
+            for row in found.reconciliation
+        ]
+        parts.append(columns(["Control totals", *map(spaced, sides)], rows))
+    parts.append(
+        "\n".join(
+            f"Set aside, {row['reason']}: {row['rows']:,} rows of {row['file']}, such as row {', '.join(map(str, row['examples']))} ({row['meaning']})."
+            for row in found.set_aside
+        )
+    )
+    if found.by_year:
+        rows = [
+            [
+                row["label"],
+                count(row["exposure"]),
+                count(row["claim_count"]),
+                decimal(row["frequency"], 4),
+                count(row["severity"]),
+                percent(row["loss_ratio"]),
+            ]
+            for row in found.by_year
+        ]
+        parts.append(columns(["Year", "exposure", "claims", "frequency", "severity", "loss ratio"], rows))
+    parts.append(
+        f"Problems to put right: {len(found.problems)}." if found.problems else f"Ready to review {found.quarter}."
+    )
+    return "\n\n".join(filter(None, parts))
+
+
+@click.command("check")
+@project_argument
+@quarter_option
+@json_option
+def command(project: Path, quarter: str | None, as_json: bool) -> None:
+    """Read and validate everything. Nothing is fitted or written."""
+    found = open_project(project).check(quarter)
+    try:
+        finish(as_json, asdict(found), _report(found), 1 if found.problems else 0)
+    finally:
+        for problem in found.problems:
+            note(f"Error: {problem}")

@@ -1,0 +1,58 @@
+"""The entry point. A user's mistake is one message and exit status 1."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+import click
+
+from pricing_dagster.cli import (
+    approve,
+    check,
+    demo,
+    diff,
+    init,
+    monitor,
+    pack,
+    reproduce,
+    reviews,
+    run,
+    schema,
+    score,
+    ui,
+)
+from pricing_dagster.cli.shared import note
+from pricing_dagster.errors import PricingError
+
+
+class _Pricing(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        wants_json, ctx.obj = "--json" in ctx.args, sys.stdout
+        try:
+            # A transform or a library may print, and standard output is for the result alone.
+            with redirect_stdout(sys.stdout if "--help" in ctx.args else sys.stderr):
+                return super().invoke(ctx)
+        except PricingError as error:
+            note(f"Error: {error}")
+            if wants_json:
+                click.echo(json.dumps({"error": str(error)}))
+            sys.exit(1)
+
+
+@click.group(
+    cls=_Pricing,
+    commands=[
+        each.command
+        for each in (demo, init, check, run, ui, score, reviews, pack, reproduce, diff, approve, monitor, schema)
+    ],
+)
+@click.version_option(package_name="pricing_dagster")
+def main() -> None:
+    """An insurer's quarterly rate review.
+
+    Exit status: 0 done; 3 finished, with a failed gate or a replay that differs; 1 could not finish; 2 wrong usage.
+    """

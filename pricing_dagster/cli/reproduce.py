@@ -1,0 +1,36 @@
+"""pricing reproduce"""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from pricing_dagster.cli.shared import DIFFERS, columns, finish, json_option, open_project, project_argument
+from pricing_dagster.reports.words import decimal
+
+
+@click.command("reproduce")
+@project_argument
+@click.argument("review_id", metavar="ID")
+@click.option("--refit", is_flag=True, help="Also tune and fit again, from the stored raw data.")
+@click.option("--on-current-data", is_flag=True, help="Judge the same models on today's source files.")
+@json_option
+def command(project: Path, review_id: str, refit: bool, on_current_data: bool, as_json: bool) -> None:
+    """Replay a review from the store alone.
+
+    This runs the transforms kept in its record, so a store is trusted like code.
+    """
+    if refit and on_current_data:
+        raise click.UsageError("Choose --refit or --on-current-data. To refit on today's data, use `pricing run`.")
+    replay = open_project(project).reproduce(review_id, refit=refit, on_current_data=on_current_data)
+    verdict = f"Review {replay.review_id} " + (
+        "replays to 1e-8." if replay.matches else f"differs, first at {replay.first_difference}. {replay.detail}"
+    )
+    rows = [
+        [name, decimal(value, 10), decimal(replay.replayed[name], 10)]
+        for name, value in replay.recorded.items()
+        if replay.replayed
+    ]
+    parts = [columns(["Holdout", "recorded", "on today's data" if on_current_data else "replayed"], rows)] * bool(rows)
+    parts += [f"{name} was {then}, and is now {now}." for name, (then, now) in replay.other_libraries.items()]
+    finish(as_json, asdict(replay), "\n".join([*parts, verdict]), 0 if replay.matches else DIFFERS)

@@ -1,0 +1,79 @@
+"""pricing score"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pricing_dagster.cli.shared import finish, format_options, json_option, note, open_project, project_argument
+
+
+@click.command("score")
+@project_argument
+@click.argument("source", metavar="INPUT")
+@click.option(
+    "--out", required=True, type=click.Path(path_type=Path, dir_okay=False), help="A .csv or .parquet file to write."
+)
+@click.option("--review", "review_id", help="By default the approved review, or else the latest if it failed no gate.")
+@click.option("--by-peril", is_flag=True, help="Add each peril's frequency, severity and interval.")
+@click.option(
+    "--explain", is_flag=True, help="Add each feature's factor; with the base they multiply to the pure premium."
+)
+@click.option("--url-env", help="Take INPUT as a SQL query, on the database whose URL is in this environment variable.")
+@format_options
+@json_option
+def command(
+    project: Path,
+    source: str,
+    out: Path,
+    review_id: str | None,
+    by_peril: bool,
+    explain: bool,
+    url_env: str | None,
+    as_json: bool,
+    **form: Any,
+) -> None:
+    """Price rows shaped like the policy file. Outcomes are not needed."""
+    from pricing_dagster.audit.approvals import default_review, find_review, standing_approvals
+    from pricing_dagster.ingest.settings import Query
+    from pricing_dagster.scoring.files import score_file
+    from pricing_dagster.section import checked
+
+    if out.suffix.lower() not in (".csv", ".parquet"):
+        raise click.BadParameter("it must end in .csv or .parquet.", param_hint="--out")
+    opened = open_project(project)
+    chain = opened.chain()
+    entry, why = (find_review(chain, review_id), "as named") if review_id is not None else default_review(chain)
+    review = opened.review(entry.review_id)
+    waivers = next(
+        (approval.body["waivers"] for approval in standing_approvals(chain) if approval.review_id == entry.review_id),
+        {},
+    )
+    level = (
+        f"at the cost level of {review.results['priced_date']}"
+        if review.results["priced_date"]
+        else "at the data's own cost level"
+    )
+    note(f"Using review {review.review_id} ({why}). Prices are for a year of cover, {level}.")
+    for name, objection in review.record["objections"].items():
+        note(f"Warning, {name}: {objection}" + (f" Waived: {waivers[name]}" if name in waivers else ""))
+    rows, referred = score_file(
+        review.scorer,
+        checked(Query, {"query": source, "url_env": url_env}, "--url-env") if url_env else source,
+        form,
+        out,
+        by_peril,
+        explain,
+    )
+    result = {
+        "review_id": review.review_id,
+        "rows": rows,
+        "referred": referred,
+        "out": str(out),
+        "priced_date": review.results["priced_date"],
+    }
+    finish(
+        as_json,
+        result | {"failed_gates": review.failed_gates, "waivers": waivers},
+        f"Priced {rows:,} rows with review {review.review_id} into {out}, and referred {referred:,}.",
+    )

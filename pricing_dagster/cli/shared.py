@@ -1,0 +1,84 @@
+"""Options and output that the commands share."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+if TYPE_CHECKING:
+    from pricing_dagster.api import Project
+
+DIFFERS = 3  # finished, with a failed gate or a replay that differs
+project_argument = click.argument("project", type=click.Path(path_type=Path))
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+
+
+def _quarter(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    from pricing_dagster.errors import SettingsError
+    from pricing_dagster.periods import Quarter
+
+    try:
+        return text and str(Quarter.parse(text))
+    except SettingsError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+quarter_option = click.option(
+    "--quarter", callback=_quarter, help="Such as 2026Q4. By default the quarter that the extract runs to."
+)
+
+
+def format_options(command: Any) -> Any:
+    """What settles a file that could be read in two ways."""
+    options = (
+        click.option("--dates", help='How dates are written, such as "%d/%m/%Y".'),
+        click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+        click.option("--encoding", help="Such as windows-1252."),
+        click.option("--separator", help="Between cells."),
+        click.option("--sheet", help="The sheet of a workbook."),
+        click.option("--missing", multiple=True, help="A cell that means empty. May be repeated."),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def open_project(folder: Path) -> "Project":
+    from pricing_dagster.api import Project
+
+    return Project(folder)
+
+
+def note(line: str) -> None:
+    """Progress and asides go to standard error, so that standard output is the result alone."""
+    click.echo(_printable(line), err=True)
+
+
+def _printable(text: str) -> str:
+    """A cell of the data may hold a terminal's control codes."""
+    return "".join(
+        letter if letter.isprintable() or letter == "\n" else "?"
+        for letter in text.replace("\u2212", "-").replace("\u2013", "-")
+    )
+
+
+def finish(as_json: bool, result: dict[str, Any], text: str, status: int = 0) -> NoReturn:
+    stream = click.get_current_context().find_root().obj
+    click.echo(json.dumps(result, default=str) if as_json else _printable(text), file=stream)
+    sys.exit(status)
+
+
+def columns(headings: Sequence[str], rows: Sequence[Sequence[str]], words: int = 1) -> str:
+    """The first `words` columns are set left, and the rest right."""
+    widths = [max(map(len, cells)) for cells in zip(headings, *rows, strict=True)]
+    lines = (
+        "  ".join(
+            cell.ljust(width) if place < words else cell.rjust(width)
+            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in (headings, *rows)
+    )
+    return "\n".join(line.rstrip() for line in lines)

@@ -1,0 +1,45 @@
+"""pricing ui"""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from pricing_dagster.cli.shared import note, project_argument
+
+
+@click.command("ui")
+@project_argument
+@click.option("--port", default=3000, show_default=True, type=click.IntRange(1, 65535))
+def command(project: Path, port: int) -> None:
+    """Start Dagster's UI and daemon, on this machine only."""
+    from pricing_dagster.orchestration.instance import open_instance
+    from pricing_dagster.project.folder import load_choices
+    from pricing_dagster.project.places import dagster_home
+
+    folder = load_choices(project.resolve()).folder
+    open_instance(folder).dispose()
+    home = str(dagster_home(folder))
+    note(f"The UI will be at http://127.0.0.1:{port}. Stop it with Ctrl-C.")
+    arguments = [
+        "-m",
+        "dagster",
+        "dev",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "-m",
+        "pricing_dagster.definitions",
+        "-d",
+        home,
+        "--log-level",
+        "warning",
+    ]
+    os.chdir(home)
+    os.execve(
+        sys.executable,
+        [sys.executable, *arguments],
+        os.environ | {"DAGSTER_HOME": home, "PRICING_PROJECT": str(folder)},
+    )  # noqa: S606

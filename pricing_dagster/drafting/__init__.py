@@ -1,0 +1,1 @@
+"""A first `review.yaml`, proposed from a team's own files."""

@@ -1,0 +1,91 @@
+"""Proposing features, and leaving out what must not or cannot price a risk."""
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.arrays import Floats
+from pricing_dagster.drafting.roles import Guess, named
+from pricing_dagster.features.settings import MAX_FEATURES
+from pricing_dagster.features.spec import MAX_LEVELS, fit_spec
+from pricing_dagster.governance.integrity import DETERMINES, predicts_claims
+from pricing_dagster.metrics import gini
+
+_PROTECTED = r"sex|gender|ethnic|religio|(^|_)race($|_)|nationality|disab|pregnan"
+_PERSONAL = r"(^|_)((first|last|full|sur|customer|driver|holder)_?)?name$|address|email|phone|plate|(^|_)vin$"
+_CODE = r"code|zip|postal|region|area|zone|type|class|channel|categ|brand|model|make"
+_LEFT_OUT = {
+    r"prem|^[gn][we]p$|commission|technical|burn": "premium, or made from it",
+    r"(?<!no_)claim|(^|_)loss|incurred|paid|reserve|lapse|cancel|status|renewed": "likely known only after the term began",
+    r"expo": "exposure",
+    r"^(cal_?)?year$": "time, which trend deals with",
+}
+
+
+@dataclass
+class Proposal:
+    numeric: list[str] = field(default_factory=list)
+    categorical: list[str] = field(default_factory=list)
+    protected: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
+    derived: dict[str, str] = field(default_factory=dict)  # a new column, and the Polars expression for it
+
+
+def _years_since(name: str, cells: pl.Series, roles: dict[str, Guess]) -> str | None:
+    """An age at the start of the term, since a date of birth or a year of make would drift from one year to the next."""
+    start, year, column = roles.get("start_date"), roles.get("year"), f"pl.col({name!r})"
+    is_year = (
+        cells.dtype.is_numeric()
+        and bool(cells.drop_nulls().is_between(1900, 2100).all())
+        and bool(named([name], "year|yr|built|regist"))
+    )
+    if not (start or year) or not (is_year or cells.dtype == pl.Date):
+        return None
+    if start and not is_year:
+        return f"(pl.col({start.value!r}) - {column}).dt.total_days() // 365"
+    return f"pl.col({(start or year).value!r}){'.dt.year()' * bool(start)} - {column}{'.dt.year()' * (not is_year)}"  # type: ignore[union-attr]
+
+
+def _is_leak(cells: pl.Series, is_numeric: bool, claims: Floats) -> bool:
+    feature = fit_spec(cells.to_frame(), [cells.name] * is_numeric, [cells.name] * (not is_numeric), {}).features[0]
+    trained, ones = np.arange(len(claims)) % 2 == 0, np.ones(len(claims))
+    power, never = predicts_claims(feature.encode(cells), feature.size, claims, ones, trained)
+    return claims.sum() >= 60 and (
+        never is not None or power > DETERMINES * gini(claims[~trained], claims[~trained], ones[~trained])
+    )
+
+
+def propose_features(
+    rows: pl.DataFrame, mixed: set[str], roles: dict[str, Guess], taken: set[str], claims: Floats
+) -> Proposal:
+    """`mixed` columns hold numbers and other things. `claims` is above 0 for each row with a claim."""
+    found = Proposal()
+    for name in (name for name in rows.columns if name not in taken):
+        cells, levels = rows[name], rows[name].n_unique()
+        is_numeric = (
+            cells.dtype.is_numeric() and name not in mixed and not (named([name], _CODE) and cells.dtype.is_integer())
+        )
+        why = next((why for pattern, why in _LEFT_OUT.items() if named([name], pattern)), None)
+        if named([name], _PROTECTED):
+            found.protected.append(name)
+        elif why or levels < 2:
+            found.left_out[name] = why or "the same on every row"
+        elif named([name], _PERSONAL) or (levels > 20 and named([name], r"(^|_)(id|ref|key)($|_)")):
+            found.left_out[name] = "an id or a personal detail"
+        elif expression := _years_since(name, cells, roles):
+            derived = "years_since_" + re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_").lower()
+            found.derived[derived] = expression
+            found.numeric.append(derived)
+        elif name in mixed and levels > 100:
+            found.left_out[name] = "numbers mixed with words; list the words under format.missing to use it"
+        elif cells.dtype == pl.Date or (not is_numeric and levels > min(MAX_LEVELS, max(rows.height / 5, 30))):
+            found.left_out[name] = "a date" if cells.dtype == pl.Date else "too many levels"
+        elif _is_leak(cells, is_numeric, claims):
+            found.left_out[name] = "it all but tells which terms have claims"
+        elif len(found.numeric) + len(found.categorical) >= MAX_FEATURES:
+            found.left_out[name] = "over the limit on features"
+        else:
+            (found.numeric if is_numeric else found.categorical).append(name)
+    return found

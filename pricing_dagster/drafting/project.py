@@ -1,0 +1,133 @@
+"""Reading a team's files and writing the first draft of its project."""
+
+import json
+from collections.abc import Mapping
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import yaml
+
+from pricing_dagster.arrays import Floats
+from pricing_dagster.drafting.features import propose_features
+from pricing_dagster.drafting.roles import Guess, claim_roles, per_policy_claims, policy_roles
+from pricing_dagster.drafting.text import GITIGNORE, SCHEMA_FILE, review_yaml, transforms_py
+from pricing_dagster.errors import DataError, SettingsError
+from pricing_dagster.graph.check import check_project
+from pricing_dagster.ingest.cells import Reading, type_columns
+from pricing_dagster.ingest.reconciliation import LIMIT
+from pricing_dagster.ingest.settings import Format
+from pricing_dagster.ingest.sources import ROW, read_source
+from pricing_dagster.ingest.spellings import id_text
+from pricing_dagster.project.folder import SETTINGS_FILE, Choices
+from pricing_dagster.project.settings import Settings
+from pricing_dagster.section import checked
+from pricing_dagster.storage.files import write_folder
+from pricing_dagster.storage.store import Store
+
+
+def _read(
+    folder: Path, source: str, options: dict[str, Any], known: list[str]
+) -> tuple[pl.DataFrame, set[str], dict[str, Guess]]:
+    """A file's rows, its columns that mix numbers with words, and the settings that name it."""
+    form, path = checked(Format, options, "The options"), Path(source).expanduser().absolute()
+    file = read_source(Path(), source, form, known, "--")
+    if file.cells.is_empty():
+        raise DataError(f"{file.name} has no rows. Export it again.")
+    typed = type_columns(file, form, {}, file.cells.columns, Reading())
+    mixed = {name for name in typed.unreadable if typed.rows[name].dtype != pl.Date and typed.unreadable[name].any()}
+    where = path.relative_to(folder) if path.is_relative_to(folder) else path
+    return (
+        typed.rows.drop(ROW),
+        mixed,
+        {"source": Guess(where.as_posix())} | ({"format": Guess(options)} if options else {}),
+    )
+
+
+def _claimed(policies: pl.DataFrame, claims: pl.DataFrame | None, roles: dict[str, Guess]) -> Floats:
+    """Roughly which rows have claims: enough to spot a column that gives them away."""
+    if claims is None:
+        counts = [peril["count"] for peril in roles["per_policy"].value.values()]
+        return (policies.select(pl.sum_horizontal(counts)).to_series() > 0).to_numpy().astype(float)
+    match = roles["match"].value
+    pairs = match if isinstance(match, dict) else dict(zip(match, match, strict=True))
+    theirs, ours = (
+        pl.DataFrame([id_text(rows[name]).alias(str(i)) for i, name in enumerate(names)])
+        for rows, names in ((claims, pairs), (policies, pairs.values()))
+    )
+    return np.asarray(ours.hash_rows().is_in(theirs.hash_rows().implode()), dtype=float)
+
+
+def draft_project(
+    folder: Path, policy_source: str, claim_source: str | None, options: Mapping[str, Any], claims_sheet: str | None
+) -> tuple[list[str], list[str]]:
+    """Returns the files written, and what the draft is unsure of."""
+    folder, given = (
+        folder.absolute(),
+        {key: list(value) if isinstance(value, tuple) else value for key, value in options.items() if value},
+    )
+    if (folder / SETTINGS_FILE).exists():
+        raise SettingsError(
+            f"{folder / SETTINGS_FILE} is already there, and init overwrites nothing. Move it, or name another folder."
+        )
+    policies, mixed, policy_settings = _read(folder, policy_source, given, [])
+    claims, claim_settings = None, {}
+    if claim_source:
+        own = {key: value for key, value in given.items() if key != "sheet"} | (
+            {"sheet": claims_sheet} if claims_sheet else {}
+        )
+        claims, _, claim_settings = _read(folder, claim_source, own, policies.columns)
+    policy_settings |= policy_roles(policies, claims)
+    taken = {name for guess in policy_settings.values() for name in guess.columns}
+    claim_settings |= (
+        per_policy_claims(policies, taken, policy_source)
+        if claims is None
+        else claim_roles(claims, policies, policy_settings, str(claim_source))
+    )
+    taken |= set(claim_settings["per_policy"].columns if claims is None else ())
+    features = propose_features(policies, mixed, policy_settings, taken, _claimed(policies, claims, claim_settings))
+    if (folder / "transforms.py").exists():  # it is the team's own, so nothing can be added to it
+        features.left_out |= {name: "transforms.py is already there, so derive it there" for name in features.derived}
+        features.numeric, features.derived = [name for name in features.numeric if name not in features.derived], {}
+    if not features.numeric + features.categorical:
+        raise DataError(f"{policy_source} has no column left to price on. Export the rating factors with the policies.")
+    parts = (folder.resolve().name, policy_settings, claim_settings, features)
+    faults, problems = _trial(folder, review_yaml(*parts, {}), transforms_py(features) if features.derived else None)
+    files = {
+        SETTINGS_FILE: review_yaml(*parts, faults),
+        "transforms.py": transforms_py(features),
+        ".gitignore": GITIGNORE,
+        SCHEMA_FILE: json.dumps(Settings.model_json_schema(), indent=1),
+    }
+    files = {name: text for name, text in files.items() if not (folder / name).exists()}
+    write_folder(folder, {name: text.encode() for name, text in files.items()})
+    doubts = [
+        f"{section}.{key}: {guess.doubt}"
+        for section, found in (("policies", policy_settings), ("claims", claim_settings))
+        for key, guess in found.items()
+        if guess.doubt
+    ]
+    return list(files), [
+        *doubts,
+        *(f"data_quality: {doubt}" for doubt in faults.values()),
+        *problems,
+        "features: keep only what is known when a quote is given",
+    ]
+
+
+def _trial(folder: Path, text: str, transforms: str | None) -> tuple[dict[str, str], list[str]]:
+    """Check the draft as `pricing check` would: the faults that need a decision, and any other problems."""
+    choices = Choices(folder, checked(Settings, yaml.safe_load(text), SETTINGS_FILE), transforms)
+    found = check_project(choices, Store(str(folder / "store")), None, date.today())
+    over = [problem for problem in found.problems if f"the limit is {LIMIT:.0%}" in problem]
+    faults = {
+        row[
+            "reason"
+        ]: f"{row['rows']:,} rows of {row['file']} would be set aside as {row['reason']} ({row['meaning']})."
+        for row in found.set_aside
+    }
+    return {name: doubt for name, doubt in faults.items() if any(f"{name}:" in problem for problem in over)}, [
+        problem for problem in found.problems if problem not in over
+    ]

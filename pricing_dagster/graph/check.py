@@ -1,0 +1,112 @@
+"""Everything that would stop a run, found at once. Nothing is fitted and nothing is written."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+import polars as pl
+
+from pricing_dagster.errors import PricingError
+from pricing_dagster.graph import data_steps, decision_steps
+from pricing_dagster.graph.draft import Draft
+from pricing_dagster.ingest.reconciliation import REMEDIES, faults, totals_read
+from pricing_dagster.ingest.windows import by_year
+from pricing_dagster.losses.trend import priced_date
+from pricing_dagster.periods import Quarter
+from pricing_dagster.project.folder import Choices
+from pricing_dagster.rates.current import supplied_tariff
+from pricing_dagster.storage.store import Store
+
+_LATER_STEPS = (
+    data_steps.read_development_triangle,
+    decision_steps.read_current_tariff,
+    decision_steps.estimate_demand,
+    data_steps.split_folds,
+    data_steps.derive_features,
+    data_steps.describe_features,
+    data_steps.cap_large_losses,
+    data_steps.develop_claims,
+)
+
+
+@dataclass
+class Findings:
+    """A part is empty if a problem stopped the check before it."""
+
+    problems: list[str] = field(default_factory=list)
+    quarter: str | None = None
+    valuation_date: str | None = None
+    totals: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    reconciliation: list[dict[str, Any]] = field(default_factory=list)
+    set_aside: list[dict[str, Any]] = field(default_factory=list)
+    by_year: list[dict[str, Any]] = field(default_factory=list)
+
+    def attempt(self, work: Callable[[], object]) -> bool:
+        try:
+            work()
+        except PricingError as error:
+            self.problems += str(error).splitlines()
+            return False
+        return True
+
+
+def extract_notes(extract: dict[str, Any]) -> list[str]:
+    """What was worked out from the data, and the rows that were not data."""
+    notes = [
+        f"The extract runs to {extract['extract_date']} ({extract['extract_date_from']}).",
+        *json.loads(extract["notes"]),
+    ]
+    sources = json.loads(extract["sources"]).values()
+    return notes + [
+        f"{source['name']}: skipped {number:,} {what}."
+        for source in sources
+        for what, number in source["skipped"].items()
+    ]
+
+
+def check_project(choices: Choices, store: Store, quarter: Quarter | None, today: date) -> Findings:
+    found, draft = Findings(), Draft(choices, store, quarter, today)
+
+    def read() -> None:
+        extract = data_steps.extract_of(draft.context(data_steps.read_sources))
+        draft.put({name: getattr(extract, name) for name in data_steps.RAW})
+        found.problems += extract.problems
+        found.totals, found.notes = (
+            totals_read(extract.raw_policies, extract.raw_claims),
+            extract_notes(draft.table.row("extract")),
+        )
+        found.quarter = str(draft.settle_quarter())
+
+    def earn() -> None:
+        earned, problems = data_steps.earned_and_problems(draft.context(data_steps.earn_experience))
+        found.problems += problems
+        found.valuation_date, found.reconciliation = (
+            str(earned.periods["valuation_date"][0]),
+            earned.reconciliation.to_dicts(),
+        )
+        found.set_aside = (
+            faults(earned.set_aside, earned.reconciliation)
+            .select("file", "reason", "rows", "examples", meaning=pl.col("reason").replace(REMEDIES))
+            .to_dicts()
+        )
+        found.by_year = by_year(earned.periods).to_dicts()
+        if earned.experience.height and earned.used_claims["claim_amount"].sum() > 0:
+            draft.put(vars(earned))
+        priced_date(earned.periods["valuation_date"][0], choices.settings.losses)
+
+    if found.attempt(read):
+        found.attempt(earn)
+    for step in _LATER_STEPS:
+        if set(step.inputs) <= set(draft.frames):
+            found.attempt(lambda step=step: draft.build(step))  # type: ignore[misc]
+    if {"supplied_tariff", "feature_spec"} <= set(draft.frames):
+        found.attempt(lambda: supplied_tariff(draft.frames["supplied_tariff"], draft.table.spec("release")))
+    if "cv_folds" in draft.frames:
+        found.notes += [
+            f"Fold {fold} ({role}): {note}"
+            for fold, role, note in draft.frames["cv_folds"].select("fold", "role", "note").rows()
+        ]
+    return found

@@ -1,0 +1,23 @@
+"""The step that draws a review's charts, so that an unchanged rerun need not."""
+
+from dataclasses import asdict
+
+import polars as pl
+
+from pricing_dagster.graph.step import Context, step
+from pricing_dagster.graph.tables import Tables
+from pricing_dagster.reports.exhibit import EXHIBITS, SOURCES, Exhibit
+
+
+def drawn(table: Tables, name: str, currency: str) -> list[Exhibit]:
+    """One kind of chart, drawn once for both its asset's page in the UI and the pack."""
+    from pricing_dagster.reports.charts import draw  # Matplotlib loads only when needed
+
+    return table.once((name, currency), SOURCES[name], lambda: draw(name, table, currency))
+
+
+@step("reports", [EXHIBITS], [asset for assets in SOURCES.values() for asset in assets], ["reports"])
+def draw_exhibits(c: Context) -> pl.DataFrame:
+    return EXHIBITS.from_rows(
+        [asdict(exhibit) for name in SOURCES for exhibit in drawn(c.table, name, c.settings.reports.currency)]
+    )

@@ -1,0 +1,1 @@
+"""Watching the approved review against experience that it has not seen."""

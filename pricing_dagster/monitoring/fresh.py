@@ -1,0 +1,143 @@
+"""The experience since a review's valuation date, beside what the review expected of it."""
+
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.arrays import Floats, Ints, total_by
+from pricing_dagster.audit.sealed import Sealed
+from pricing_dagster.errors import PricingError
+from pricing_dagster.features.build import file_columns
+from pricing_dagster.features.spec import apply_spec
+from pricing_dagster.graph import data_steps
+from pricing_dagster.graph.draft import Draft
+from pricing_dagster.losses.large import capped, whole_claims
+from pricing_dagster.losses.trend import in_years
+from pricing_dagster.models.pricing import Prices
+from pricing_dagster.periods import DAY, Quarter, month_start, months_between
+from pricing_dagster.project.folder import Choices
+from pricing_dagster.reviews.replay import recorded_choices
+
+c = pl.col
+
+
+@dataclass(frozen=True)
+class Fresh:
+    """`cells` has a row for each term and quarter: exposure, and actual and expected claims and capped cost.
+
+    `claims` has each single claim's term, and its cost at the priced level.
+    """
+
+    valuation_date: date
+    codes: Ints
+    prices: Prices
+    cells: pl.DataFrame
+    claims: pl.DataFrame
+
+
+def fresh_experience(review: Sealed, current: Choices, today: date) -> Fresh | None:
+    """Today's files, read with today's mapping and the review's own features. None if they hold nothing new."""
+    then, since = recorded_choices(review), review.valuation_date + DAY
+    if current.settings.policies.time == "none":
+        raise PricingError(
+            "review.yaml gives the policies no dates or year, so new experience cannot be told from old. Map them under policies."
+        )
+    settings = current.settings.model_copy(
+        update={"features": then.settings.features, "protected": then.settings.protected}
+    )
+    draft = Draft(Choices(current.folder, settings, then.transforms), review.store, None, today)
+    draft.build(data_steps.read_sources)
+    draft.settle_quarter()
+    earned, dated = draft.build(data_steps.earn_experience), draft.table.row("extract")["dated_claims"]
+    valuation: date = earned["periods"]["valuation_date"][0]
+    rows = (
+        earned["experience"]
+        .with_row_index("experience_row")
+        .filter(c("to_date") > since if dated else c("from_date") >= since)
+    )
+    if rows.is_empty():
+        return None
+    rows = rows.with_columns(c("experience_row").cast(pl.Int32), term=c("policy_row").rle_id())
+    terms = file_columns(draft.frames["raw_policies"], rows["policy_row"].unique(maintain_order=True))
+    codes = apply_spec(review.scorer.models.spec, review.scorer.features(review.scorer.source_of(terms))[0])
+    prices = review.scorer.models.price(codes)
+    months = _by_month(rows, since, valuation, dated)
+    claims = whole_claims(earned["used_claims"], settings.losses).join(
+        rows.select("experience_row", "term", "from_date"), on="experience_row"
+    )
+    claims = claims.filter(~c("catastrophe"), c("date").fill_null(since) >= since).with_columns(
+        day=pl.coalesce("date", "from_date")
+    )
+    return Fresh(valuation, codes, prices, *_against_expected(review, prices, months, claims, valuation))
+
+
+def _by_month(rows: pl.DataFrame, since: date, valuation: date, dated: bool) -> pl.DataFrame:
+    """Exposure by term and month. An undated claim is shown in the quarter that its term began, and so is the term."""
+    parts = []
+    for number in range(months_between(since, valuation) + 1):
+        start, end = max(month_start(since, number), since), month_start(since, number + 1)
+        days = (
+            pl.min_horizontal("to_date", pl.lit(end)) - pl.max_horizontal("from_date", pl.lit(start))
+        ).dt.total_days()
+        share = days / (c("to_date") - c("from_date")).dt.total_days()
+        day = pl.lit(start) if dated else c("from_date")
+        parts.append(
+            rows.filter(days > 0).select(
+                "term",
+                exposure=c("exposure") * share,
+                day=day,
+                age=months_between(start, valuation),
+                time=in_years(start) + 1 / 24,
+            )
+        )
+    return pl.concat(parts)
+
+
+def _against_expected(
+    review: Sealed, prices: Prices, months: pl.DataFrame, claims: pl.DataFrame, valuation: date
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    models, priced = review.scorer.models, in_years(date.fromisoformat(review.results["priced_date"]))
+    term, age, years = months["term"].to_numpy(), months["age"].to_numpy(), priced - months["time"].to_numpy()
+    expected_count, expected_cost = np.zeros((2, months.height))
+    cost, level = claims["claim_amount"].to_numpy().copy(), np.ones(claims.height)
+    for number, peril in enumerate(models.perils):
+        pattern = review.table("development").filter(basis="release", peril=peril)
+        counts_known, cost_known = (
+            pattern[name].to_numpy()[np.minimum(age, pattern.height - 1)] for name in ("count_share", "cost_share")
+        )
+        frequency_trend, severity_trend = (
+            1 + review.table("trend").filter(basis="release", peril=peril).sort("target")["selected"].to_numpy()
+        )
+        count = (
+            prices.frequencies[number][term]
+            / models.frequency[peril].load
+            * months["exposure"].to_numpy()
+            / frequency_trend**years
+            * counts_known
+        )
+        factor: Floats = cost_known / counts_known / severity_trend**years
+        expected_count += count
+        expected_cost += count * prices.severities[number][term] / models.severity[peril].load * factor
+        own = (claims["peril"].str.to_lowercase() == peril.lower()).to_numpy()
+        cost[own] = capped(
+            cost[own],
+            claims["claim_count"].to_numpy()[own],
+            review.table("large_losses").filter(basis="release", peril=peril)["cap"][0],
+        )
+        by_term = total_by(term, count * factor, len(prices.frequency)) / np.maximum(
+            total_by(term, count, len(prices.frequency)), 1e-300
+        )
+        level[own] = np.where(by_term > 0, by_term, 1)[claims["term"].to_numpy()[own]]
+    expected = months.select("term", "day", "exposure", expected_count=expected_count, expected_cost=expected_cost)
+    both = pl.concat(
+        [expected, claims.select("term", "day", count="claim_count", cost=cost)], how="diagonal"
+    ).fill_null(0)
+    quarter = c("day").replace_strict(
+        {day: str(Quarter.of(day)) for day in both["day"].unique()}, return_dtype=pl.String
+    )
+    cells = both.group_by("term", quarter=quarter, maintain_order=True).agg(pl.exclude("day").sum())
+    return cells, claims.select("term", "claim_count", cost=c("claim_amount") / level).filter(
+        c("claim_count") == 1, c("cost") > 0
+    )

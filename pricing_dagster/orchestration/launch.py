@@ -1,0 +1,111 @@
+"""Running a review in this process, as a Dagster run that the UI then shows."""
+
+import sqlite3
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+
+import dagster as dg
+from sqlalchemy.exc import OperationalError
+
+from pricing_dagster.errors import PricingError, StoreError
+from pricing_dagster.graph.check import extract_notes
+from pricing_dagster.graph.data_steps import read_sources
+from pricing_dagster.graph.sealing import open_workbench
+from pricing_dagster.graph.steps import STEPS
+from pricing_dagster.graph.workbench import Workbench
+from pricing_dagster.orchestration.assets import Graph
+from pricing_dagster.orchestration.definitions import JOB, quarters, review_definitions
+from pricing_dagster.orchestration.instance import PROCESS_TAG, open_instance, process_tag
+from pricing_dagster.orchestration.session import FRESH_TAG, Session
+from pricing_dagster.orchestration.webhook import notify
+from pricing_dagster.periods import Quarter
+from pricing_dagster.project.folder import Choices, load_choices
+from pricing_dagster.project.places import open_store
+from pricing_dagster.reviews.review import Review
+
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+def run_review(folder: Path, quarter: Quarter | None, fresh: bool, progress: Callable[[str], None]) -> Review:
+    choices = load_choices(folder)
+    try:
+        return _run(choices, quarter, fresh, progress)
+    except Exception as error:
+        notify(
+            choices.settings,
+            "run_failed",
+            f"The review of {quarter or 'the latest quarter'} could not finish.",
+            progress,
+        )
+        causes: list[BaseException] = [error]
+        while cause := causes[-1].__cause__ or causes[-1].__context__:
+            causes.append(cause)
+        if not isinstance(error, PricingError) and (
+            cause := next((c for c in causes if isinstance(c, OSError | OperationalError | sqlite3.Error)), None)
+        ):
+            raise StoreError(
+                f"Could not write to {folder / 'store'}: {str(cause).splitlines()[0]}. Check its free space and permissions."
+            ) from None
+        raise
+
+
+def _run(choices: Choices, quarter: Quarter | None, fresh: bool, progress: Callable[[str], None]) -> Review:
+    bench = open_workbench(choices, open_store(choices.folder), quarter, date.today())
+    for line in (
+        *extract_notes(bench.draft(read_sources)["extract"].row(0, named=True)),
+        f"Reviewing {choices.settings.name} for {bench.quarter}.",
+    ):
+        progress(line)
+    session, graph = Session(choices.folder, bench, progress), Graph(choices, quarters(choices, [bench.quarter]))
+    job = review_definitions(graph, session)[0].resolve_job_def(JOB)
+    with open_instance(choices.folder) as instance:
+        settled = set() if fresh else _settled(bench, instance)
+        if settled:
+            progress(f"Reusing {len(settled)} unchanged assets.")
+        result = job.execute_in_process(
+            _QUIET,
+            instance=instance,
+            partition_key=str(bench.quarter),
+            raise_on_error=False,
+            asset_selection=[key for key in job.asset_layer.executable_asset_keys if key.path[-1] not in settled]
+            if settled
+            else None,
+            tags={PROCESS_TAG: process_tag()} | ({FRESH_TAG: "true"} if fresh else {}),
+        )
+    if session.error:
+        raise session.error
+    if not result.success or session.sealed is None:
+        raise StoreError(f"Dagster run {result.run_id} failed. `pricing ui` shows why.")
+    review = Review(choices.folder, bench.store, session.sealed)
+    review.reused = [name for name in review.assets if name not in bench.rebuilt]
+    review.seconds = {
+        name: round(bench.seconds.get(step.name, 0.0) / len(step.assets), 3) for step in STEPS for name in step.assets
+    }
+    review.seconds["committee_pack"] = round(bench.seconds["committee_pack"], 3)
+    return review
+
+
+def _settled(bench: Workbench, instance: dg.DagsterInstance) -> set[str]:
+    """Assets that are up to date, and that Dagster already shows so. Leaving them out of the run saves most of a rerun's time."""
+    settled: set[str] = set()
+    for step in STEPS:
+        if set(step.inputs) <= settled and all(map(bench.latest, step.assets)) and (versions := bench.reusable(step)):
+            if all(
+                version == bench.latest(name) and _is_shown(instance, name, version.content_hash, version.quarter)
+                for name, version in versions.items()
+            ):
+                bench.pinned |= versions
+                settled |= set(versions)
+    return settled
+
+
+def _is_shown(instance: dg.DagsterInstance, asset: str, content_hash: str, quarter: str) -> bool:
+    records = instance.fetch_materializations(
+        dg.AssetRecordsFilter(dg.AssetKey(asset), asset_partitions=[quarter]), limit=1
+    ).records
+    return any(
+        record.asset_materialization
+        and (record.asset_materialization.tags or {}).get("dagster/data_version") == content_hash
+        for record in records
+    )

@@ -1,0 +1,165 @@
+"""What the UI shows of an asset: its columns, key figures, versions, lineage and charts. Never a policy's row."""
+
+import base64
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import dagster as dg
+import polars as pl
+
+from pricing_dagster.governance.verdicts import verdicts
+from pricing_dagster.graph.report_steps import drawn
+from pricing_dagster.graph.workbench import Workbench
+from pricing_dagster.ingest.schemas import FILE_PREFIX
+from pricing_dagster.intervals.summary import coverage_summary
+from pricing_dagster.reports.exhibit import SOURCES
+from pricing_dagster.reports.words import markdown
+from pricing_dagster.schema import Table
+from pricing_dagster.storage.store import AssetVersion
+
+c = pl.col
+_MOST_ROWS = 40
+_CHARTS = {
+    "periods": "experience",
+    "cv_folds": "folds",
+    "development": "development",
+    "lift": "lift",
+    "feature_importance": "importance",
+    "coverage": "coverage",
+    "frontier": "frontier",
+    "impact": "impact",
+}
+
+
+def _sums(*names: str) -> Callable[[pl.DataFrame], Mapping[str, Any]]:
+    return lambda rows: rows.select(c(names).sum()).row(0, named=True)
+
+
+def _first(rows: pl.DataFrame) -> Mapping[str, Any]:
+    return rows.row(0, named=True)
+
+
+def _counts(column: str) -> Callable[[pl.DataFrame], Mapping[str, Any]]:
+    return lambda rows: dict(rows[column].value_counts().sort(column).rows())
+
+
+_CLAIMS = _sums("claim_count", "claim_amount")
+_FIGURES: dict[str, Callable[[pl.DataFrame], Mapping[str, Any]]] = {
+    "raw_policies": _sums("exposure", "premium"),
+    "raw_claims": _CLAIMS,
+    "used_claims": _CLAIMS,
+    "capped_claims": lambda rows: _sums("claim_amount", "capped_amount")(rows.filter(basis="release")),
+    "experience": _sums("exposure", "premium", "claim_count", "claim_amount"),
+    "set_aside": _counts("reason"),
+    "features": lambda rows: {"features": ", ".join(rows.columns[1:])},
+    "adjusted_experience": lambda rows: _sums("capped_cost", "ultimate_cost", "projected_cost")(
+        rows.filter(basis="release")
+    ),
+    **dict.fromkeys(
+        ("frequency_tuning", "severity_tuning"),
+        lambda rows: {"best_gain": rows["gain"].max(), "models_with_trees": rows["choice"].count()},
+    ),
+    **dict.fromkeys(("frequency_model", "severity_model"), lambda rows: _counts("kind")(rows.filter(basis="release"))),
+    "policy_predictions": lambda rows: (
+        rows.filter(basis="release")
+        .select(c("frequency", "severity", "pure_premium").mean().name.prefix("mean_"))
+        .row(0, named=True)
+    ),
+    "coverage": coverage_summary,
+    "gates": lambda rows: _counts("verdict")(pl.DataFrame({"verdict": list(verdicts(rows).values())})),
+    **dict.fromkeys(("extract", "referral", "demand", "indication", "table_fit", "rate_action", "performance"), _first),
+}
+# Tables of totals, small enough to show whole.
+_SHOWN = {
+    "reconciliation",
+    "cv_folds",
+    "large_losses",
+    "trend",
+    "indication",
+    "sensitivity",
+    "rate_limits",
+    "frontier",
+    "performance",
+    "gates",
+    "feature_importance",
+    "interactions",
+}
+
+
+def column_schema(table: Table, frame: pl.DataFrame | None = None) -> dg.TableSchema:
+    dtypes = table.dtypes if frame is None else frame.schema
+    described = {name: column.description for name, column in table.columns.items()}
+    return dg.TableSchema([dg.TableColumn(name, str(dtype), described.get(name)) for name, dtype in dtypes.items()])
+
+
+def markdown_table(rows: pl.DataFrame) -> dg.MetadataValue[str]:
+    def cell(value: Any) -> str:
+        return (
+            ""
+            if value is None
+            else (f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}")
+            if isinstance(value, float)
+            else markdown(str(value))
+        )
+
+    lines = [map(cell, rows.columns), ["---"] * rows.width, *(map(cell, row) for row in rows.rows())]
+    return dg.MetadataValue.md("\n".join(f"| {' | '.join(line)} |" for line in lines))
+
+
+def versions_table(versions: Mapping[str, AssetVersion]) -> dg.MetadataValue[str]:
+    rows = [
+        {"asset": name, **version.reference, "mlflow_run_id": version.mlflow_run_id or ""}
+        for name, version in versions.items()
+    ]
+    return markdown_table(pl.DataFrame(rows))
+
+
+def describe(
+    table: Table, version: AssetVersion, bench: Workbench, key: Callable[[str], dg.AssetKey]
+) -> dict[str, Any]:
+    name, frame = table.name, bench.frame(version)
+    metadata: dict[str, Any] = {
+        "dagster/row_count": version.rows,
+        **version.reference,
+        "dagster/column_schema": column_schema(table, frame),
+    }
+    figures = _FIGURES[name](frame) if name in _FIGURES else {}
+    metadata |= {
+        label: value if isinstance(value, int | float | str) else str(value)
+        for label, value in figures.items()
+        if value is not None
+    }
+    if version.inputs:
+        metadata["input_versions"] = dg.MetadataValue.json(version.inputs)
+    if version.mlflow_run_id:
+        metadata["mlflow_run_id"] = version.mlflow_run_id
+    if name in _SHOWN and frame.height:
+        metadata["table"] = markdown_table(frame.select(pl.exclude(pl.List(pl.Int32))).head(_MOST_ROWS))
+    if name == "features":
+        pairs = (
+            bench.frame(bench.pinned["feature_lineage"])
+            .explode("features")
+            .select("features", "column")
+            .drop_nulls()
+            .rows()
+        )
+        sources = {
+            feature: [
+                dg.TableColumnDep(key("raw_policies"), FILE_PREFIX + column)
+                for made, column in pairs
+                if made == feature
+            ]
+            for feature in frame.columns[1:]
+        }
+        metadata["dagster/column_lineage"] = dg.TableColumnLineage(sources)
+    return metadata | (_charts(_CHARTS[name], bench) if name in _CHARTS else {})
+
+
+def _charts(kind: str, bench: Workbench) -> dict[str, Any]:
+    tables = bench.tables({name: version for name in SOURCES[kind] if (version := bench.current(name))})
+    pictures = [
+        f"**{markdown(exhibit.title)}**\n\n![chart](data:image/svg+xml;base64,{base64.b64encode(exhibit.svg.encode()).decode()})"
+        for exhibit in drawn(tables, kind, bench.choices.settings.reports.currency)
+        if exhibit.svg
+    ]
+    return {"chart": dg.MetadataValue.md("\n\n".join(pictures))} if pictures else {}

@@ -1,0 +1,171 @@
+"""Running unattended: the quarterly schedule, the sensor for a late extract, monthly monitoring, and word of failures."""
+
+import json
+from dataclasses import asdict
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import dagster as dg
+
+from pricing_dagster.audit.approvals import approved_review, reviews
+from pricing_dagster.audit.chain import read_chain
+from pricing_dagster.audit.sealed import Sealed
+from pricing_dagster.errors import PricingError
+from pricing_dagster.graph.data_steps import read_sources
+from pricing_dagster.graph.sealing import open_workbench
+from pricing_dagster.monitoring.fresh import fresh_experience
+from pricing_dagster.monitoring.monitor import monitor
+from pricing_dagster.orchestration.assets import Graph
+from pricing_dagster.orchestration.webhook import notify
+from pricing_dagster.periods import Quarter
+from pricing_dagster.project.folder import load_choices, load_settings
+from pricing_dagster.project.places import open_store
+from pricing_dagster.storage.files import write_file
+from pricing_dagster.storage.hashing import content_hash
+
+PARTITION_TAG, AUTOMATIC_TAG = "dagster/partition", "pricing/extract"
+
+
+def due_quarter(today: date, days_after: int) -> Quarter:
+    """The latest quarter that ended at least this many days ago."""
+    return Quarter.last_completed(today - timedelta(days=days_after - 1))
+
+
+def crons(days_after: int, time: str) -> list[str]:
+    """Cron has no 'days after', so each day that can be is listed, for leap years too."""
+    hour, minute = map(int, time.split(":"))
+    days = {
+        Quarter(date(year, month, 1)).end + timedelta(days=days_after)
+        for year in (2022, 2023)
+        for month in (1, 4, 7, 10)
+    }
+    return sorted({f"{minute} {hour} {day.day} {day.month} *" for day in days})
+
+
+def review_request(folder: Path, quarter: Quarter, today: date) -> dg.RunRequest | dg.SkipReason:
+    """A run, if the extract covers the whole quarter and is not one that has been reviewed before."""
+    choices, store = load_choices(folder), open_store(folder)
+    try:
+        bench = open_workbench(choices, store, quarter, today)
+    except PricingError as error:
+        return dg.SkipReason(f"Waiting for an extract that covers {quarter}. {error}")
+    raw = bench.draft(read_sources)
+    runs_to = raw["extract"]["extract_date"][0]
+    if (quarter.end - runs_to).days > (
+        0 if choices.settings.valuation_date else choices.settings.schedule.tolerance_days
+    ):
+        return dg.SkipReason(f"Waiting for an extract that covers all of {quarter}: this one runs to {runs_to}.")
+    hashes = [content_hash(raw[name]) for name in ("raw_policies", "raw_claims")]
+    for entry in reviews(read_chain(store)):
+        same = [entry.body["assets"][name]["content_hash"] for name in ("raw_policies", "raw_claims")] == hashes
+        has_dates = (
+            raw["extract"]["dated_claims"][0] and raw["raw_claims"]["date"].is_between(quarter.start, quarter.end).any()
+        )
+        if same and (
+            entry.quarter == str(quarter)
+            or not (has_dates or choices.settings.valuation_date is None and choices.settings.policies.time == "dates")
+        ):
+            return dg.SkipReason(f"Waiting for a new extract: this is the one that review {entry.review_id} used.")
+    # The quarter goes as a tag, since a code server that has run for months does not list it as a partition yet.
+    extract = f"{quarter}-{hashes[0][:8]}{hashes[1][:8]}"
+    return dg.RunRequest(run_key=extract, tags={PARTITION_TAG: str(quarter), AUTOMATIC_TAG: extract})
+
+
+def _once(request: dg.RunRequest | dg.SkipReason, instance: dg.DagsterInstance) -> dg.RunRequest | dg.SkipReason:
+    """The schedule and the sensor keep their run keys apart, so each looks for the other's run."""
+    if isinstance(request, dg.RunRequest) and instance.get_runs_count(
+        dg.RunsFilter(tags={AUTOMATIC_TAG: request.tags[AUTOMATIC_TAG]})
+    ):
+        return dg.SkipReason("A run has already been started for this extract.")
+    return request
+
+
+def automation(graph: Graph, job: Any) -> dg.Definitions:
+    folder, plan = graph.choices.folder, graph.choices.settings.schedule
+    on_schedule = dg.DefaultScheduleStatus.RUNNING if plan.enabled else dg.DefaultScheduleStatus.STOPPED
+    sensing = dg.DefaultSensorStatus.RUNNING if plan.enabled else dg.DefaultSensorStatus.STOPPED
+    timing: dict[str, Any] = {"execution_timezone": plan.timezone, "default_status": on_schedule}
+
+    @dg.schedule(crons(plan.days_after_quarter, plan.time), name=graph.name("quarterly_review"), job=job, **timing)
+    def quarterly(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        """Reviews the quarter just ended, if its extract has come."""
+        today = context.scheduled_execution_time.date()
+        quarter = due_quarter(today, plan.days_after_quarter)
+        if (today - quarter.end).days != plan.days_after_quarter:
+            return dg.SkipReason("This is the day only in a leap year, or only outside one.")
+        return _once(review_request(folder, quarter, today), context.instance)
+
+    @dg.sensor(name=graph.name("late_extract"), job=job, minimum_interval_seconds=900, default_status=sensing)
+    def late(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        """Once the scheduled time has passed with no review of the quarter, starts one when its extract comes."""
+        now, (hour, minute) = datetime.now(ZoneInfo(plan.timezone)), map(int, plan.time.split(":"))
+        quarter = due_quarter((now - timedelta(hours=hour, minutes=minute + 5)).date(), plan.days_after_quarter)
+        sealed = (entry for entry in reviews(read_chain(open_store(folder))) if entry.quarter == str(quarter))
+        if any(
+            (quarter.end - date.fromisoformat(entry.body["results"]["valuation_date"])).days <= plan.tolerance_days
+            for entry in sealed
+        ):
+            return dg.SkipReason(f"{quarter} has been reviewed.")
+        return _once(review_request(folder, quarter, now.date()), context.instance)
+
+    @dg.op(name=graph.name("compare_with_approved"))
+    def compare(context: dg.OpExecutionContext) -> dg.Output[None]:
+        store, today = open_store(folder), date.today()
+        if (entry := approved_review(read_chain(store))) is None:
+            return dg.Output(None, metadata={"conclusion": "No review is approved, so there is nothing to monitor."})
+        review, choices = Sealed(store, entry), load_choices(folder)
+        found = monitor(review, fresh_experience(review, choices, today), choices.settings.governance)
+        write_file(
+            path := folder / "reviews" / review.review_id / f"monitoring-{today}.json",
+            json.dumps(asdict(found), indent=1).encode(),
+        )
+        if found.conclusion != "no action":
+            notify(
+                choices.settings,
+                "monitoring",
+                f"Review {review.review_id}: {found.conclusion}. {' '.join(found.reasons)}",
+                context.log.warning,
+            )
+        return dg.Output(
+            None,
+            metadata={
+                "conclusion": found.conclusion,
+                "reasons": " ".join(found.reasons),
+                "file": dg.MetadataValue.path(path),
+                **found.overall,
+            },
+        )
+
+    @dg.job(
+        name=graph.name("monitor"),
+        description="Sets new experience against the approved review.",
+        executor_def=dg.in_process_executor,
+    )
+    def watch() -> None:
+        compare()
+
+    @dg.run_failure_sensor(
+        name=graph.name("failed_run"),
+        monitored_jobs=[job, watch],
+        default_status=dg.DefaultSensorStatus.RUNNING if plan.webhook_env else dg.DefaultSensorStatus.STOPPED,
+    )
+    def failed(context: dg.RunFailureSensorContext) -> None:
+        """Calls the webhook. The reason stays in Dagster, as it may quote a cell of the data."""
+        run = context.dagster_run
+        notify(
+            load_settings(folder),
+            "run_failed",
+            f"Run {run.run_id} of {run.job_name} {run.tags.get(PARTITION_TAG, '')} failed.",
+            context.log.warning,
+        )
+
+    hour, minute = map(int, plan.time.split(":"))
+    monthly = dg.ScheduleDefinition(
+        graph.name("monthly_monitoring"),
+        cron_schedule=f"{minute} {hour} {min(plan.days_after_quarter, 28)} * *",
+        job=watch,
+        **timing,
+    )
+    return dg.Definitions(jobs=[watch], schedules=[quarterly, monthly], sensors=[late, failed])

@@ -1,0 +1,150 @@
+"""What each step sends to MLflow, through dagster-mlflow. It is a view: the audit record is the truth."""
+
+import json
+import os
+import re
+import time
+import warnings
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import polars as pl
+from dagster import BetaWarning
+
+from pricing_dagster.graph.step import Step
+from pricing_dagster.intervals.summary import coverage_summary
+from pricing_dagster.periods import Quarter
+from pricing_dagster.storage.store import AssetVersion
+from pricing_dagster.storage.tracking import Tracking
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^\w-]+", "_", name)[:60]
+
+
+class Tracker:
+    """One MLflow run for each Dagster run, started by the first step with something to log. Each trial is a run inside it."""
+
+    def __init__(self, tracking: Tracking, start: Any, quarter: Quarter) -> None:
+        self._tracking, self._start, self._quarter = tracking, start, quarter
+
+    @cached_property
+    def _mlflow(self) -> Any:
+        self._client = self._tracking.client()
+        import mlflow
+
+        self._former_uri = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+        config = {"experiment_name": self._tracking.experiment, "mlflow_tracking_uri": self._tracking.uri}
+        tags = {"quarter": str(self._quarter), "mlflow.runName": f"review of {self._quarter}"}
+        # Left alone, the resource would take over any run that the caller has open.
+        self._callers_runs = list(mlflow.tracking.fluent._active_run_stack.get())
+        mlflow.tracking.fluent._active_run_stack.get().clear()
+        self._former_experiment = mlflow.tracking.fluent._active_experiment_id
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", BetaWarning)
+            from dagster_mlflow.resources import MlFlow
+
+            return MlFlow(self._start.replace_config(config | {"extra_tags": tags}))
+
+    def close(self, *, failed: bool) -> None:
+        """dagster-mlflow leaves its run open, and the next Dagster run in this process would take it over."""
+        if "_mlflow" in vars(self):
+            from mlflow.tracking import fluent
+
+            self._mlflow.end_run("FAILED" if failed else "FINISHED")
+            self._mlflow.set_tracking_uri(self._former_uri)
+            fluent._active_run_stack.get().extend(self._callers_runs)
+            fluent._active_experiment_id = self._former_experiment
+            os.environ.pop("MLFLOW_EXPERIMENT_ID", None)
+
+    def tag(self, name: str, value: str) -> None:
+        if "_mlflow" in vars(self):
+            self._mlflow.set_tag(name, value)
+
+    def track(self, step: Step, frames: Mapping[str, pl.DataFrame], versions: Mapping[str, AssetVersion]) -> str | None:
+        """Log a step that was built, and return the run's id if there was anything to log."""
+        name, table = step.assets[0], frames[step.assets[0]]
+        log = getattr(self, f"_log_{name.removeprefix('frequency_').removeprefix('severity_')}", None)
+        if log is None:
+            return None
+        self._mlflow.set_tags(
+            {
+                f"version.{asset}": f"{version.delta_version} {version.content_hash}"
+                for asset, version in versions.items()
+            }
+        )
+        log(name.partition("_")[0], table, frames)
+        return str(self._mlflow.active_run().info.run_id)
+
+    def _log_feature_spec(self, _: str, table: pl.DataFrame, frames: Any) -> None:
+        self._log_files("feature_spec", {f"{basis}.json": spec.encode() for basis, spec in table.rows()})
+
+    def _log_tuning(self, target: str, table: pl.DataFrame, frames: Any) -> None:
+        from mlflow.entities import Metric, Param
+
+        parent, now = self._mlflow.active_run().info, int(time.time() * 1000)
+        for row in table.to_dicts():
+            tags = {
+                "mlflow.parentRunId": parent.run_id,
+                "study": f"{row['peril']} {target}",
+                "pruned": str(row["pruned"]),
+            }
+            run = self._client.create_run(
+                parent.experiment_id, tags=tags, run_name=f"{tags['study']} trial {row['trial']}"
+            ).info.run_id
+            self._client.log_batch(
+                run,
+                [Metric("gain", row["gain"], now, 0)],
+                [Param(key, str(value)) for key, value in json.loads(row["parameters"]).items()],
+            )
+            self._client.set_terminated(run)
+        studies = table.group_by("peril", maintain_order=True).agg(pl.col("choice").drop_nulls().first(), pl.len())
+        self._mlflow.log_params(
+            {
+                f"{target}.{number}_{_safe(peril)}.trees": choice or "none"
+                for number, (peril, choice, _) in enumerate(studies.rows())
+            }
+        )
+
+    def _log_model(self, target: str, table: pl.DataFrame, frames: Any) -> None:
+        files = {}
+        for basis in ("judged", "release"):
+            for number, row in enumerate(table.filter(basis=basis).to_dicts()):
+                stem, trees = f"{basis}/{number}_{_safe(row['peril'])}", row.pop("trees")
+                files[f"{stem}.json"] = json.dumps(row | {"additive": json.loads(row["additive"])}).encode()
+                files |= {f"{stem}.cbm": trees} if trees else {}
+        self._log_files(f"{target}_model", files)
+
+    def _log_conformal_calibration(self, _: str, table: pl.DataFrame, frames: Any) -> None:
+        overall = table.filter(pl.col("peril").is_null(), basis="judged", interval="claim_cost")
+        self._mlflow.log_params(
+            {
+                "conformal_score": overall["score"][0],
+                "conformal_level": overall["level"][0],
+                "calibration_size": overall["size"].sum(),
+            }
+        )
+
+    def _log_coverage(self, _: str, table: pl.DataFrame, frames: Any) -> None:
+        self._log_figures("coverage", coverage_summary(table))
+
+    def _log_performance(self, _: str, table: pl.DataFrame, frames: Any) -> None:
+        self._log_figures("holdout", table.row(0, named=True))
+
+    def _log_indication(self, _: str, table: pl.DataFrame, frames: Any) -> None:
+        self._log_figures("indication", table.row(0, named=True))
+
+    def _log_figures(self, prefix: str, figures: Mapping[str, Any]) -> None:
+        self._mlflow.log_metrics(
+            {f"{prefix}_{name}": value for name, value in figures.items() if isinstance(value, float)}
+        )
+
+    def _log_files(self, path: str, files: Mapping[str, bytes]) -> None:
+        with TemporaryDirectory() as folder:
+            for name, content in files.items():
+                (file := Path(folder, name)).parent.mkdir(exist_ok=True)
+                file.write_bytes(content)
+            self._mlflow.log_artifacts(folder, path)

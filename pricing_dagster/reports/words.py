@@ -1,0 +1,49 @@
+"""One way to write each kind of number. Nothing is written as a dash."""
+
+import re
+
+NONE = "\u2013"
+_MINUS = "\u2212"
+
+
+def _signed(text: str) -> str:
+    """A true minus sign, and none on a figure that rounds to zero."""
+    return text.replace("-", _MINUS) if re.search("[1-9]", text) else text.lstrip("+-")
+
+
+def count(value: float | None) -> str:
+    return NONE if value is None else _signed(f"{value:,.0f}")
+
+
+def money(value: float | None, currency: str = "") -> str:
+    return (
+        NONE
+        if value is None
+        else _signed(f"{'-' if value < 0 else ''}{currency}{abs(value):,.{0 if abs(value) >= 10 or not value else 2}f}")
+    )
+
+
+def percent(value: float | None, digits: int = 1) -> str:
+    return NONE if value is None else _signed(f"{value:.{digits}%}")
+
+
+def change(value: float | None, digits: int = 1) -> str:
+    return NONE if value is None else _signed(f"{value:+.{digits}%}")
+
+
+def decimal(value: float | None, digits: int = 3) -> str:
+    return NONE if value is None else _signed(f"{value:,.{digits}f}")
+
+
+def spaced(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def listed(items: list[str], most: int = 6) -> str:
+    shown = items if len(items) <= most else [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)
+
+
+def markdown(text: str) -> str:
+    """Text that Markdown will show as it is, on one line."""
+    return re.sub(r"([\\`*_\[\]<>|#&~$]|:(?=//)|(?<=www)\.)", r"\\\1", " ".join(text.split()))

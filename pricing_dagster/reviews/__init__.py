@@ -1,0 +1,1 @@
+"""Using sealed reviews: reading, scoring, replaying, comparing and approving them."""

@@ -1,0 +1,187 @@
+"""Making a review's numbers again from its record, and trying its models on corrected data."""
+
+from dataclasses import dataclass, field, replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.audit.record import libraries
+from pricing_dagster.audit.sealed import Sealed
+from pricing_dagster.errors import DataError, PricingError
+from pricing_dagster.folds.split import PARTS
+from pricing_dagster.governance.performance import measure
+from pricing_dagster.graph import data_steps, decision_steps, model_steps, report_steps
+from pricing_dagster.graph.draft import Draft
+from pricing_dagster.graph.steps import STEPS
+from pricing_dagster.losses.development import month_count
+from pricing_dagster.losses.settings import Selection
+from pricing_dagster.periods import Quarter
+from pricing_dagster.project.folder import Choices
+from pricing_dagster.project.settings import Settings
+from pricing_dagster.section import checked
+from pricing_dagster.storage.store import DamageError
+
+TOLERANCE = 1e-8
+_RESCORING = (
+    data_steps.derive_features,
+    model_steps.predict_policies,
+    model_steps.calibrate_intervals,
+    model_steps.check_coverage,
+    decision_steps.indicate_change,
+    decision_steps.measure_performance,
+)
+# Models are compared by what they predict, as their saved form may differ between library versions.
+_SAVED_FORMS = ("additive", "trees")
+_METRICS = {"poisson_deviance": "poisson_deviance", "gamma_deviance": "gamma_deviance", "gini": "lorenz_gini"}
+
+
+@dataclass
+class Replay:
+    review_id: str
+    matches: bool = True
+    first_difference: str | None = None
+    detail: str = ""
+    recorded: dict[str, float | None] = field(default_factory=dict)
+    replayed: dict[str, float | None] = field(default_factory=dict)
+    other_libraries: dict[str, list[str]] = field(default_factory=dict)
+
+    def differs(self, asset: str, detail: str) -> "Replay":
+        return replace(self, matches=False, first_difference=asset, detail=detail) if self.matches else self
+
+
+def recorded_choices(review: Sealed) -> Choices:
+    return Choices(
+        Path(),
+        checked(Settings, review.record["settings"], f"The settings of review {review.review_id}"),
+        review.record["transforms"],
+    )
+
+
+def difference(recorded: pl.DataFrame, replayed: pl.DataFrame) -> str | None:
+    """How two tables differ by more than 1e-8, if they do."""
+    if recorded.height != replayed.height:
+        return f"it has {replayed.height:,} rows, and had {recorded.height:,}"
+    for name in (name for name in recorded.columns if name not in _SAVED_FORMS):
+        if name not in replayed.columns:
+            return f"it has no column {name}"
+        was, now = recorded[name], replayed[name]
+        same = (
+            np.isclose(was, now, rtol=TOLERANCE, atol=1e-10, equal_nan=True)
+            if was.dtype == now.dtype == pl.Float64
+            else _equal(was, now)
+        )
+        if not same.all():
+            return f"{name} differs on {int((~same).sum()):,} rows"
+    return None
+
+
+def _equal(was: pl.Series, now: pl.Series) -> Any:
+    return (
+        was.eq_missing(now) if was.dtype == now.dtype else was.cast(pl.String).eq_missing(now.cast(pl.String))
+    ).to_numpy()
+
+
+def _begin(review: Sealed) -> tuple[Replay, dict[str, pl.DataFrame]]:
+    """Read every table at its version, which checks its hash."""
+    now, then = libraries(), review.record["libraries"]
+    changed = {name: [version, now.get(name, "absent")] for name, version in then.items() if now.get(name) != version}
+    replay = Replay(
+        review.review_id, recorded={name: review.results["holdout"][name] for name in _METRICS}, other_libraries=changed
+    )
+    try:
+        return replay, {name: review.table(name) for name in review.assets}
+    except DamageError as error:
+        return replay.differs(error.asset, str(error)), {}
+
+
+def reproduce(review: Sealed, today: date, *, refit: bool = False) -> Replay:
+    """Rescore from the stored models or, with `refit`, make everything again from the stored raw data."""
+    replay, stored = _begin(review)
+    if not stored:
+        return replay
+    draft = Draft(recorded_choices(review), review.store, Quarter.parse(review.quarter), today)
+    draft.put(stored)
+    for step in STEPS:
+        if step in _RESCORING or (refit and not step.reads_outside and step is not report_steps.draw_exhibits):
+            try:
+                built = draft.build(step)
+            except PricingError as error:
+                return replay.differs(step.assets[0], str(error))
+            for name in (name for name in built if name in stored):
+                if detail := difference(stored[name], built[name]):
+                    replay = replay.differs(name, f"{name} was made again, and {detail}.")
+    return _compared(replay, draft, "audit_record")
+
+
+def _compared(replay: Replay, draft: Draft, blame: str) -> Replay:
+    replay = replace(replay, replayed={name: measure(draft.table.holdout, metric) for name, metric in _METRICS.items()})
+    was, now = (
+        pl.DataFrame({"metrics": list(side.values())}, schema={"metrics": pl.Float64})
+        for side in (replay.recorded, replay.replayed)
+    )
+    return replay.differs(blame, "The holdout metrics differ from those recorded.") if difference(was, now) else replay
+
+
+def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
+    """The judged models, with their own features, caps, development and trend, on today's files as at the same date."""
+    replay, stored = _begin(review)
+    if not stored:
+        return replay
+    then = recorded_choices(review)
+    caps = [
+        Selection(what="cap", value=cap or 1e300, peril=peril, reason="as reviewed")
+        for peril, cap in stored["large_losses"].filter(basis="judged").select("peril", "cap").rows()
+    ]
+    mapping = {key: getattr(current.settings, key) for key in ("valuation_date", "policies", "claims", "data_quality")}
+    settings = then.settings.model_copy(
+        update=mapping | {"losses": then.settings.losses.model_copy(update={"selections": caps})}
+    )
+    draft = Draft(
+        Choices(current.folder, settings, then.transforms), review.store, Quarter.parse(review.quarter), today
+    )
+    draft.put(stored)
+    extract = draft.build(data_steps.read_sources)["extract"]
+    if extract["extract_date"][0] > stored["extract"]["extract_date"][0]:
+        draft.put({"extract": extract.with_columns(extract_date=review.valuation_date, runs_later=True)})
+    for name in ("raw_policies", "raw_claims"):
+        if detail := difference(stored[name].drop("source_row"), draft.frames[name]):
+            replay = replay.differs(name, f"Today's {name} differs from the review's: {detail}.")
+    for step in (
+        data_steps.earn_experience,
+        data_steps.split_folds,
+        data_steps.derive_features,
+        data_steps.cap_large_losses,
+    ):
+        draft.build(step)
+    if set(draft.frames["large_losses"]["peril"]) != set(stored["large_losses"]["peril"]):
+        raise DataError(
+            f"Today's claims have other perils than review {review.review_id} has models for. Run a new review instead."
+        )
+    ages = pl.DataFrame({"age": range(month_count(draft.table.book))}, schema={"age": pl.Int32})
+    patterns = stored["development"].partition_by("basis", "peril")
+    draft.put(
+        {
+            "development": pl.concat(
+                ages.join(each, on="age", how="left", maintain_order="left").fill_null(strategy="forward")
+                for each in patterns
+            )
+        }
+    )
+    if review.results["holdout"]["split"] == "by_group":
+        draft.put({"fold_blocks": _same_groups(stored, draft.frames)})
+    draft.build(data_steps.level_experience)
+    return _compared(replay, draft, "experience")
+
+
+def _same_groups(stored: dict[str, pl.DataFrame], now: dict[str, pl.DataFrame]) -> pl.DataFrame:
+    """Corrected claims would deal the groups out anew, and put training rows in the holdout. New policies are unseen, so they join it."""
+
+    def ids(frames: dict[str, pl.DataFrame]) -> pl.Series:
+        return frames["raw_policies"]["policy_id"].gather(frames["experience"]["policy_row"])
+
+    parts = pl.DataFrame([ids(stored), stored["fold_blocks"]["block"] % PARTS]).unique("policy_id")
+    part = ids(now).replace_strict(parts["policy_id"], parts["block"], default=PARTS - 1)
+    return pl.DataFrame({"block": (now["experience"]["window"] * PARTS + part).cast(pl.Int32)})

@@ -1,0 +1,103 @@
+"""A project's MLflow: where it lives, and its model registry. MLflow is imported only when it is used."""
+
+import logging
+import os
+import sqlite3
+import tempfile
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pricing_dagster.storage.files import replacing
+
+ALIAS = "champion"
+_PATH_COLUMNS = {"experiments": "artifact_location", "runs": "artifact_uri", "model_versions": "storage_location"}
+
+
+@dataclass(frozen=True)
+class Tracking:
+    folder: Path
+    experiment: str
+
+    @property
+    def uri(self) -> str:
+        return f"sqlite:///{self.folder / 'mlflow.db'}"
+
+    @property
+    def artifacts(self) -> str:
+        return (self.folder / "artifacts").as_uri()
+
+    def client(self) -> Any:
+        """A client, once the database and the experiment exist."""
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        from mlflow import MlflowClient
+        from mlflow.exceptions import MlflowException
+
+        for name in ("mlflow", "alembic"):
+            logging.getLogger(name).setLevel(logging.ERROR)
+        if not self.folder.exists():
+            # Made aside and then moved: a database whose first migration was interrupted cannot be opened.
+            with replacing(self.folder) as draft:
+                draft.mkdir()
+                _create_database(draft / "mlflow.db", self.artifacts)
+        self._follow_move()
+        client = MlflowClient(self.uri, self.uri)
+        try:
+            if client.get_experiment_by_name(self.experiment) is None:
+                client.create_experiment(self.experiment, self.artifacts)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        return client
+
+    def _follow_move(self) -> None:
+        """MLflow keeps absolute paths and has no call to change them, but project folders get moved and copied."""
+        with closing(sqlite3.connect(self.folder / "mlflow.db", timeout=60)) as database, database:
+            for (old,) in database.execute(
+                "SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location LIKE '%/mlflow/artifacts'"
+            ).fetchall():
+                for table, column in (
+                    (*_PATH_COLUMNS.items(), ("model_versions", "source")) if old != self.artifacts else ()
+                ):
+                    database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, self.artifacts))  # noqa: S608
+
+    def register(self, name: str, review_id: str, loader_module: str, data: Path, requirements: list[str]) -> str:
+        """The version of the registered model that holds this review, made if there is none."""
+        client = self.client()
+        import mlflow.pyfunc
+
+        if not any(model.name == name for model in client.search_registered_models()):
+            client.create_registered_model(name)
+        for version in client.search_model_versions(f"tags.review_id = '{review_id}'"):
+            return str(version.version)
+        run = client.create_run(
+            client.get_experiment_by_name(self.experiment).experiment_id, run_name=f"release {review_id}"
+        ).info
+        with tempfile.TemporaryDirectory() as temporary:
+            mlflow.pyfunc.save_model(
+                path := f"{temporary}/model",
+                loader_module=loader_module,
+                data_path=str(data),
+                pip_requirements=requirements,
+            )
+            client.log_artifacts(run.run_id, path, "model")
+        client.set_terminated(run.run_id)
+        return str(
+            client.create_model_version(
+                name, f"{run.artifact_uri}/model", run.run_id, tags={"review_id": review_id}
+            ).version
+        )
+
+    def set_champion(self, name: str, version: str | None) -> None:
+        client = self.client()
+        if version:
+            client.set_registered_model_alias(name, ALIAS, version)
+        elif any(model.name == name and ALIAS in model.aliases for model in client.search_registered_models()):
+            client.delete_registered_model_alias(name, ALIAS)
+
+
+def _create_database(path: Path, artifacts: str) -> None:
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    SqlAlchemyStore(f"sqlite:///{path}", artifacts).engine.dispose()
