@@ -1,5 +1,7 @@
 """The entry point. A user's mistake is one message and exit status 1."""
 
+import atexit
+import gc
 import json
 import sys
 from contextlib import redirect_stdout
@@ -31,6 +33,9 @@ class _Pricing(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Imports make millions of lasting objects. Searching them for garbage, then and at exit, doubles their time.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
         wants_json, ctx.obj = "--json" in ctx.args, sys.stdout
         try:
             # A transform or a library may print, and standard output is for the result alone.

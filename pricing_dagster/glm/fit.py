@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 from pricing_dagster.arrays import Floats, total_by
 from pricing_dagster.features.spec import Feature
@@ -112,6 +111,8 @@ def _hold_monotone(solver: Solver, features: Sequence[Feature], weights: list[Fl
     ordered = {}
     for index, effect in enumerate(_main_effects(solver.terms, features)):
         if features[index].monotone and effect.any():
+            from scipy.optimize import isotonic_regression  # slow to import, and seldom needed
+
             increasing = features[index].monotone > 0
             curve = isotonic_regression(effect[1:], weights=weights[index][1:] + 1e-9, increasing=increasing).x
             ordered[index] = np.r_[effect[0], curve]

@@ -23,6 +23,7 @@ from pricing_dagster.periods import Quarter
 from pricing_dagster.project.folder import Choices, load_choices
 from pricing_dagster.project.places import open_store
 from pricing_dagster.reviews.review import Review
+from pricing_dagster.storage.sqlite import quick_writes
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -59,7 +60,7 @@ def _run(choices: Choices, quarter: Quarter | None, fresh: bool, progress: Calla
         progress(line)
     session, graph = Session(choices.folder, bench, progress), Graph(choices, quarters(choices, [bench.quarter]))
     job = review_definitions(graph, session)[0].resolve_job_def(JOB)
-    with open_instance(choices.folder) as instance:
+    with quick_writes(choices.folder / "store"), open_instance(choices.folder) as instance:
         settled = set() if fresh else _settled(bench, instance)
         if settled:
             progress(f"Reusing {len(settled)} unchanged assets.")

@@ -1,7 +1,7 @@
 """What the assets of one Dagster run share."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -16,6 +16,7 @@ from pricing_dagster.orchestration.tracking import Tracker
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.folder import load_choices
 from pricing_dagster.project.places import open_store, open_tracking
+from pricing_dagster.storage.sqlite import quick_writes
 
 FRESH_TAG = "pricing/fresh"
 
@@ -72,7 +73,8 @@ def session_resource(folder: Path, given: Session | None) -> dg.ResourceDefiniti
         session = given or Session(folder)
         session.start = context
         try:
-            yield session
+            with nullcontext() if given else quick_writes(folder / "store"):
+                yield session
         finally:
             session.close()
 

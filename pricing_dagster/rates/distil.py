@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-from scipy.optimize import isotonic_regression
 
 from pricing_dagster.arrays import Floats, Ints, total_by
 from pricing_dagster.features.spec import Feature
@@ -50,6 +49,8 @@ def fit_relativities(
     for number, (log, share) in enumerate(zip(design.split(logs), design.split(design.totals(weight)), strict=True)):
         relativity = np.where(share > 0, np.exp(log) / (np.exp(log) @ share), 1.0)
         if number < len(tariff.factors) and (direction := directions.get(tariff.factors[number].feature)):
+            from scipy.optimize import isotonic_regression  # slow to import, and seldom needed
+
             relativity[:-1] = isotonic_regression(
                 relativity[:-1], weights=share[:-1] + 1e-12, increasing=direction > 0
             ).x
