@@ -18,7 +18,7 @@ _PERSONAL = r"(^|_)((first|last|full|sur|customer|driver|holder)_?)?name$|addres
 _CODE = r"code|zip|postal|region|area|zone|type|class|channel|categ|brand|model|make"
 _LEFT_OUT = {
     r"prem|^[gn][we]p$|commission|technical|burn": "premium, or made from it",
-    r"(?<!no_)claim|(^|_)loss|incurred|paid|reserve|lapse|cancel|status|renewed": "likely known only after the term began",
+    r"(?<!no_)claim|(^|_)loss|incurred|paid|reserve|lapse|cancel|^(policy_)?status$|renewed": "likely known only after the term began",
     r"expo": "exposure",
     r"^(cal_?)?year$": "time, which trend deals with",
 }

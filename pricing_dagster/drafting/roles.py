@@ -113,7 +113,8 @@ def policy_roles(rows: pl.DataFrame, claims: pl.DataFrame | None) -> dict[str, G
 def per_policy_claims(rows: pl.DataFrame, taken: set[str], source: str) -> dict[str, Guess]:
     """A count and an amount belong together if they are zero on the same rows."""
     numbers = rows.select(c(name for name in _of_type(rows, "number") if name not in taken)).fill_null(0)
-    rare = [name for name in numbers.columns if 0 < (numbers[name] > 0).sum() < 0.7 * rows.height]
+    past = named(numbers.columns, "hist|prior|previous|past")
+    rare = [name for name in numbers.columns if name not in past and 0 < (numbers[name] > 0).sum() < 0.7 * rows.height]
     counts = [name for name in rare if numbers[name].dtype.is_integer() and numbers[name].quantile(0.99) <= 20]  # type: ignore[operator]
     amounts = [name for name in rare if name not in counts]
 

@@ -124,8 +124,8 @@ def _described(
             "note": f"Trains to {row['train_end']} and validates on {row['valid_start']} to {row['valid_end']}, with {gap}."
         }
     why = (
-        f"there are too few years, so {row['train_start']} to {row['valid_end']} is"
+        f"With too few years to walk forward, {row['train_start']} to {row['valid_end']} is"
         if first_day
-        else "the book has no dates, so it is"
+        else "The book has no dates, so it is"
     )
-    return row | {"note": f"Not out of time: {why} split by group, stratified by claim size and peril."}
+    return row | {"note": f"{why} split by group, stratified by claim size and peril."}

@@ -13,6 +13,7 @@ import polars as pl
 
 from pricing_dagster.audit.record import NUMERICAL_LIBRARIES
 from pricing_dagster.graph.tables import Tables
+from pricing_dagster.parallel import one_blas_thread
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.project.settings import Settings
@@ -74,7 +75,8 @@ class Step:
         )
 
     def run(self, context: Context) -> dict[str, pl.DataFrame]:
-        built = self.build(context)
+        with one_blas_thread():
+            built = self.build(context)
         return dict(zip(self.assets, [built] if isinstance(built, pl.DataFrame) else built, strict=True))
 
 

@@ -13,7 +13,7 @@ REMEDIES = {
     "invalid_dates": "a date or year is empty or unreadable, or the term ends before it starts",
     "invalid_exposure": "exposure is empty, unreadable, negative, or far more than the term can hold",
     "invalid_premium": "premium is empty or unreadable",
-    "repeated_terms": "an earlier row has the same id and start; if they are different risks, add a column to policies.id",
+    "repeated_terms": "another row has the same id and start; if they are different risks, add a column to policies.id",
     "overlapping_terms": "the policy's next row starts before this one ends, and takes over from then",
     "invalid_claims": "the date, count or amount is empty or unreadable, or there is a cost with no claim",
     "unmatched_claims": "no term with that claims.match was in force",

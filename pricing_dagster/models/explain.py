@@ -155,7 +155,7 @@ def interactions(models: PricingModels, sample: Ints, ranked: list[str], most: i
 
     alone, start = {index: swapped(index) for pair in pairs for index in pair}, swapped()
     strength = {(a, b): float(np.std(start - alone[a] - alone[b] + swapped(a, b)) / 2) for a, b in sorted(pairs)}
-    strongest = sorted((pair for pair in strength if strength[pair] > 0.002), key=lambda pair: -strength[pair])[:most]
+    strongest = sorted((pair for pair in strength if strength[pair] > 0.01), key=lambda pair: -strength[pair])[:most]
     return [
         {"feature": models.spec.names[a], "other_feature": models.spec.names[b], "strength": strength[a, b]}
         for a, b in strongest

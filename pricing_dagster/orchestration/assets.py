@@ -108,7 +108,7 @@ def _step_assets(graph: Graph, step: Step) -> dg.AssetsDefinition:
         with session.reporting():
             bench = session.workbench(context)
             # Asking for part of the graph is asking for it to be done again. A whole review reuses what it can.
-            whole = context.run.asset_selection is None or graph.key(AUDIT_RECORD.name) in context.run.asset_selection
+            whole = not context.run.asset_selection or graph.key(AUDIT_RECORD.name) in context.run.asset_selection
             fresh = FRESH_TAG in context.run.tags or (not whole and bool(context.selected_asset_keys))
             before = {name: bench.current(name) for name in step.assets}
             try:

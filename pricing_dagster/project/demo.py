@@ -18,6 +18,7 @@ INFLATION = 0.05
 LOSS_RATIO = 0.72  # true cost over premium, at the valuation date
 # Name: the spread of a claim's log cost, and the mean days until it is reported.
 PERILS = {"damage": (0.75, 8), "glass": (0.35, 4), "injury": (1.15, 45)}
+_DRAWN_TO = date(2026, 12, 31)
 _REGIONS = ("Capital", "Coast", "East", "Highlands", "Midlands", "North", "South", "West")
 
 
@@ -174,6 +175,17 @@ def write_project(folder: Path, book: DemoBook) -> None:
         (folder / name).write_text(text, encoding="utf-8")
 
 
+def _moved(book: DemoBook, valuation: date) -> DemoBook:
+    """The same draw at another date, so that the demo tells one story whenever it is run."""
+    shift = month_start(valuation + DAY, -12 * YEARS) - month_start(book.valuation_date + DAY, -12 * YEARS)
+    start = pl.col("start_date")
+    policies = book.policies.with_columns(registered=pl.col("registered") + (start + shift).dt.year() - start.dt.year())
+    policies, claims, truth = (
+        rows.with_columns(pl.col(pl.Date) + shift) for rows in (policies, book.claims, book.truth)
+    )
+    return DemoBook(policies, claims, truth, valuation)
+
+
 def make_demo(folder: Path, today: date, terms: int = 100_000) -> None:
     """Write the demo project. One that is already there is left as it is, edits and all."""
     if (folder / "truth.parquet").exists():
@@ -182,4 +194,4 @@ def make_demo(folder: Path, today: date, terms: int = 100_000) -> None:
         raise SettingsError(f"{folder} is in use, and the demo overwrites nothing. Name a new folder.")
     with replacing(folder) as draft:
         draft.mkdir()
-        write_project(draft, simulate_book(terms, Quarter.last_completed(today).end))
+        write_project(draft, _moved(simulate_book(terms, _DRAWN_TO), Quarter.last_completed(today).end))

@@ -1,5 +1,6 @@
 """Choosing a tariff's bands, groups of levels and two-way tables, so as to lose little of a model's price."""
 
+import re
 from collections.abc import Sequence
 from itertools import combinations, pairwise
 
@@ -70,11 +71,10 @@ def numeric_factor(
 
 def level_factor(feature: Feature, effects: Floats, share: Floats, most: int, tolerance: float) -> Factor:
     if len(feature.levels) <= OWN_LEVELS:
-        return Factor(
-            feature.name,
-            (*feature.levels, MISSING, UNSEEN),
-            levels={level: band for band, level in enumerate(feature.levels)},
-        )
+        names = sorted(
+            feature.levels, key=lambda level: re.sub(r"\d+", lambda digits: digits[0].zfill(20), level)
+        )  # P2, P10
+        return Factor(feature.name, (*names, MISSING, UNSEEN), levels={level: band for band, level in enumerate(names)})
     effects, share = effects[1:-1], share[1:-1] + 1e-12
     order = np.argsort(effects[:, 0], kind="stable")
     slot = np.arange(len(order)) * min(len(order), 250) // len(order)

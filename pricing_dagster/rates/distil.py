@@ -35,16 +35,20 @@ def fit_relativities(
     design, mean = Design(cells, tariff.sizes, len(price)), float(np.average(price, weights=exposure))
     weight, target = exposure / exposure.sum(), price / mean
     # A slight pull to 1 settles what the data cannot, and gives one-way tables first claim on any effect.
-    ridge = np.repeat([0, *(1e-7 for _ in tariff.factors), *(1e-5 for _ in tariff.pairs)], [1, *tariff.sizes])
-    logs, fitted = np.zeros(design.width), np.ones(len(price))
-    for iteration in range(30):
-        if iteration in (0, 2, 6):
+    in_pair = np.arange(design.width) >= design.starts[len(tariff.factors)]
+    ridge = 1e-8 + design.totals(weight) * np.where(in_pair, 1e-2, 1e-6)
+    logs, fitted, length = np.zeros(design.width), np.ones(len(price)), 1.0
+    for iteration in range(200):
+        if iteration % 3 == 0 or length < 1:
             inverse = np.linalg.inv(design.gram(weight * fitted) + np.diag(ridge))
         step = inverse @ (design.totals(weight * (target - fitted)) - ridge * logs)
-        logs += np.clip(step, -1, 1)
-        fitted = np.exp(design.times(logs))
-        if np.abs(step).max() < 1e-4:
+        shift = design.times(step)
+        length = min(1.0, 0.5 / max(np.abs(shift).max(), 1e-12))
+        logs, fitted = logs + length * step, fitted * np.exp(length * shift)
+        if np.abs(shift).max() < 1e-3:
             break
+    else:
+        raise ArithmeticError("the rating tables did not converge")
     relativities = []
     for number, (log, share) in enumerate(zip(design.split(logs), design.split(design.totals(weight)), strict=True)):
         relativity = np.where(share > 0, np.exp(log) / (np.exp(log) @ share), 1.0)
@@ -88,9 +92,11 @@ def distil(
         if feature.name in factors:
             factors[feature.name] = _with_new_levels(factors[feature.name], feature, weight)
         elif (sizes > [0.004, 0.02][: len(sizes)]).any() or is_tenure:
-            shape = (feature, effects, weight, settings.max_bands, 0.0004 * variance + 1e-6)
+            shape = (feature, effects, weight, settings.max_bands, 0.0002 * variance + 1e-6)
             apart = pl.Series([rule.new_business]).cast(pl.Float64, strict=False).item() if rule and is_tenure else None
-            factors[feature.name] = numeric_factor(*shape, apart) if feature.is_numeric else level_factor(*shape)
+            factor = numeric_factor(*shape, apart) if feature.is_numeric else level_factor(*shape)
+            if factor.ordinary + feature.has_missing > 1 or is_tenure:
+                factors[feature.name] = factor
     tariff = _widened(tariff, tuple(factors.values()))
     fixed = {feature.name for feature in features if feature.monotone} | ({rule.feature} if rule else set())
     free = sorted(
@@ -107,7 +113,7 @@ def distil(
         room = len(tariff.pairs) < settings.max_interactions
         pair = (
             best_pair(
-                tariff, bands, left - share @ left, share, sorted(free[:_PAIR_CANDIDATES]), 0.01 * variance + 1e-5
+                tariff, bands, left - share @ left, share, sorted(free[:_PAIR_CANDIDATES]), 0.005 * variance + 1e-5
             )
             if room
             else None

@@ -7,17 +7,18 @@ cells of a function of that cell's log price change, so one pass gives exact gra
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import daqp
+import piqp
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import block_diag, eigh
 
 from pricing_dagster.arrays import Floats, Ints
 from pricing_dagster.rates.design import Design
 
 # What a miss costs when the limits cannot all hold: the target gives way first.
-_TARGET_PENALTY, _VOLUME_PENALTY = 1e3, 1e6
-_CUTS_A_ROUND = 60
-_FAR = 1e30
+_TARGET_PENALTY, _VOLUME_PENALTY = 1e2, 1e4
+_CUTS_A_ROUND = 150
+_FAR = np.inf
+_TOUCHES = 1e-6
 
 
 class ConflictError(Exception):
@@ -48,6 +49,12 @@ class Cells:
     @cached_property
     def gram(self) -> Floats:
         return self.design.gram(self.weight)
+
+    @cached_property
+    def averages(self) -> Floats:
+        """A row for each table. Its adjustments average nothing by premium, so that the base carries the overall change."""
+        table = np.searchsorted(self.design.starts, np.arange(self.design.width), side="right")
+        return np.asarray((table == np.arange(1, len(self.design.starts))[:, None]) * self.gram[0])
 
     def outcome(self, change: Floats) -> "Outcome":
         volume = 1 / (self.retention + (1 - self.retention) * np.exp(np.minimum(self.beta * change, 200)))
@@ -185,61 +192,89 @@ def _step(cells: Cells, limits: Limits, variables: Floats, at: Outcome, last: So
     design, width = cells.design, cells.design.width
     gradient, ratio, volume, hessian = _derivatives(cells, limits, at, last)
     # Three slack variables follow the levels': the loss ratio's miss either way, and volume's.
-    quadratic = np.diag(np.r_[np.zeros(width), 1.0, 1.0, 1.0])
-    quadratic[:width, :width] = _convex(hessian, cells.gram)
-    linear = np.r_[
-        gradient - quadratic[:width, :width] @ variables,
-        _TARGET_PENALTY,
-        0 if limits.most_margin else _TARGET_PENALTY,
-        _VOLUME_PENALTY,
-    ]
-    # Within a table, adjustments average nothing by premium, so that the base carries the overall change.
-    averages = [
-        np.r_[np.zeros(a), cells.gram[0, a:b], np.zeros(width - b)]
-        for a, b in zip(design.starts, design.starts[1:], strict=False)
-    ]
+    penalties = np.array([_TARGET_PENALTY, _TARGET_PENALTY * (not limits.most_margin), _VOLUME_PENALTY])
+    quadratic = block_diag(convex := _convex(hessian, cells.gram), np.diag(penalties + 1))
+    linear = np.r_[gradient - convex @ variables, penalties]
     target = limits.target - at.loss_ratio + ratio @ variables
     floor = -_FAR if limits.volume_floor is None else limits.volume_floor - at.volume + volume @ variables
-    low, high = limits.policy or (-_FAR, _FAR)
-    cuts, orders, tables = last.cuts, len(limits.order), len(averages)
+    fixed = [
+        _Rows(np.r_[ratio, -1, 1, 0][None], -_FAR if limits.most_margin else target, target),
+        _Rows(np.r_[volume, 0, 0, 1][None], floor, _FAR),
+        _Rows(cells.averages, 0, 0),
+        _Rows(limits.order, -_FAR, limits.order_room),
+    ]
+    bounds = np.r_[limits.lower, 0, 0, 0], np.r_[limits.upper, [_FAR] * 3]
+    (low, high), cuts = limits.policy or (-_FAR, _FAR), last.cuts
     while True:
-        rows = np.pad(np.vstack([ratio, volume, *averages, limits.order, design.rows(cuts)]), ((0, 0), (0, 3)))
-        rows[0, width : width + 2], rows[1, -1] = (-1, 1), 1
-        lower = np.r_[
-            limits.lower,
-            0,
-            0,
-            0,
-            -_FAR if limits.most_margin else target,
-            floor,
-            np.zeros(tables),
-            np.full(orders, -_FAR),
-            np.full(len(cuts), low),
-        ]
-        upper = np.r_[
-            limits.upper, [_FAR] * 3, target, _FAR, np.zeros(tables), limits.order_room, np.full(len(cuts), high)
-        ]
-        found, _, status, info = daqp.solve(
-            quadratic,
-            linear,
-            rows,
-            upper,
-            lower,
-            np.zeros(len(upper), dtype=np.intc),
-            primal_tol=1e-9,
-            iter_limit=20_000,
+        found, multipliers = _quadratic_programme(
+            quadratic, linear, bounds, [*fixed, _Rows(design.rows(cuts), low, high)]
         )
-        if status < 1:
-            raise ConflictError(status)
         change = design.times(found[:width])
         excess = np.maximum(change - high, low - change) if limits.policy else np.zeros(0)
-        outside = np.setdiff1d(np.flatnonzero(excess > 1e-8), cuts, assume_unique=True)
+        excess[cuts] = 0
+        outside = np.flatnonzero(excess > 1e-6)
         if not len(outside):
             break
         cuts = np.r_[
             cuts, outside[np.argpartition(-excess[outside], min(_CUTS_A_ROUND, len(outside)) - 1)[:_CUTS_A_ROUND]]
         ]
-    bounds, _, (on_target, on_volume), _, order, policy = np.split(
-        info["lam"], np.cumsum([width, 3, 2, tables, orders])
+    on_bounds, on_target, on_volume, _, on_order, on_policy = multipliers
+    return Solution(
+        found[:width], on_target.item(), on_volume.item(), on_bounds[:width], on_order, on_policy, cuts
+    ), change
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """lower <= matrix @ variables <= upper. Columns that the matrix lacks are zero."""
+
+    matrix: Floats
+    lower: Floats | float
+    upper: Floats | float
+
+
+def _quadratic_programme(
+    quadratic: Floats, linear: Floats, bounds: tuple[Floats, Floats], limits: list[_Rows]
+) -> tuple[Floats, list[Floats]]:
+    """The minimum, and the multipliers of the bounds and of each set of rows.
+
+    Variables are scaled to unit curvature first: a rare level's is a millionth of the base's.
+    """
+    scale = np.diag(quadratic) ** -0.5
+    rows = (
+        np.vstack([np.pad(each.matrix, ((0, 0), (0, len(linear) - each.matrix.shape[1]))) for each in limits]) * scale
     )
-    return Solution(found[:width], float(on_target), float(on_volume), bounds, order, policy, cuts), change
+    lower, upper = (
+        np.concatenate([np.broadcast_to(getattr(each, side), len(each.matrix)) for each in limits])
+        for side in ("lower", "upper")
+    )
+    equal, free = lower == upper, np.isinf(lower) & np.isinf(upper)
+    sided, solver = ~equal & ~free, piqp.DenseSolver()
+    solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = 1e-11
+    solver.settings.eps_rel = solver.settings.eps_duality_gap_rel = 1e-11
+    hessian, equalities, inequalities = map(
+        np.asfortranarray, (quadratic * np.outer(scale, scale), rows[equal], rows[sided])
+    )
+    solver.setup(
+        hessian,
+        linear * scale,
+        equalities,
+        upper[equal],
+        inequalities,
+        lower[sided],
+        upper[sided],
+        bounds[0] / scale,
+        bounds[1] / scale,
+    )
+    solver.solve()
+    found = solver.result
+    if found.info.status != piqp.PIQP_SOLVED and found.info.primal_res > 1e-7:
+        raise ConflictError
+    # An interior-point method leaves a trace of a multiplier on limits that are slack.
+    on_rows = np.zeros(len(rows))
+    on_rows[equal], on_rows[sided] = found.y, found.z_u * (found.s_u < _TOUCHES) - found.z_l * (found.s_l < _TOUCHES)
+    on_bounds = found.z_bu * (found.s_bu * scale < _TOUCHES) - found.z_bl * (found.s_bl * scale < _TOUCHES)
+    return found.x * scale, [
+        on_bounds / scale,
+        *np.split(on_rows, np.cumsum([len(each.matrix) for each in limits[:-1]])),
+    ]

@@ -102,9 +102,9 @@ class Rates(Section):
         description="Loss ratios to solve for, besides those around today's.",
     )
     max_bands: int = Field(
-        12, ge=2, le=50, description="The most bands in a numeric feature's table, or groups in a large factor's."
+        16, ge=2, le=50, description="The most bands in a numeric feature's table, or groups in a large factor's."
     )
-    max_interactions: int = Field(3, ge=0, le=10, description="The most two-way tables.")
+    max_interactions: int = Field(4, ge=0, le=10, description="The most two-way tables.")
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:

@@ -39,7 +39,7 @@ def _of_the_data(review: Sealed) -> Iterator[str]:
             if loaded < 0.01
             else "partly spread over the book"
         )
-        yield f"{words.percent(money['set_aside'] / money['read'])} of claim cost was set aside and is {fate}."
+        yield f"Claims making up {words.percent(money['set_aside'] / money['read'])} of cost were set aside, and are {fate}."
     sources, claims = set(review.table("development")["source"]), review.record["settings"]["claims"]
     if sources == {"none"}:
         yield "Claims are taken as final: nothing is added for late reports or payments."

@@ -132,8 +132,17 @@ def _action(review: Sealed) -> str:
     lower, upper = map(words.change, results["rate_change_interval"])
     target = f"{'an assumed' if 'target_loss_ratio' in results['assumed'] else 'a'} target of {words.percent(review.table('indication')['target_loss_ratio'][0])}"
     demand = ", on assumed demand" * bool({"retention", "elasticity"} & set(results["assumed"]))
+    gap = abs(action["change"] - results["rate_change"]) > 0.001 and action["status"] == "met"
+    shift = (
+        " The two changes differ as the tables also shift who renews." if gap and not _has_own_target(review) else ""
+    )
     return (
         f"Current rates would give a loss ratio of {words.percent(action['loss_ratio_today'])} against {target}. The indicated change is "
         f"{words.change(results['rate_change'])} (90% interval {lower} to {upper}). The proposed tables move rates by {words.change(action['change'])}, "
-        f"for a loss ratio of {words.percent(action['loss_ratio'])} on {words.percent(action['volume'], 0)} of today's volume{demand}. {action['note']}"
+        f"for a loss ratio of {words.percent(action['loss_ratio'])} on {words.percent(action['volume'], 0)} of today's volume{demand}. {action['note']}{shift}"
     )
+
+
+def _has_own_target(review: Sealed) -> bool:
+    rates = review.record["settings"]["rates"]
+    return bool(rates["target_loss_ratio"] or rates["points_below_today"] is not None) and rates["expenses"] is not None

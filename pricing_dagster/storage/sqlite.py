@@ -19,7 +19,11 @@ def quick_writes(folder: Path) -> Iterator[None]:
     held: set[str] = set()
 
     def tune(connection: Any, _: Any) -> None:
-        path = connection.execute("PRAGMA database_list").fetchone()[2] if isinstance(connection, sqlite3.Connection) else ""
+        path = (
+            connection.execute("PRAGMA database_list").fetchone()[2]
+            if isinstance(connection, sqlite3.Connection)
+            else ""
+        )
         if not Path(path).is_relative_to(folder):
             return
         if Path(path).relative_to(folder).parts[0].startswith("."):  # a draft, thrown away unless it is finished
@@ -28,7 +32,9 @@ def quick_writes(folder: Path) -> Iterator[None]:
             connection.execute("PRAGMA synchronous = NORMAL")
             if path not in held:
                 held.add(path)
-                stack.enter_context(closing(sqlite3.connect(path, check_same_thread=False))).execute("PRAGMA schema_version").fetchone()
+                stack.enter_context(closing(sqlite3.connect(path, check_same_thread=False))).execute(
+                    "PRAGMA schema_version"
+                ).fetchone()
 
     with ExitStack() as stack:
         event.listen(Pool, "connect", tune)

@@ -43,6 +43,7 @@ def folds(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
             np.array([_in_years(rows[f"{side}_{end}"]) for end in ("start", "end")]) for side in ("train", "valid")
         )
         axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+        axes.set_xlim(train.min() - 0.05, valid.max() + 0.05)
         cv.ticks(axes.xaxis, lambda year: f"{year:.0f}")
     else:
         trained, validated = rows["train_exposure"].to_numpy(), rows["valid_exposure"].to_numpy()
@@ -82,7 +83,7 @@ def development(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
     )
     shown = max(12, int(rows.filter((c("cost_share") - 1).abs() > 0.002)["age"].to_numpy().max(initial=0)) + 3)
     axes = cv.canvas("Months since the accident", "Share of cost known")
-    for peril, (colour, marker) in zip(latest["peril"], cv.SERIES, strict=False):
+    for peril, (colour, marker) in zip(sorted(latest["peril"][: len(cv.SERIES)]), cv.SERIES, strict=False):
         own = rows.filter(c("age") <= shown, peril=peril)
         axes.plot(
             own["age"],
@@ -120,12 +121,13 @@ def trend(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
             continue
         selected = dict(table("trend").filter(basis="release", target=target).select("peril", "selected").rows())
         axes = cv.canvas("Mean accident date", f"{target.capitalize()}, net of mix (average = 1)")
-        for peril, (colour, marker) in zip(perils, cv.SERIES, strict=False):
+        for peril, (colour, marker) in zip(sorted(perils), cv.SERIES, strict=False):
             time, index, error = points.filter(peril=peril).select("time", "index", "standard_error").to_numpy().T
             axes.plot(time, index, color=colour, marker=marker, linestyle="", label=" " + cv.clipped(peril, 12))
             logs = np.log1p(selected[peril]) * (time - time.mean())
             axes.plot(time, np.exp(logs + np.average(np.log(index) - logs, weights=error**-2)), color=colour)
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.set_xlim(np.floor(min(points["time"])), np.ceil(max(points["time"])))
         cv.ticks(axes.xaxis, lambda year: f"{year:.0f}")
         title = (
             f"{target.capitalize()} is projected at {words.change(selected[perils[0]])} a year"

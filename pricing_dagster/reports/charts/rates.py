@@ -81,7 +81,10 @@ def _one_way_finding(name: str, bands: pl.DataFrame, has_premium: bool) -> str:
         )
     ranked = bands.sort("relativity")
     times = ranked["relativity"][-1] / ranked["relativity"][0]
-    return f"{name}: {ranked['band'][-1]} costs {times:.2f} times as much as {ranked['band'][0]}"
+    dearest, cheapest = (
+        _short_band(band) if kind == "range" else band for band, kind in ranked[[-1, 0]].select("band", "kind").rows()
+    )
+    return f"{name}: the dearest band ({dearest}) costs {times:.2f} times the cheapest ({cheapest})"
 
 
 def frontier(table: cv.Reader, currency: str) -> Iterator[Exhibit]:

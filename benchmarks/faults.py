@@ -1,0 +1,101 @@
+"""Faults to plant in a simulated book or its review, each with the gate that should notice."""
+
+import copy
+from datetime import date, timedelta
+
+import numpy as np
+import polars as pl
+
+from benchmarks.books import make_project, review_in_memory
+from pricing_dagster.graph import decision_steps, model_steps
+
+c = pl.col
+NUMERIC = ["driver_age", "licence_years", "vehicle_age", "power_to_weight", "vehicle_value", "annual_km"]
+GATE_OF = {
+    "prices 15% too low": ("calibration", None),
+    "a leaked outcome": ("leakage", "claims_cost"),
+    "the technical premium as a feature": ("leakage", "technical"),
+    "an overcharged group": ("loss_ratio_parity", "gender"),
+    "a proxy": ("proxy", "gender"),
+    "a reversed monotone factor": ("monotonicity", "annual_km"),
+    "a shifted mix": ("drift", "channel"),
+    "a too-narrow interval in the top decile": ("coverage", None),
+    "a missing last quarter of claims": ("maturity", None),
+}
+
+
+def is_flagged(fault, gates):
+    """The proxy gate only ever warns. Any other must fail, and about the right subject."""
+    gate, subject = GATE_OF[fault]
+    verdicts = gates.filter(c("subject").eq_missing(subject), gate=gate)["verdict"]
+    return ("warn" if gate == "proxy" else "fail") in verdicts
+
+
+def _rejudged(draft, frames, *steps):
+    planted = copy.copy(draft)
+    planted.frames, planted._editions = dict(draft.frames), dict(draft._editions)
+    planted.put(frames)
+    for step in (*steps, decision_steps.judge_gates):
+        planted.build(step)
+    return planted.frames["gates"]
+
+
+def faults_in_the_review(draft):
+    """Planted in a finished review of a clean book."""
+    frames = draft.frames
+    cheap = frames["severity_model"].with_columns(c("level", "glm_level") * 0.85)
+    yield "prices 15% too low", _rejudged(draft, {"severity_model": cheap}, model_steps.predict_policies)
+
+    is_male = frames["raw_policies"]["file_gender"].gather(frames["experience"]["policy_row"]) == "M"
+    dearer = frames["experience"].with_columns(c("premium") * (1 + 0.25 * is_male))
+    yield "an overcharged group", _rejudged(draft, {"experience": dearer})
+
+    holdout, calibration = draft.table.holdout, frames["conformal_calibration"]
+    predicted, cost = holdout.prices.severity[holdout.claims.at], holdout.claims.cost
+    edge = np.quantile(predicted, 0.9)
+    narrow = np.quantile(np.abs(cost / predicted - 1)[predicted >= edge], 0.75)  # so that it covers 75%
+    overall = c("peril").is_null() & (c("interval") == "claim_cost") & (c("basis") == "judged")
+    top = calibration.filter(overall)[-1].with_columns(band_from=edge, bound=narrow)
+    narrowed = pl.concat([calibration.filter(~overall | (c("band_from") < edge)), top])
+    yield (
+        "a too-narrow interval in the top decile",
+        _rejudged(draft, {"conformal_calibration": narrowed}, model_steps.check_coverage),
+    )
+
+
+def faults_in_the_data(folder, book, seed):
+    """Planted before the review. Four that different gates look for share one book."""
+    rng, policies, size = np.random.default_rng(seed), book.policies, book.policies.height
+    additive = {"models.trials": 0}
+
+    def gates(changes, **frames):
+        return review_in_memory(make_project(folder, book, additive | changes, **frames)).frames["gates"]
+
+    terms = book.claims.join(policies, on="policy_id").filter(
+        c("loss_date").is_between("start_date", "end_date", "left")
+    )
+    costs = terms.group_by("policy_id", "start_date").agg(claims_cost=c("incurred").sum())
+    leaked = policies.join(costs, on=["policy_id", "start_date"], how="left").with_columns(
+        c("claims_cost").fill_null(0)
+    )
+    yield "a leaked outcome", gates({"features.numeric": [*NUMERIC, "claims_cost"]}, policies=leaked)
+
+    technical = policies.with_columns(technical=book.truth["pure_premium"] * rng.lognormal(0, 0.03, size))
+    yield "the technical premium as a feature", gates({"features.numeric": [*NUMERIC, "technical"]}, policies=technical)
+
+    online = pl.when(c("start_date") >= date(book.valuation_date.year - 1, 7, 1)).then(0.75).otherwise(0.3)
+    moved = policies.with_columns(
+        channel=pl.when(pl.Series(rng.random(size)) < online).then(pl.lit("online")).otherwise(pl.lit("broker")),
+        gender=pl.when(pl.Series(rng.random(size) < 0.5) | (c("use") != "social"))
+        .then(pl.lit("M"))
+        .otherwise(pl.lit("F")),
+    )
+    changes = {
+        "features.categorical": ["region", "use", "fuel", "channel"],
+        "features.monotone": {"annual_km": "decreasing"},
+    }
+    found = gates(
+        changes, policies=moved, claims=book.claims.filter(c("loss_date") <= book.valuation_date - timedelta(92))
+    )
+    for fault in ("a proxy", "a reversed monotone factor", "a shifted mix", "a missing last quarter of claims"):
+        yield fault, found
