@@ -66,10 +66,11 @@ def faults_in_the_review(draft):
 def faults_in_the_data(folder, book, seed):
     """Planted before the review. Four that different gates look for share one book."""
     rng, policies, size = np.random.default_rng(seed), book.policies, book.policies.height
-    additive = {"models.trials": 0}
+    # No tuning, one peril and no premium: none of these gates needs them, and they are most of the time.
+    quick = {"models.trials": 0, "claims.peril": None, "policies.premium": None, "rates": {"max_interactions": 0}}
 
     def gates(changes, **frames):
-        return review_in_memory(make_project(folder, book, additive | changes, **frames)).frames["gates"]
+        return review_in_memory(make_project(folder, book, quick | changes, **frames)).frames["gates"]
 
     terms = book.claims.join(policies, on="policy_id").filter(
         c("loss_date").is_between("start_date", "end_date", "left")
