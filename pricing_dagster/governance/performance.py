@@ -166,7 +166,7 @@ def _challenge(evidence: Evidence, gate: str, name: str, rival: Floats, cost: Fl
     )
     return Result(
         gate,
-        verdict(gap > limit, gap > clear() * error),
+        verdict(gap > limit, gap - limit > clear() * error),
         finding,
         gap,
         limit,

@@ -25,7 +25,7 @@ class Governance(Section):
         {}, description="Bounds on holdout metrics. lorenz_gini has a floor of 0 unless given."
     )
     challenger: float = Field(
-        0.001, ge=0, lt=1, description="How much more deviance than a rival is material, as a share."
+        0.005, ge=0, lt=1, description="How much more deviance than a rival is material, as a share."
     )
     calibration: float = Field(0.05, gt=0, lt=1, description="Actual over expected, for the book.")
     calibration_by_band: float = Field(

@@ -79,7 +79,7 @@ def type_columns(
     typed, options = {}, {}
     for name in (name for name in source.cells.columns if name != ROW):
         cells = source.cells[name]
-        kind = kinds.get(name) or (_apparent_kind(cells, form) if source.is_text else None)
+        kind = kinds.get(name) or (_apparent_kind(cells, form) if source.is_text else _written_date(cells))
         if cells.dtype != pl.String:
             typed[name] = _converted(cells, kind)
         elif kind == "boolean":
@@ -147,6 +147,17 @@ def _apparent_kind(cells: pl.Series, form: Format) -> str | None:
     ):
         return None
     return "date" if named_as_date and mostly(dates_from_numbers(read_numbers(sample, "."))) else "integer"
+
+
+def _written_date(cells: pl.Series) -> str | None:
+    """Other sources have types of their own, but SQLite has none for dates."""
+    return (
+        "date"
+        if cells.dtype == pl.String
+        and cells.count()
+        and cells.drop_nulls().head(_SAMPLE).str.contains(r"^\d{4}-\d\d-\d\d([ T]|$)").all()
+        else None
+    )
 
 
 def _best(kind: str, distinct: pl.Series, readings: dict[str, pl.Series]) -> _Options:

@@ -59,7 +59,7 @@ def needs_bands(scores: Floats, predicted: Floats, level: float) -> bool:
         return False
     coverage = np.bincount(bins, scores <= conformal_bound(scores, level)) / size
     unevenness = size @ (coverage - np.average(coverage, weights=size)) ** 2 / (level * (1 - level))
-    return bool(np.ptp(coverage) > 0.05 and chdtrc(len(size) - 1, unevenness) < 0.05)
+    return bool(np.ptp(coverage) > 0.02 and chdtrc(len(size) - 1, unevenness) < 0.05)
 
 
 def calibrate(calibration: Validation, holdout: Validation, settings: Intervals) -> pl.DataFrame:

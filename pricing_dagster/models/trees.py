@@ -99,17 +99,28 @@ class Trees:
     inputs: TreeInputs
     booster: CatBoost
 
+    def _predict(self, matrix: Floats) -> Floats:
+        return np.asarray(self.booster.predict(matrix, "RawFormulaVal", thread_count=-1 if len(matrix) > 50_000 else 1))
+
     def log_relativity(self, codes: Ints) -> Floats:
-        threads = -1 if codes.shape[1] > 50_000 else 1
-        return np.asarray(self.booster.predict(self.inputs.matrix(codes), "RawFormulaVal", thread_count=threads))
+        return self._predict(self.inputs.matrix(codes))
 
     def shap(self, codes: Ints) -> tuple[float, Floats]:
-        """The trees' mean, and each input's SHAP value for each risk, by the path approximation, which adds up exactly."""
-        rows = Pool(self.inputs.matrix(codes))
-        values = self.booster.get_feature_importance(
-            rows, type="ShapValues", shap_calc_type="Approximate", thread_count=1
-        )
-        return float(values[0, -1]), values[:, :-1].T
+        """The trees' value for a middling risk, and each input's share of the way from there to each risk's.
+
+        Inputs are switched one at a time, first to last and then last to first. That gives Shapley
+        values for effects of one or two features, and always adds up. CatBoost's own SHAP values
+        do not add up for depthwise trees.
+        """
+        own, middle = self.inputs.matrix(codes), np.array([np.median(v) for v in self.inputs.values], dtype=np.float32)
+        start, shares = float(self._predict(middle[None])[0]), np.zeros(own.T.shape)
+        for order in (range(len(middle)), reversed(range(len(middle)))):
+            moving, before = np.asfortranarray(np.tile(middle, (len(own), 1))), np.full(len(own), start)
+            for column in order:
+                moving[:, column] = own[:, column]
+                after = self._predict(moving.copy(order="F"))
+                shares[column], before = shares[column] + (after - before) / 2, after
+        return start, shares
 
     def to_bytes(self) -> bytes:
         """CatBoost's own format, less the time and random id that would make equal models differ."""

@@ -117,7 +117,7 @@ class Tariff:
 
     def rate(self, cells: Sequence[Ints], count: int) -> Floats:
         """The annual premium of `count` rows, before rounding."""
-        premium = np.full(count, self.base)
+        premium = np.full(count, float(self.base))
         for relativity, cell in zip(self.relativities, cells, strict=True):
             premium *= relativity.take(cell)
         return premium

@@ -86,7 +86,7 @@ def commit(
 
 def read_rows(table: DeltaTable, partition: tuple[str, str] | None = None) -> pl.DataFrame:
     """Our own tables are plain Parquet files, and reading them directly is quickest. Partition columns are left out."""
-    files = table.file_uris([(partition[0], "=", partition[1])] if partition else None)
+    files = table.file_uris(file_pruning_predicate=[(partition[0], "=", partition[1])] if partition else None)
     if not files:
         return pl.DataFrame(schema=pl.Schema(table.schema().to_arrow()))
     return pl.read_parquet(files, glob=False, hive_partitioning=False)

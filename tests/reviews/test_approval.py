@@ -1,0 +1,116 @@
+from datetime import date
+
+import mlflow
+import polars as pl
+
+from benchmarks.books import edit_settings
+from pricing_dagster.project.places import open_tracking
+from tests.support import pricing
+
+
+def champion(project):
+    return (
+        open_tracking(project.folder, "Demo motor").client().get_registered_model("Demo motor").aliases.get("champion")
+    )
+
+
+def score(project, *options):
+    return pricing(
+        "score",
+        project.folder,
+        project.folder / "policies.parquet",
+        "--out",
+        project.folder / "out.parquet",
+        "--json",
+        *options,
+    )
+
+
+def test_approval_waivers_withdrawal_and_what_score_uses(project, review):
+    assert score(project).json["review_id"] == review.review_id
+    edit_settings(project.folder, {"governance.performance.lorenz_gini.min_score": 0.9, "rates.expenses": None})
+    ran = pricing("run", project.folder, "--json")
+    failed = ran.json["review_id"]
+    assert (ran.status, ran.json["gates"]["lorenz_gini"], ran.json["holdout_looks"]) == (3, "fail", 2)
+    assert "may not be released" in (project.folder / ran.json["pack"]).read_text(encoding="utf-8")
+    assert (score(project).status, score(project, "--review", failed).status) == (1, 0)
+
+    def approve(review_id, *options):
+        return pricing("approve", project.folder, review_id, "--by", "Chief actuary", *options)
+
+    waivers = [
+        "--waive",
+        "lorenz_gini=The floor <b>is</b> aspirational",
+        "--waive",
+        "target_loss_ratio=Agreed with finance",
+    ]
+    for options, message in (
+        ([], "lorenz_gini: It is"),
+        (waivers[:2], "target_loss_ratio: It is assumed"),
+        (["--waive", "lorenz_gini"], "needs a reason"),
+        ([*waivers, "--waive", "drift=x"], "nothing called 'drift'"),
+    ):
+        refused = approve(failed, *options)
+        assert (refused.status, message in refused.err, len(project.chain())) == (1, True, 2)
+    assert approve(review.review_id).status == 0
+    assert (first := champion(project))
+    assert approve(failed, *waivers, "--why", "Minute 12").status == 0
+    assert (score(project).json["review_id"], project.chain()[-1].body["why"]) == (failed, "Minute 12")
+    assert champion(project) != first
+    folder = project.folder / "reviews" / failed
+    for shown in (
+        *(
+            (folder / name).read_text(encoding="utf-8")
+            for name in ("pack.html", "model_card.md", "summary.md", "audit.json", "rating_tables/tariff.json")
+        ),
+        score(project).err,
+        pricing("reviews", project.folder, "--json").out,
+    ):
+        assert "Agreed with finance" in shown
+    assert "<b>is</b>" not in (folder / "pack.html").read_text(encoding="utf-8")
+    assert approve(failed, "--withdraw").status == 0
+    assert (score(project).json["review_id"], champion(project), project.review(failed).status) == (
+        review.review_id,
+        first,
+        "withdrawn",
+    )
+    assert (
+        approve(failed, "--withdraw").status,
+        approve(review.review_id, "--withdraw").status,
+        champion(project),
+    ) == (1, 0, None)
+
+
+def test_the_champion_takes_raw_rows_holds_no_pickle_and_agrees_with_score(project, review, small_book):
+    project.approve(review.review_id, "Chief actuary")
+    uri = open_tracking(project.folder, "Demo motor").uri
+    path = mlflow.artifacts.download_artifacts("models:/Demo motor@champion", tracking_uri=uri, registry_uri=uri)
+    rows = small_book.policies.head(300)
+    served = pl.DataFrame(mlflow.pyfunc.load_model(path).predict(rows.to_pandas()))
+    assert served.select("pure_premium", "premium", "referral").equals(
+        review.score(rows).select("pure_premium", "premium", "referral")
+    )
+    assert not [
+        file
+        for file in (project.folder / "store").rglob("*")
+        if file.is_file() and (file.suffix == ".pkl" or file.read_bytes()[:2] in (b"\x80\x04", b"\x80\x05"))
+    ]
+
+
+def test_a_challenger_meets_the_approved_review_only_on_data_new_to_both(project, review):
+    project.approve(review.review_id, "Chief actuary")
+    assert project.run().results["gates"]["challenger_approved"] == "not_applicable"
+    earlier = project.run("2025Q1")
+    assert (
+        earlier.table("used_claims")["date"].max() <= earlier.table("experience")["to_date"].max() <= date(2025, 4, 1)
+    )
+    assert project.review("latest").quarter == "2025Q4"
+    project.approve(
+        earlier.review_id, "Chief actuary", waivers=dict.fromkeys(earlier.record["objections"], "for the test")
+    )
+    later = project.run()
+    gate = later.table("gates").filter(gate="challenger_approved").row(0, named=True)
+    assert (gate["verdict"] in ("pass", "warn"), gate["lower"] < gate["figure"] < gate["upper"]) == (True, True)
+    assert later.table("approved_prices")["seen_to"][0] == date(2025, 3, 31)
+    assert "frequency_model" in later.reused
+    assert "gates" not in later.reused

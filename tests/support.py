@@ -1,0 +1,86 @@
+"""What the tests share: small projects, and the command line."""
+
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+import polars as pl
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from pricing_dagster.cli.main import main
+from pricing_dagster.graph import data_steps
+from pricing_dagster.graph.draft import Draft
+from pricing_dagster.periods import Quarter
+from pricing_dagster.project.folder import load_choices
+from pricing_dagster.storage.store import Store
+
+ROOT = Path(__file__).parents[1]
+BOOKS = ROOT.parent / "shared" / "books"
+DATED = {
+    "name": "small",
+    "policies": {"source": "policies.csv", "id": "id", "start_date": "start", "end_date": "end"},
+    "claims": {"source": "claims.csv", "date": "day", "amount": "cost"},
+    "features": {"numeric": ["age"]},
+}
+
+
+def real_book(name):
+    if not (BOOKS / name).is_dir():
+        pytest.skip(f"the public book {name} is not in ../shared/books")
+    return BOOKS / name
+
+
+def copy_of(source, target):
+    shutil.copytree(source, target, copy_function=shutil.copyfile)
+    for folder, _, _ in os.walk(target):
+        Path(folder).chmod(0o755)
+    return target
+
+
+def write_files(folder, settings, **files):
+    """Each file is text, bytes or a frame. `policies_csv` is written as policies.csv."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "review.yaml").write_text(yaml.safe_dump(settings, allow_unicode=True), encoding="utf-8")
+    for name, content in files.items():
+        path = folder / ".".join(name.rsplit("_", 1))
+        if isinstance(content, pl.DataFrame):
+            content.write_csv(path) if path.suffix == ".csv" else content.write_parquet(path)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
+
+
+def with_changes(settings, **sections):
+    return settings | {
+        key: settings.get(key, {}) | value if isinstance(value, dict) else value for key, value in sections.items()
+    }
+
+
+def earned(folder, quarter=None):
+    """The ingest tables of a project, whatever share of it is set aside."""
+    draft = Draft(load_choices(folder), Store(str(folder / "store")), quarter and Quarter.parse(quarter), date.today())
+    draft.build(data_steps.read_sources)
+    draft.settle_quarter()
+    return data_steps.earned_and_problems(draft.context(data_steps.earn_experience))
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def pricing(*arguments):
+    """Run a command in this process. Anything that would show a traceback is raised."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    return Ran(result.exit_code, result.stdout, result.stderr)
