@@ -102,11 +102,13 @@ def tune(splits: Sequence[tuple[Rows, Rows]], features: Sequence[Feature], trial
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     pruner = optuna.pruners.PercentilePruner(25, n_startup_trials=1)
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed), pruner=pruner)
+    # CatBoost can hold a monotone direction only in symmetric trees.
+    policies = ["SymmetricTree"] if any(feature.monotone for feature in features) else ["SymmetricTree", "Depthwise"]
     history: list[Trial] = []
     best: list[CatBoost] = []
     for _ in range(trials):
         asked = study.ask()
-        trial, boosters = _run_trial(asked, folds, seed)
+        trial, boosters = _run_trial(asked, folds, policies, seed)
         if not history or trial.gain > max(earlier.gain for earlier in history):
             best = boosters
         history.append(trial)
@@ -121,11 +123,7 @@ def tune(splits: Sequence[tuple[Rows, Rows]], features: Sequence[Feature], trial
     return Study(tuple(history), choice if clearness > CLEAR else None, clearness)
 
 
-def _run_trial(trial: optuna.Trial, folds: list[_Fold], seed: int) -> tuple[Trial, list[CatBoost]]:
-    # CatBoost can hold a monotone direction only in symmetric trees.
-    policies = (
-        ["SymmetricTree"] if any(any(fold.train_set.monotone) for fold in folds) else ["SymmetricTree", "Depthwise"]
-    )
+def _run_trial(trial: optuna.Trial, folds: list[_Fold], policies: list[str], seed: int) -> tuple[Trial, list[CatBoost]]:
     parameters = {
         "depth": trial.suggest_int("depth", 2, 6),
         "learning_rate": trial.suggest_float("learning_rate", 0.2, 0.6, log=True),
@@ -134,7 +132,8 @@ def _run_trial(trial: optuna.Trial, folds: list[_Fold], seed: int) -> tuple[Tria
         "grow_policy": trial.suggest_categorical("grow_policy", policies),
         "random_strength": 0.3,
     }
-    watches, boosters = [], []
+    watches: list[_Watch] = []
+    boosters = []
     for fold in folds:
         watches.append(_Watch(fold, None if watches else trial))
         booster = fold.train_set.booster(

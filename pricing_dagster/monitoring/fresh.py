@@ -138,6 +138,6 @@ def _against_expected(
         {day: str(Quarter.of(day)) for day in both["day"].unique()}, return_dtype=pl.String
     )
     cells = both.group_by("term", quarter=quarter, maintain_order=True).agg(pl.exclude("day").sum())
-    return cells, claims.select("term", "claim_count", cost=c("claim_amount") / level).filter(
+    return cells, claims.select("term", "peril", "claim_count", cost=c("claim_amount") / level).filter(
         c("claim_count") == 1, c("cost") > 0
     )

@@ -169,14 +169,22 @@ def _ranking(fresh: Fresh, by_term: dict[str, Floats], found: Monitoring) -> lis
 def _coverage(review: Sealed, fresh: Fresh, found: Monitoring) -> list[str]:
     if review.scorer.verdict == "fail":
         return ["The review's intervals failed their gate, and are withheld."]
-    interval, level = review.scorer.intervals["claim_cost", None], review.results["coverage"]["level"]
-    predicted, cost = steadied(fresh.prices.severity[fresh.claims["term"].to_numpy()]), fresh.claims["cost"].to_numpy()
-    lower, upper = interval.around(predicted)
-    covered = (cost >= lower) & (cost <= upper)
-    bins = judge_bins(covered, predicted, interval.least_size, level, FALSE_ALARMS)
-    failed = [row for row in bins if row["verdict"] == "fail"]
-    found.coverage = {
-        "marginal": float(covered.mean()) if len(covered) else None,
-        "verdict": "fail" if failed else bins[0]["verdict"],
+    scorer, level, reasons, verdicts = review.scorer, review.results["coverage"]["level"], [], []
+    by_peril = zip(scorer.models.perils, fresh.prices.severities, strict=True)
+    severities = {None: fresh.prices.severity} | {
+        peril: own for peril, own in by_peril if ("claim_cost", peril) in scorer.intervals
     }
-    return [f"Intervals cover {row['coverage']:.0%} of new claims in risk band {row['decile']}." for row in failed[:1]]
+    for peril, severity in severities.items():
+        claims = fresh.claims.filter(pl.col("peril").str.to_lowercase() == peril.lower()) if peril else fresh.claims
+        interval, predicted = scorer.intervals["claim_cost", peril], steadied(severity[claims["term"].to_numpy()])
+        covered = claims["cost"].is_between(*map(pl.Series, interval.around(predicted))).to_numpy()
+        bins = judge_bins(covered, predicted, interval.least_size, level, FALSE_ALARMS / len(severities))
+        verdicts.append(bins[0]["verdict"])
+        found.coverage.setdefault("marginal", float(covered.mean()) if len(covered) else None)
+        failed = (row for row in bins if row["verdict"] == "fail")
+        reasons += [
+            f"Intervals cover {row['coverage']:.0%} of new {peril + ' ' if peril else ''}claims in risk band {row['decile']}."
+            for row in failed
+        ][:1]
+    found.coverage["verdict"] = "fail" if reasons else verdicts[0]
+    return reasons

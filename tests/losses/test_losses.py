@@ -91,9 +91,9 @@ def test_the_default_cap_comes_from_the_data():
 
 
 def test_trend_is_net_of_a_shifting_mix(tmp_path):
-    """Each year the book writes fewer of its business users and dear cars. No risk's own trend changes."""
+    """Each year the book writes fewer of its city and long-distance drivers. No risk's own trend changes."""
     book = simulate_book(200_000, VALUATION, seed=1)
-    costly = (c("use") != "social") | (c("region") == "Capital") | (c("vehicle_value") > 25_000)
+    costly = c("region").is_in(["Capital", "North"]) | (c("annual_km").fill_null(0) > 12_000)
     shed = (c("start_date").dt.year() - 2021) / 4.2 > pl.Series(np.random.default_rng(0).random(200_000))
     folder = make_project(
         tmp_path, book, {"data_quality.accept": ["unmatched_claims"]}, policies=book.policies.filter(~(costly & shed))
@@ -106,7 +106,7 @@ def test_trend_is_net_of_a_shifting_mix(tmp_path):
         .agg(c("ultimate_count", "exposure").sum())
     )
     trend = dict(frames["trend"].filter(basis="release", peril="damage").select("target", "estimate").rows())
-    assert np.polyfit(years["period"], np.log(years["ultimate_count"] / years["exposure"]), 1)[0] < -0.03
+    assert np.polyfit(years["period"], np.log(years["ultimate_count"] / years["exposure"]), 1)[0] < -0.025
     assert trend == pytest.approx({"frequency": 0, "severity": INFLATION}, abs=0.015)
 
 

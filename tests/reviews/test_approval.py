@@ -81,12 +81,11 @@ def test_approval_waivers_withdrawal_and_what_score_uses(project, review):
     ) == (1, 0, None)
 
 
-def test_the_champion_takes_raw_rows_holds_no_pickle_and_agrees_with_score(project, review, small_book):
+def test_the_champion_takes_raw_rows_holds_no_pickle_and_agrees_with_score(project, review, small_book, monkeypatch):
     project.approve(review.review_id, "Chief actuary")
-    uri = open_tracking(project.folder, "Demo motor").uri
-    path = mlflow.artifacts.download_artifacts("models:/Demo motor@champion", tracking_uri=uri, registry_uri=uri)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", open_tracking(project.folder, "Demo motor").uri)
     rows = small_book.policies.head(300)
-    served = pl.DataFrame(mlflow.pyfunc.load_model(path).predict(rows.to_pandas()))
+    served = pl.DataFrame(mlflow.pyfunc.load_model("models:/Demo motor@champion").predict(rows.to_pandas()))
     assert served.select("pure_premium", "premium", "referral").equals(
         review.score(rows).select("pure_premium", "premium", "referral")
     )

@@ -1,0 +1,136 @@
+"""The real webserver and daemon."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+import psutil
+import pytest
+import requests
+from playwright.sync_api import expect
+
+from benchmarks.books import make_project
+from pricing_dagster import Project
+from pricing_dagster.orchestration.instance import open_instance
+from pricing_dagster.periods import Quarter
+from pricing_dagster.project.demo import simulate_book
+from tests.browser import open_page
+from tests.support import ROOT
+
+pytestmark = pytest.mark.servers
+QUICK = {"models.trials": 1, "claims.peril": None, "rates.frontier": []}
+
+
+def eventually(check, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (found := check()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(1)
+    return found
+
+
+def ask(address, query):
+    try:
+        return requests.post(f"{address}/graphql", json={"query": query}, timeout=60).json()["data"]
+    except requests.ConnectionError:
+        return None
+
+
+@contextmanager
+def serving(*command, folder=None):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    server = subprocess.Popen(
+        [sys.executable, "-m", *map(str, command), "--port", str(port)], cwd=folder, start_new_session=True
+    )
+    try:
+        eventually(lambda: (ask(f"http://127.0.0.1:{port}", "{assetNodes {id}}") or {}).get("assetNodes"), 120)
+        processes = psutil.Process(server.pid).children(recursive=True)
+        assert {
+            each.laddr.ip for process in processes for each in process.net_connections() if each.status == "LISTEN"
+        } == {"127.0.0.1"}
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        children = psutil.Process(server.pid).children(recursive=True)
+        os.killpg(server.pid, signal.SIGINT)
+        for straggler in psutil.wait_procs([psutil.Process(server.pid), *children], 20)[1]:
+            straggler.kill()
+
+
+def test_the_graph_is_materialised_from_the_ui_and_its_checks_pass(small_book, tmp_path):
+    project = Project(make_project(tmp_path, small_book, QUICK))
+    with serving("pricing_dagster", "ui", tmp_path) as address, open_page() as page:
+        page.goto(f"{address}/asset-groups")
+        page.get_by_role("button", name=re.compile("Materialize all")).click(timeout=60_000)
+        page.get_by_placeholder("Select a partition or create one").or_(
+            page.get_by_role("dialog").get_by_role("textbox")
+        ).first.fill("2025Q4")
+        page.keyboard.press("Enter")
+        page.get_by_test_id("launch-button").click()
+        with open_instance(tmp_path) as instance:
+            (run,) = eventually(lambda: [run for run in instance.get_runs() if run.is_finished])
+        assert run.is_success
+        page.goto(f"{address}/assets/gates?view=checks")
+        expect(page.get_by_text("calibration_by_band").first).to_be_visible(timeout=60_000)
+        expect(page.get_by_text("Succeeded").first).to_be_visible()
+        checks = ask(
+            address,
+            "{assetNodes {assetChecksOrError {... on AssetChecks {checks {executionForLatestMaterialization {status}}}}}}",
+        )
+    statuses = [
+        check["executionForLatestMaterialization"]["status"]
+        for node in checks["assetNodes"]
+        for check in node["assetChecksOrError"]["checks"]
+    ]
+    assert (set(statuses), len(statuses) > 70) == ({"SUCCEEDED"}, True)
+    assert project.reproduce("latest").matches
+
+
+def test_the_daemon_fires_the_schedule_and_backfills_four_quarters(tmp_path):
+    fires = datetime.now(UTC) + timedelta(seconds=100)
+    quarter = Quarter.last_completed(fires.date())
+    plan = {"enabled": True, "days_after_quarter": (fires.date() - quarter.end).days, "time": f"{fires:%H:%M}"}
+    project = Project(make_project(tmp_path, simulate_book(3_000, quarter.end), QUICK | {"schedule": plan}))
+    earlier = [quarter.shifted(-back) for back in (4, 3, 2, 1)]
+    with serving("pricing_dagster", "ui", tmp_path) as address:
+        repository = ask(address, "{repositoriesOrError {... on RepositoryConnection {nodes {name location {name}}}}}")[
+            "repositoriesOrError"
+        ]["nodes"][0]
+        selector = (
+            f'{{repositoryName: "{repository["name"]}", repositoryLocationName: "{repository["location"]["name"]}"}}'
+        )
+        names = ", ".join(f'"{each}"' for each in earlier)
+        backfill = f'{{selector: {{partitionSetName: "rate_review_partition_set", repositorySelector: {selector}}}, partitionNames: [{names}]}}'
+        assert ask(address, f"mutation {{launchPartitionBackfill(backfillParams: {backfill}) {{__typename}}}}") == {
+            "launchPartitionBackfill": {"__typename": "LaunchBackfillSuccess"}
+        }
+        with open_instance(tmp_path) as instance:
+            eventually(lambda: sum(run.is_finished for run in instance.get_runs()) >= 5, 480)
+            runs = {run.tags["dagster/partition"]: run for run in instance.get_runs() if run.is_success}
+    assert runs[str(quarter)].tags["dagster/schedule_name"] == "quarterly_review"
+    assert [review.valuation_date for review in project.reviews()] == [each.end for each in (*earlier, quarter)]
+    for review in project.reviews():
+        assert (
+            max(
+                review.table("used_claims")["reported"].max(),
+                review.table("experience")["to_date"].max() - timedelta(1),
+            )
+            <= review.valuation_date
+        )
+
+
+def test_dagster_dev_at_the_root_opens_the_demo(tmp_path):
+    for name in ("dagster.yaml", "workspace.yaml", "pyproject.toml"):
+        (tmp_path / name).write_bytes((ROOT / name).read_bytes())
+    with serving("dagster", "dev", folder=tmp_path) as address:
+        nodes = ask(address, "{assetNodes {description groupName}}")["assetNodes"]
+    assert all(node["description"] for node in nodes)
+    assert len({node["groupName"] for node in nodes}) == 10
+    assert (tmp_path / "demo/review.yaml").exists()
