@@ -7,6 +7,7 @@ import json
 import sys
 import threading
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -38,7 +39,7 @@ def main(folder: Path) -> None:
     for batch in (quotes, *quotes[:200].iter_slices(1)):
         review.score(batch)
         times.append(time.perf_counter())
-    each = sorted(after - before for before, after in zip(times[1:], times[2:], strict=False))
+    each = sorted(after - before for before, after in pairwise(times[1:]))
     print(json.dumps({"steps": steps, "seconds": review.seconds, "batch": times[1] - times[0], "quote": each[100]}))
 
 

@@ -1,4 +1,5 @@
-"""Whether the indicated change finds the truth, with inflation, a shifting mix, late reports and a tariff 10% too cheap.
+"""Whether the indicated change finds the truth, with inflation, a shifting mix, late reports and a tariff 10%
+too cheap.
 
 python -m benchmarks.indication [BOOKS] [TERMS]
 """
@@ -51,10 +52,12 @@ def main(books=100, terms=100_000):
             pool.map(indication_of, [(terms, seed, 20) for seed in range(2_000, 2_000 + books)])
         ).T
     print(
-        f"True change {TRUE_CHANGE:+.1%}. Mean indicated {change.mean():+.1%}, standard error {change.std() / books**0.5:.1%}."
+        f"True change {TRUE_CHANGE:+.1%}. Mean indicated {change.mean():+.1%}, standard error "
+        f"{change.std() / books**0.5:.1%}."
     )
     print(
-        f"The 90% interval covered the truth in {np.mean((lower <= TRUE_CHANGE) & (upper >= TRUE_CHANGE)):.0%} of {books} books."
+        f"The 90% interval covered the truth in {np.mean((lower <= TRUE_CHANGE) & (upper >= TRUE_CHANGE)):.0%} of "
+        f"{books} books."
     )
 
 

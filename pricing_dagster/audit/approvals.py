@@ -27,7 +27,8 @@ def find_review(chain: list[Entry], review_id: str) -> Entry:
     if len(found) != 1:
         problem = f"{len(found)} reviews start with {review_id!r}." if found else f"There is no review {review_id!r}."
         raise StoreError(
-            f"{problem} {suggestion(review_id, (entry.review_id for entry in reversed(found or sealed)))} `pricing reviews` lists them."
+            f"{problem} {suggestion(review_id, (entry.review_id for entry in reversed(found or sealed)))} `pricing "
+            "reviews` lists them."
         )
     return found[0]
 
@@ -89,5 +90,6 @@ def check_waivers(review: Entry, waivers: Mapping[str, str]) -> None:
             raise PricingError(f"The waiver of {name} needs a reason. Write --waive '{name}=why it is acceptable'.")
     if unwaived := [f"\n  {name}: {why}" for name, why in needed.items() if name not in waivers]:
         raise PricingError(
-            f"Review {review.review_id} cannot be approved until each of these is put right, or waived with --waive 'NAME=reason':{''.join(unwaived)}"
+            f"Review {review.review_id} cannot be approved until each of these is put right, or waived with "
+            f"--waive 'NAME=reason':{''.join(unwaived)}"
         )

@@ -61,7 +61,8 @@ def now() -> str:
 def _broken(what: str) -> DamageError:
     return DamageError(
         AUDIT_RECORD.name,
-        f"The audit chain is broken: {what}. Restore the store from a backup, and compare its head with the one you kept.",
+        f"The audit chain is broken: {what}. Restore the store from a backup, and compare its head with the one "
+        "you kept.",
     )
 
 
@@ -71,7 +72,8 @@ def read_chain(store: Store) -> list[Entry]:
 
 
 def _read(store: Store) -> tuple[list[Entry], Any]:
-    # The ledger is read first: a record is appended before its ledger row, so a run in progress cannot look like a loss.
+    # The ledger is read first: a record is appended before its ledger row, so a run in progress cannot look like a
+    # loss.
     witnessed = store.versions(CHAIN)
     try:
         with delta.reporting("read the audit records, as a file of them is missing or damaged"):
@@ -100,8 +102,8 @@ def _read(store: Store) -> tuple[list[Entry], Any]:
     for commit in history:
         if commit.get("operation") not in _HARMLESS and commit.get("operationParameters", {}).get("mode") != "Append":
             raise _broken(
-                f"Delta version {commit.get('version')} of audit_record is a {commit.get('operation')} and not an append"
-                + (f"; {lost}" if lost else "")
+                f"Delta version {commit.get('version')} of audit_record is a {commit.get('operation')} and not "
+                "an append" + (f"; {lost}" if lost else "")
             )
     if lost:
         raise _broken(lost)

@@ -35,7 +35,8 @@ def _report(found: "Findings") -> str:
         parts.append(columns(["Control totals", *map(spaced, sides)], rows))
     parts.append(
         "\n".join(
-            f"Set aside, {row['reason']}: {row['rows']:,} rows of {row['file']}, such as row {', '.join(map(str, row['examples']))} ({row['meaning']})."
+            f"Set aside, {row['reason']}: {row['rows']:,} rows of {row['file']}, such as row "
+            f"{', '.join(map(str, row['examples']))} ({row['meaning']})."
             for row in found.set_aside
         )
     )

@@ -33,7 +33,8 @@ def _report(found: dict[str, Any]) -> str:
         rows = found[name]
         where = f" (in {listed(list(rows['columns_corrected']))})" * bool(rows["corrected"])
         lines.append(
-            f"{name.capitalize()}: {rows['added']:,} added, {rows['removed']:,} removed, {rows['corrected']:,} corrected{where}"
+            f"{name.capitalize()}: {rows['added']:,} added, {rows['removed']:,} removed, {rows['corrected']:,} "
+            f"corrected{where}"
         )
     features = "; ".join(f"{how} {', '.join(names)}" for how, names in found["features"].items() if names) or "the same"
     lines += [
@@ -47,8 +48,8 @@ def _report(found: dict[str, Any]) -> str:
     ]
     prices = found["prices"]
     moves = (
-        f", pure premium moves {change(prices['mean_change'])}; nine in ten move between {change(prices['p5'])} and {change(prices['p95'])}"
-        * bool(prices["terms"])
+        f", pure premium moves {change(prices['mean_change'])}; nine in ten move between {change(prices['p5'])} "
+        f"and {change(prices['p95'])}" * bool(prices["terms"])
     )
     return "\n".join([*lines, f"Prices: {prices['terms']:,} terms are in both{moves}"])
 

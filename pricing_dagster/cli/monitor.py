@@ -41,7 +41,8 @@ def _report(found: "Monitoring") -> str:
         lines = [
             f"Drift (stability index): {', '.join(f'{name} {index:.3f}' for name, index in drifted)}",
             f"Unseen values: {', '.join(f'{name} {percent(share)}' for name, share in found.unseen.items()) or 'none'}",
-            f"Gini of claim counts: {decimal(found.gini.get('claims'))}, against {decimal(found.gini.get('claims_expected'))} expected",
+            f"Gini of claim counts: {decimal(found.gini.get('claims'))}, against "
+            f"{decimal(found.gini.get('claims_expected'))} expected",
             f"Coverage of the cost of a claim: {percent(found.coverage.get('marginal'))}",
         ]
         parts = [

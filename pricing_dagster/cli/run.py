@@ -31,7 +31,10 @@ def review_and_report(project: Path, quarter: str | None, fresh: bool, as_json: 
         "reused": review.reused,
         "seconds": review.seconds,
     }
-    where = f"\n\nReview:     {review.review_id}\nPack:       {os.path.relpath(review.pack)}\nChain head: {review.entry.hash}"
+    where = (
+        f"\n\nReview:     {review.review_id}\nPack:       {os.path.relpath(review.pack)}\nChain head: "
+        f"{review.entry.hash}"
+    )
     finish(
         as_json,
         result,

@@ -45,7 +45,7 @@ def command(
     chain = opened.chain()
     entry, why = (find_review(chain, review_id), "as named") if review_id is not None else default_review(chain)
     review = opened.review(entry.review_id)
-    waivers = next(
+    waivers: dict[str, str] = next(
         (approval.body["waivers"] for approval in standing_approvals(chain) if approval.review_id == entry.review_id),
         {},
     )

@@ -38,8 +38,8 @@ def command(project: Path, port: int) -> None:
         "warning",
     ]
     os.chdir(home)
-    os.execve(
+    os.execve(  # noqa: S606
         sys.executable,
         [sys.executable, *arguments],
         os.environ | {"DAGSTER_HOME": home, "PRICING_PROJECT": str(folder)},
-    )  # noqa: S606
+    )

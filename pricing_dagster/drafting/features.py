@@ -16,9 +16,10 @@ from pricing_dagster.metrics import gini
 _PROTECTED = r"sex|gender|ethnic|religio|(^|_)race($|_)|nationality|disab|pregnan"
 _PERSONAL = r"(^|_)((first|last|full|sur|customer|driver|holder)_?)?name$|address|email|phone|plate|(^|_)vin$"
 _CODE = r"code|zip|postal|region|area|zone|type|class|channel|categ|brand|model|make"
+_LATER = r"(?<!no_)claim|(^|_)loss|incurred|paid|reserve|lapse|cancel|^(policy_)?status$|renewed"
 _LEFT_OUT = {
     r"prem|^[gn][we]p$|commission|technical|burn": "premium, or made from it",
-    r"(?<!no_)claim|(^|_)loss|incurred|paid|reserve|lapse|cancel|^(policy_)?status$|renewed": "likely known only after the term began",
+    _LATER: "likely known only after the term began",
     r"expo": "exposure",
     r"^(cal_?)?year$": "time, which trend deals with",
 }
@@ -34,7 +35,9 @@ class Proposal:
 
 
 def _years_since(name: str, cells: pl.Series, roles: dict[str, Guess]) -> str | None:
-    """An age at the start of the term, since a date of birth or a year of make would drift from one year to the next."""
+    """An age at the start of the term, since a date of birth or a year of make would drift from one year to the
+    next.
+    """
     start, year, column = roles.get("start_date"), roles.get("year"), f"pl.col({name!r})"
     is_year = (
         cells.dtype.is_numeric()

@@ -73,7 +73,7 @@ def draft_project(
             f"{folder / SETTINGS_FILE} is already there, and init overwrites nothing. Move it, or name another folder."
         )
     policies, mixed, policy_settings = _read(folder, policy_source, given, [])
-    claims, claim_settings = None, {}
+    claims, claim_settings = None, dict[str, Guess]()
     if claim_source:
         own = {key: value for key, value in given.items() if key != "sheet"} | (
             {"sheet": claims_sheet} if claims_sheet else {}
@@ -89,7 +89,7 @@ def draft_project(
     taken |= set(claim_settings["per_policy"].columns if claims is None else ())
     features = propose_features(policies, mixed, policy_settings, taken, _claimed(policies, claims, claim_settings))
     if (folder / "transforms.py").exists():  # it is the team's own, so nothing can be added to it
-        features.left_out |= {name: "transforms.py is already there, so derive it there" for name in features.derived}
+        features.left_out |= dict.fromkeys(features.derived, "transforms.py is already there, so derive it there")
         features.numeric, features.derived = [name for name in features.numeric if name not in features.derived], {}
     if not features.numeric + features.categorical:
         raise DataError(f"{policy_source} has no column left to price on. Export the rating factors with the policies.")

@@ -46,7 +46,7 @@ def _time(rows: pl.DataFrame) -> dict[str, Guess]:
         hints = len(named(pair[:1], "start|begin|incep|from|effective")) + len(
             named(pair[1:], "end|expir|to$|next|until")
         )
-        return round(days.is_between(0, 400).sum() / rows.height, 1), hints
+        return round(int(days.is_between(0, 400).sum()) / rows.height, 1), hints
 
     best = max(permutations(_of_type(rows, "date"), 2), key=like_a_term, default=None)
     if best and like_a_term(best)[0] >= 0.7:
@@ -119,7 +119,7 @@ def per_policy_claims(rows: pl.DataFrame, taken: set[str], source: str) -> dict[
     amounts = [name for name in rare if name not in counts]
 
     def agreement(pair: tuple[str, str]) -> float:
-        count, amount = (numbers[name] != 0 for name in pair)
+        count, amount = ((numbers[name] != 0).to_numpy() for name in pair)
         return (
             (count & amount).sum() / (count | amount).sum() if (amount & ~count).sum() <= 0.02 * amount.sum() else 0.0
         )

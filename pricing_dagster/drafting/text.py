@@ -64,7 +64,8 @@ def review_yaml(
     if faults:
         lines += ["", *(_comment(f"CHECK: {doubt}", "") for doubt in faults.values())]
         lines += [
-            "# Correct the data, or take the # off one line: accept leaves their cost out, and load spreads it over the book."
+            "# Correct the data, or take the # off one line: accept leaves their cost out, and load spreads it "
+            "over the book."
         ]
         lines += [f"# data_quality: {{{treatment}: [{', '.join(faults)}]}}" for treatment in ("accept", "load")]
     lines += [
@@ -89,12 +90,19 @@ def review_yaml(
 
 
 def transforms_py(features: Proposal) -> str:
-    head = '"""Derived features. Each function sees one row\'s own columns, less outcomes and protected ones."""\n\nimport polars as pl\n'
+    head = (
+        '"""Derived features. Each function sees one row\'s own columns, less outcomes and protected '
+        'ones."""\n\nimport polars as pl\n'
+    )
     functions = [
-        f"\n\ndef add_{name}(policies: pl.DataFrame) -> pl.DataFrame:\n    return policies.with_columns({name}={expression})\n"
+        f"\n\ndef add_{name}(policies: pl.DataFrame) -> pl.DataFrame:\n    return "
+        f"policies.with_columns({name}={expression})\n"
         for name, expression in features.derived.items()
     ]
-    example = '\n# For example, and then name this file under features.transforms:\n# def add_ratio(policies: pl.DataFrame) -> pl.DataFrame:\n#     return policies.with_columns(ratio=pl.col("a") / pl.col("b"))\n'
+    example = (
+        "\n# For example, and then name this file under features.transforms:\n# def add_ratio(policies: pl.DataFrame) "
+        '-> pl.DataFrame:\n#     return policies.with_columns(ratio=pl.col("a") / pl.col("b"))\n'
+    )
     return (
         head
         + ("".join(functions) or example)

@@ -33,7 +33,8 @@ def build_features(
     rows = apply_checked(transforms, visible)
     for name in (name for name in settings.names if name not in rows.columns):
         raise SettingsError(
-            f"review.yaml: features names {name!r}, which neither the policy file nor a transform gives. {suggestion(name, rows.columns)}"
+            f"review.yaml: features names {name!r}, which neither the policy file nor a transform gives. "
+            f"{suggestion(name, rows.columns)}"
         )
     numbers = (pl.Series(name, as_numbers(rows[name]), nan_to_null=True) for name in settings.numeric)
     features = pl.DataFrame([used, *numbers, *(level_names(rows[name]) for name in settings.categorical)])

@@ -70,7 +70,9 @@ class Feature:
         text = cells.cast(pl.String)
         distinct = text.unique().drop_nulls()
         codes = np.array([MISSING, *map(self._encode_level, distinct.to_list())], dtype=np.uint16)
-        return codes[(text.cast(pl.Enum(distinct)).to_physical().cast(pl.UInt32) + 1).fill_null(0).to_numpy()]
+        return np.asarray(
+            codes[(text.cast(pl.Enum(distinct)).to_physical().cast(pl.UInt32) + 1).fill_null(0).to_numpy()]
+        )
 
     def encode_numbers(self, values: Floats) -> Ints:
         codes = np.searchsorted(self.edges, values, side="right").astype(np.uint16) + bool(self.points)

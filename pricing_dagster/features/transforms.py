@@ -39,7 +39,8 @@ def load_transforms(source: str | None) -> list[Transform]:
     for node in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
         if getattr(node.func, "attr", "") in ("today", "now", "utcnow"):
             raise SettingsError(
-                f"{FILE}, line {node.lineno}: it reads the clock, so a review could not be replayed. Use the term's own dates."
+                f"{FILE}, line {node.lineno}: it reads the clock, so a review could not be replayed. Use the "
+                "term's own dates."
             )
     module = types.ModuleType(f"pricing_transforms_{sha256(source.encode()).hexdigest()[:12]}")
     sys.modules[module.__name__] = module  # dataclasses look their module up here

@@ -96,7 +96,10 @@ class Book:
         return total_by(self.term, values * block_weight[self.block], self.term_count)
 
     def share_after(self, day: date, dated_claims: bool) -> Floats:
-        """The share of each row's exposure after a day. Where claims have no dates, only terms that began after it count."""
+        """The share of each row's exposure after a day.
+
+        Where claims have no dates, only terms that began after it count.
+        """
         since, until = (
             (self.experience[name] - (day + DAY)).dt.total_days().to_numpy() for name in ("from_date", "to_date")
         )

@@ -121,7 +121,9 @@ def _described(
     if fold.split == "out_of_time":
         gap = f"a {buffer}-month IBNR buffer" if buffer else "no IBNR buffer"
         return row | {
-            "note": f"Trains to {row['train_end']} and validates on {row['valid_start']} to {row['valid_end']}, with {gap}."
+            "note": (
+                f"Trains to {row['train_end']} and validates on {row['valid_start']} to {row['valid_end']}, with {gap}."
+            )
         }
     why = (
         f"With too few years to walk forward, {row['train_start']} to {row['valid_end']} is"

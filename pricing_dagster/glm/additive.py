@@ -18,7 +18,7 @@ class Interaction:
 
     def effect(self, codes: Ints) -> Floats:
         first, second = (band.take(codes[index]) for index, band in zip(self.features, self.bands, strict=True))
-        return self.table.take(first * self.table.shape[1] + second)
+        return np.asarray(self.table.take(first * self.table.shape[1] + second))
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ class Block:
         """The right-hand side of Newton's equations."""
         dense, wide = np.split(self.coefficients, [len(self.dense)])
         held = np.concatenate([self.dense @ dense + wide @ self.cross, self.cross @ dense + self.diagonal * wide])
-        return np.concatenate([term.total(score) for term in self.terms]) + held
+        return np.asarray(np.concatenate([term.total(score) for term in self.terms]) + held)
 
     def posterior(self, prior: Floats, dispersion: float) -> _Posterior:
         spread = np.sqrt(prior / dispersion)

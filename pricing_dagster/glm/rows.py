@@ -43,12 +43,12 @@ class Rows:
     def score(self, predicted: Floats) -> Floats:
         """The slope of the log-likelihood in the log of each prediction."""
         surprise = self.weight * (self.observed - predicted)
-        return surprise if self.is_poisson else surprise / predicted
+        return np.asarray(surprise if self.is_poisson else surprise / predicted)
 
     def loss(self, log_predicted: Floats, predicted: Floats) -> Floats:
         """Half of each row's deviance, less the part that no prediction changes."""
         if self.is_poisson:
-            return self.weight * (predicted - self.observed * log_predicted)
+            return np.asarray(self.weight * (predicted - self.observed * log_predicted))
         return self.weight * (self.observed / predicted + log_predicted)
 
     def deviance(self, predicted: Floats) -> float:
@@ -62,7 +62,7 @@ class Rows:
 
     def levelled(self, predicted: Floats) -> Floats:
         """The predictions scaled to the level that fits these rows best."""
-        return predicted * (1 + self.score(predicted).sum() / self.information(predicted).sum())
+        return np.asarray(predicted * (1 + self.score(predicted).sum() / self.information(predicted).sum()))
 
 
 def sample_in_proportion(size: Floats, count: float) -> tuple[Ints, Floats]:

@@ -93,7 +93,7 @@ def step_term(index: int, codes: Ints, step: Floats) -> Term:
 
 
 def _indicators(levels: Ints, share: Floats) -> Floats:
-    return (np.arange(len(share))[:, None] == levels) - share[levels]
+    return np.asarray((np.arange(len(share))[:, None] == levels) - share[levels])
 
 
 def _position(points: Floats, share: Floats) -> Floats:

@@ -81,7 +81,10 @@ def _breaks_in_tables(evidence: Evidence, feature: Feature) -> str | None:
     tariff = Tariff.from_frame(evidence.table("proposed_tables"), "relativity")
     for factor, relativity in zip(tariff.factors, tariff.relativities, strict=False):
         if factor.feature == feature.name and (feature.monotone * np.diff(relativity[:-1]) < -1e-9).any():
-            return "The proposed table moves against the declared direction: today's is too far out of order for rates.level_bound to mend."
+            return (
+                "The proposed table moves against the declared direction: today's is too far out of order for "
+                "rates.level_bound to mend."
+            )
     return None
 
 

@@ -36,7 +36,10 @@ def coverage(evidence: Evidence) -> Iterator[Result]:
             floor,
         )
     elif summary["verdict"] == "pass":
-        finding = f"Claim-cost intervals cover {summary['marginal']:.1%}, and at least {summary['min_decile']:.1%} in each risk band."
+        finding = (
+            f"Claim-cost intervals cover {summary['marginal']:.1%}, and at least {summary['min_decile']:.1%} in each "
+            "risk band."
+        )
         yield Result("coverage", "pass", finding, summary["min_decile"], floor)
     else:
         yield Result(
@@ -45,7 +48,9 @@ def coverage(evidence: Evidence) -> Iterator[Result]:
 
 
 def trend_doubt(evidence: Evidence, target: str, weight: Floats) -> float:
-    """The variance of ln(expected) that comes of carrying an estimated trend on to the holdout, given each peril's weight."""
+    """The variance of ln(expected) that comes of carrying an estimated trend on to the holdout, given each
+    peril's weight.
+    """
     book, trend = evidence.book, evidence.table("trend").filter(basis="judged", target=target)
     if not book.is_dated:
         return 0.0
@@ -60,7 +65,9 @@ def trend_doubt(evidence: Evidence, target: str, weight: Floats) -> float:
 
 
 def level_surprises(evidence: Evidence) -> tuple[float, float, list[float]]:
-    """Actual over expected cost, the standard error of its log, and the surprise in cost, in counts and in the cost of a claim."""
+    """Actual over expected cost, the standard error of its log, and the surprise in cost, in counts and in the
+    cost of a claim.
+    """
     holdout, more = evidence.holdout, 1 + evidence.learning_share
     claims_by_peril = holdout.prices.frequencies @ holdout.exposure
     cost_by_peril = (holdout.prices.frequencies * holdout.prices.severities) @ holdout.exposure
@@ -127,5 +134,8 @@ def calibration_by_band(evidence: Evidence) -> Iterator[Result]:
     gap = ratios[0]
     failed = (np.abs(gap) > limit) & ((np.sign(gap) * surprises).max(axis=0) > clear(2 * _BANDS))
     worst = int(np.argmax(np.abs(gap) + 100 * failed))
-    finding = f"The fifth of risks furthest out, number {used[worst] + 1} from the cheapest, costs {gap[worst]:+.1%} against expected."
+    finding = (
+        f"The fifth of risks furthest out, number {used[worst] + 1} from the cheapest, costs {gap[worst]:+.1%} against "
+        "expected."
+    )
     yield Result("calibration_by_band", verdict(abs(gap[worst]) > limit, failed.any()), finding, gap[worst], limit)

@@ -123,7 +123,10 @@ def _parities(evidence: Evidence, column: str, group: Ints, names: list[str], sc
                 ((gaps > limit) & (z > clear(len(scored) * (len(scored) - 1) * len(evidence.protected)))).any()
             )
         gap = parity_gap(values, 1.0)
-        finding = f"{words} is {gap:.1%} higher for {names[scored[values.argmax()]]} than for {names[scored[values.argmin()]]}, relative to the book."
+        finding = (
+            f"{words} is {gap:.1%} higher for {names[scored[values.argmax()]]} than for "
+            f"{names[scored[values.argmin()]]}, relative to the book."
+        )
         yield Result(gate, verdict(gap > limit, is_clear), finding, gap, limit, column)
 
 

@@ -79,7 +79,8 @@ def leakage(evidence: Evidence) -> Iterator[Result]:
             found.append(
                 (
                     feature.name,
-                    f"No term with the value {feature.labels[never]} ever has a claim, though hundreds would be expected.",
+                    f"No term with the value {feature.labels[never]} ever has a claim, though hundreds would be "
+                    "expected.",
                 )
             )
         elif feature.is_numeric and (why := _copies_money(evidence, index, feature)):

@@ -1,5 +1,6 @@
 """Holdout metrics, the gates on them, and the model against its rivals."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -134,7 +135,10 @@ def metric_gates(evidence: Evidence) -> Iterator[Result]:
                 standard_error(evidence.holdout, metric),
             )
             miss = limit - figure if metric in SCORES else figure - limit
-            finding = f"It is {figure:.4g} on the holdout, against a {'floor' if metric in SCORES else 'ceiling'} of {limit:g}."
+            finding = (
+                f"It is {figure:.4g} on the holdout, against a {'floor' if metric in SCORES else 'ceiling'} of "
+                f"{limit:g}."
+            )
             found = verdict(miss >= 0, miss > clear(len(bounds)) * error)
             yield Result(metric, found, finding, figure, limit, None, figure - Z90 * error, figure + Z90 * error)
 
@@ -238,9 +242,8 @@ def stability(evidence: Evidence) -> Iterator[Result]:
         ((a, b) for i, a in enumerate(names) for b in names[i + 1 :]), key=lambda pair: gini[pair[0]] - gini[pair[1]]
     )
     fall, limit = max(gini[earlier] - gini[later], 0.0), evidence.settings.stability
-    is_clear = fall > limit and fall > clear(len(names)) * np.hypot(
-        *(standard_error(folds[name], "capped_gini") for name in (earlier, later))
-    )
+    errors = (standard_error(folds[name], "capped_gini") for name in (earlier, later))
+    is_clear = fall > limit and fall > clear(len(names)) * math.hypot(*errors)
     yield Result(
         "stability",
         verdict(fall > limit, is_clear),

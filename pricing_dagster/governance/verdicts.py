@@ -14,7 +14,7 @@ FALSE_ALARM = 0.003
 _BOUND = "Improve the features, or review the bound under governance.performance."
 ADVICE = {
     "coverage": "Do not quote the intervals: find what changed in the holdout, or try another intervals.score.",
-    **dict.fromkeys(METRICS, _BOUND),
+    **dict.fromkeys(map(str, METRICS), _BOUND),
     "challenger_glm": "The trees cost accuracy on the holdout: set models.trials to 0 to release the GLM.",
     "challenger_tariff": "Today's tariff ranks risks better: add the rating factors that it has and the model lacks.",
     "challenger_approved": "Keep the approved review, or restore the features that it had.",

@@ -118,7 +118,7 @@ def measure_performance(c: Context) -> Frames:
 @step("governance", [APPROVED_PRICES], [*BOOK, "raw_policies"], reads_outside=True)
 def price_as_approved(c: Context) -> pl.DataFrame:
     book, entry = c.table.book, approved_review(read_chain(c.store))
-    approved = entry and Sealed(c.store, entry)
+    approved = Sealed(c.store, entry) if entry else None
     if approved is None or not book.is_dated or approved.valuation_date >= book.valuation_date:
         return APPROVED_PRICES.from_rows([])
     terms = book.experience["policy_row"].gather(book.first_row[book.terms_in(book.holdout)[0]])

@@ -44,7 +44,10 @@ class Draft:
         return built
 
     def settle_quarter(self) -> Quarter:
-        """Once the sources are read: the quarter named, or else the one that they run to. An older extract is refused."""
+        """Once the sources are read: the quarter named, or else the one that they run to.
+
+        An older extract is refused.
+        """
         extract = self.table.row("extract")
         if not self._is_named:
             self.quarter = Quarter.of(extract["extract_date"])

@@ -45,7 +45,8 @@ def seal(bench: Workbench, run_id: str | None) -> tuple[Entry, int]:
             by_reason[reason].append(name)
         listed = "; ".join(f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
         raise StoreError(
-            f"Nothing was sealed for {bench.quarter}, as these assets are stale: {listed}. Materialise them, or run `pricing run`."
+            f"Nothing was sealed for {bench.quarter}, as these assets are stale: {listed}. Materialise them, or "
+            "run `pricing run`."
         )
     assets = {name: version for name in STEP_OF if (version := bench.current(name))}
     settings, quarter = bench.choices.settings.model_dump(mode="json"), str(bench.quarter)
@@ -87,7 +88,9 @@ def publish(bench: Workbench, review: Sealed, chain: list[Entry], run_id: str | 
 
 
 def _previous(chain: list[Entry], quarter: str) -> str | None:
-    """The review to explain this one against: the last earlier quarter's, approved if one is, or else this quarter's last."""
+    """The review to explain this one against: the last earlier quarter's, approved if one is, or else this
+    quarter's last.
+    """
     approved = {entry.review_id for entry in standing_approvals(chain)}
     earlier = [entry for entry in reviews(chain) if entry.quarter < quarter]
     if earlier:

@@ -36,7 +36,9 @@ class CheckError(StoreError):
 
 
 class Workbench:
-    """Versions that this run has made or reused are pinned, so another run of the quarter cannot change them under it."""
+    """Versions that this run has made or reused are pinned, so another run of the quarter cannot change them
+    under it.
+    """
 
     def __init__(self, choices: Choices, store: Store, quarter: Quarter, today: date) -> None:
         self.choices, self.store, self.quarter, self.today = choices, store, quarter, today
@@ -91,7 +93,8 @@ class Workbench:
         found = {name: version for name in step.inputs if (version := self.current(name))}
         if lacking := [name for name in step.inputs if name not in found]:
             raise StoreError(
-                f"{step.assets[0]} needs {', '.join(lacking)} for {self.quarter}. Materialise upstream first, or run the whole graph."
+                f"{step.assets[0]} needs {', '.join(lacking)} for {self.quarter}. Materialise upstream first, or "
+                "run the whole graph."
             )
         for name, version in found.items():
             if changed := [
@@ -100,7 +103,8 @@ class Workbench:
                 if other in found and found[other].content_hash != made_from
             ]:
                 raise StoreError(
-                    f"{step.assets[0]} cannot be built: {name} is stale, as {changed[0]} has changed. Materialise {name} first."
+                    f"{step.assets[0]} cannot be built: {name} is stale, as {changed[0]} has changed. Materialise "
+                    f"{name} first."
                 )
         return found
 

@@ -215,7 +215,10 @@ def _settled(source: Source, name: str, options: _Options, spelling: str | None)
         )
     if short_years:
         example = options.distinct.filter(options.distinct.str.contains(SHORT_YEAR))[0]
-        doubt = f'has a two-digit year. Export four digits, or set {source.setting}dates, such as "%d/%m/%y" (70 to 99 are then the 1900s)'
+        doubt = (
+            f'has a two-digit year. Export four digits, or set {source.setting}dates, such as "%d/%m/%y" (70 to 99 are '
+            "then the 1900s)"
+        )
     else:
         first, second = options.readings.values()
         example = options.distinct.filter(first.ne_missing(second))[0]

@@ -48,7 +48,8 @@ def read_delimited(
         head = [(row, reader.line_num) for row in islice(reader, HEAD_ROWS)]
     except csv.Error:
         raise DataError(
-            f"{path.name} has a cell of over {MAX_CELL:,} bytes, or is not text. Look for an open quotation mark, or save it as CSV."
+            f"{path.name} has a cell of over {MAX_CELL:,} bytes, or is not text. Look for an open quotation mark, "
+            "or save it as CSV."
         ) from None
     header, line = head[header_row([row for row, _ in head], wanted)]
     require_few_columns(len(header), path.name)

@@ -47,7 +47,7 @@ def unknown_columns(
     mapping: str, columns: Collection[str], key: str, source: str, *, plain: bool = False
 ) -> Iterator[str]:
     """A message for each column that a mapping, or a `plain` name, needs and the source lacks."""
-    is_name = plain or re.fullmatch(r"[^\W\d][\w ]*", mapping) and len(names_in(mapping)) == 1
+    is_name = plain or (re.fullmatch(r"[^\W\d][\w ]*", mapping) and len(names_in(mapping)) == 1)
     for name in [] if mapping in columns else [mapping] if is_name else names_in(mapping)[1:]:
         if name not in columns:
             known = (column for column in columns if column != ROW)

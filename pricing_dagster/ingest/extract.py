@@ -100,7 +100,9 @@ def _read_both(
     folder: Path, policies: Policies, claims: Claims, uses: Uses, quarter: Quarter
 ) -> tuple[Typed, Typed | None, list[str]]:
     """Both files are looked at before any mistake is raised, so that one message can list them all."""
-    match, mistakes, problems = match_columns(policies, claims), [], []
+    match = match_columns(policies, claims)
+    mistakes: list[PricingError] = []
+    problems: list[str] = []
 
     def read(name: str, section: Policies | Claims, roles: list[_Role], uses: Uses) -> Typed | None:
         try:
@@ -211,7 +213,8 @@ def _last_day(
     latest = days.filter(days <= today).max()
     if not isinstance(latest, date):
         raise DataError(
-            f"No policy starts on or before today. Check policies.{'year' if policies.year else 'start_date'} in review.yaml."
+            f"No policy starts on or before today. Check policies.{'year' if policies.year else 'start_date'} in "
+            "review.yaml."
         )
     if policies.year:
         return min(date(latest.year, 12, 31), today), "the data's last year"

@@ -147,7 +147,7 @@ def _close_terms(terms: pl.DataFrame, policies: Policies) -> tuple[pl.DataFrame,
             notes.append(
                 "Renewals start the day after the end date, so end dates count as covered (policies.end_inclusive)."
             )
-    start, extra = c("start_date"), pl.duration(days=int(inclusive))
+    start, extra = c("start_date"), pl.duration(days=int(bool(inclusive)))
     written_end = c("end_date") + extra
     cancelled = c("cancelled") + extra
     end = pl.when(cancelled < written_end).then(pl.max_horizontal(cancelled, start)).otherwise(written_end)

@@ -24,7 +24,7 @@ def read_query(source: Query) -> pl.DataFrame:
         )
         with engine.connect() as connection:
             # As a subquery, the text can only be one statement that gives rows.
-            query = f"SELECT * FROM (\n{source.query.strip().rstrip(';')}\n) extract_rows"
+            query = f"SELECT * FROM (\n{source.query.strip().rstrip(';')}\n) extract_rows"  # noqa: S608
             result = connection.execution_options(no_parameters=True, stream_results=True).exec_driver_sql(query)
             names = list(result.keys())
             parts = [

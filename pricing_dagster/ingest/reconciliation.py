@@ -101,7 +101,10 @@ def faults(set_aside: pl.DataFrame, reconciliation: pl.DataFrame) -> pl.DataFram
 
 def describe_fault(fault: dict[str, object]) -> str:
     examples = ", ".join(map(str, fault["examples"]))  # type: ignore[call-overload]
-    return f"{fault['reason']}: {fault['rows']:,} rows of {fault['file']}, such as row {examples} ({REMEDIES[str(fault['reason'])]})"
+    return (
+        f"{fault['reason']}: {fault['rows']:,} rows of {fault['file']}, such as row {examples} "
+        f"({REMEDIES[str(fault['reason'])]})"
+    )
 
 
 def quality_problems(set_aside: pl.DataFrame, reconciliation: pl.DataFrame, quality: DataQuality) -> list[str]:
@@ -115,13 +118,16 @@ def quality_problems(set_aside: pl.DataFrame, reconciliation: pl.DataFrame, qual
         culprits = unnamed.filter(c(worst) > 0).sort(worst, descending=True)
         return [
             f"{shares[worst]:.1%} of {worst.replace('_', ' ')} would be set aside, and the limit is {LIMIT:.0%}. "
-            f"{'; '.join(map(describe_fault, culprits.to_dicts()))}. Correct the data or the mapping, or name the fault in "
-            "review.yaml under data_quality.accept (these rows are not this book's) or data_quality.load (spread their cost)."
+            f"{'; '.join(map(describe_fault, culprits.to_dicts()))}. Correct the data or the mapping, or name the "
+            "fault in "
+            "review.yaml under data_quality.accept (these rows are not this book's) or data_quality.load (spread "
+            "their cost)."
         ]
     used = dict(reconciliation.select("measure", "used").rows())
     if used["exposure"] <= 0 or used["claim_count"] <= 0 or used["claim_amount"] <= 0:
         return [
-            "No exposure, or no claim with a cost, is left by the valuation date. Check the quarter, valuation_date and the claims mapping."
+            "No exposure, or no claim with a cost, is left by the valuation date. Check the quarter, "
+            "valuation_date and the claims mapping."
         ]
     return []
 

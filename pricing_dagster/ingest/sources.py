@@ -116,7 +116,8 @@ def _read_sheet(path: Path, form: Format, wanted: Collection[str], setting: str)
         ]
         if len(filled) != 1:
             raise DataError(
-                f"{path.name} has {len(filled)} sheets with a table on them. Set {setting}sheet to one of: {', '.join(heads)}."
+                f"{path.name} has {len(filled)} sheets with a table on them. Set {setting}sheet to one of: "
+                f"{', '.join(heads)}."
             )
         row = header_row(heads[filled[0]], wanted)
         cells = book.load_sheet(filled[0], header_row=None, skip_rows=row + 1, schema_sample_rows=None).to_polars()
@@ -141,7 +142,8 @@ def _tidied(source: Source, header: Sequence[str], form: Format, wanted: Collect
     for longest in cells.select(pl.col(pl.String).str.len_bytes().max()) if source.is_text else ():
         if (longest.item() or 0) > MAX_CELL:
             raise DataError(
-                f"{source.name}: a cell of {longest.name!r} is over {MAX_CELL:,} bytes. Look for an open quotation mark."
+                f"{source.name}: a cell of {longest.name!r} is over {MAX_CELL:,} bytes. Look for an open "
+                "quotation mark."
             )
     kept = pl.DataFrame([*cells, pl.Series(ROW, np.arange(above + 1, above + source.cells.height + 1, dtype=np.int32))])
     skipped = {}
@@ -204,7 +206,8 @@ def _stacked(parts: list[Source], pattern: str) -> Source:
         cells = part.cells.rename(lambda column: spelling.get(header_key(column), column))
         if odd := set(cells.columns) ^ set(first.cells.columns):
             raise DataError(
-                f"{part.name} and {first.name} differ in the column {min(odd)!r}. Narrow the glob, or export them alike."
+                f"{part.name} and {first.name} differ in the column {min(odd)!r}. Narrow the glob, or export "
+                "them alike."
             )
         frames.append(cells.select(first.cells.columns))
         skipped.update(part.skipped)

@@ -1,6 +1,7 @@
 """The years of a review, counted back from its valuation date."""
 
 from datetime import date
+from itertools import pairwise
 from typing import Any
 
 import polars as pl
@@ -45,7 +46,7 @@ def make_periods(time: str, first_day: date | None, valuation: date, buffer_mont
     for period, end in enumerate(ends):
         label = str(end.year - 1) if end.month == 1 else f"to {end - DAY:%Y-%m}"
         cuts = sorted({-12, -(buffer_months % 12) if time == "dates" else 0, 0})
-        for since, until in zip(cuts, cuts[1:], strict=False):
+        for since, until in pairwise(cuts):
             dates = {
                 "start_date": month_start(end, since),
                 "end_date": month_start(end, until),

@@ -24,7 +24,7 @@ def _scale(predicted: Floats, score: str, power: float) -> Floats:
 def conformal_scores(actual: Floats, predicted: Floats, score: str, power: float) -> Floats:
     if score == "deviance":
         return np.sqrt(np.maximum(unit_deviance(actual, predicted, power), 0))
-    return np.abs(actual - predicted) / _scale(predicted, score, power)
+    return np.asarray(np.abs(actual - predicted) / _scale(predicted, score, power))
 
 
 def rank(size: int, level: float) -> int:

@@ -26,7 +26,9 @@ def month_count(book: Book) -> int:
 def age_of(days: pl.Series, book: Book) -> Ints:
     """Months before the valuation month."""
     valuation = book.valuation_date
-    return (valuation.year * 12 + valuation.month - days.dt.year() * 12 - days.dt.month()).fill_null(0).to_numpy()
+    return np.asarray(
+        (valuation.year * 12 + valuation.month - days.dt.year() * 12 - days.dt.month()).fill_null(0).to_numpy()
+    )
 
 
 def monthly_exposure(book: Book) -> Floats:

@@ -30,7 +30,8 @@ def priced_date(valuation: date, settings: Losses) -> date:
     effective = settings.effective_date or Quarter.of(valuation).shifted(2).start
     if effective < month_start(valuation, -12):
         raise SettingsError(
-            f"review.yaml: losses.effective_date ({effective}) is long before the valuation date ({valuation}). Update or remove it."
+            f"review.yaml: losses.effective_date ({effective}) is long before the valuation date ({valuation}). "
+            "Update or remove it."
         )
     months, half = divmod(settings.rating_period_months + settings.term_months, 2)
     return month_start(effective, months) + timedelta(days=effective.day - 1 + 15 * half)

@@ -22,7 +22,7 @@ def link_ratios(cumulative: Floats) -> Floats:
 
 def to_ultimate(cumulative: Floats) -> Floats:
     """The cumulative development factor at each age, with no tail."""
-    return np.r_[np.cumprod(link_ratios(cumulative)[::-1])[::-1], 1.0]
+    return np.asarray(np.r_[np.cumprod(link_ratios(cumulative)[::-1])[::-1], 1.0])
 
 
 def triangle_factors(triangle: pl.DataFrame, measure: str) -> dict[int, float]:

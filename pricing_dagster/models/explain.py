@@ -16,7 +16,10 @@ MOST_LEVELS = 20
 
 
 def _contributions(model: Regression, codes: Ints) -> tuple[float, Floats]:
-    """A constant, and each feature's part of ln(prediction). A pair's effect is shared equally, and the trees' by SHAP."""
+    """A constant, and each feature's part of ln(prediction).
+
+    A pair's effect is shared equally, and the trees' by SHAP.
+    """
     parts = np.array(
         [table.take(feature_codes) for table, feature_codes in zip(model.additive.effects, codes, strict=True)]
     )
@@ -64,7 +67,7 @@ def factor_table(models: PricingModels, codes: Ints) -> pl.DataFrame:
 
 def sample_by_exposure(exposure: Floats, size: int = SAMPLE) -> Ints:
     """Rows at even steps through the book's exposure, so that plain means over them are weighted ones."""
-    return np.searchsorted(np.cumsum(exposure), (np.arange(size) + 0.5) / size * exposure.sum())
+    return np.asarray(np.searchsorted(np.cumsum(exposure), (np.arange(size) + 0.5) / size * exposure.sum()))
 
 
 def importance(models: PricingModels, sample: Ints) -> list[dict[str, Any]]:
@@ -108,7 +111,9 @@ def short(number: float) -> str:
 
 
 def curves(models: PricingModels, codes: Ints, sample: Ints, totals: dict[str, Floats]) -> list[dict[str, Any]]:
-    """`totals` holds each term's exposure, claims, capped cost, and what a flat rate and the model expect of that cost."""
+    """`totals` holds each term's exposure, claims, capped cost, and what a flat rate and the model expect of
+    that cost.
+    """
     few = sample[:, :: max(1, sample.shape[1] // 400)]
     average = models.price(few).pure_premium.mean()
     rows = []

@@ -32,7 +32,8 @@ def fit_models(
     monotone: Mapping[str, Literal["increasing", "decreasing"]] | None = None,
     seed: int = Models().seed,
 ) -> PricingModels:
-    """Tune and fit frequency and severity on rows with `exposure`, `claim_count`, `claim_amount` and optionally `period`.
+    """Tune and fit frequency and severity on rows with `exposure`, `claim_count`, `claim_amount` and optionally
+    `period`.
 
     Tuning validates on the last period, or on a quarter of the rows if there is only one. The
     models are then fitted to every row and balanced to its claims and cost, with no trend.
@@ -80,7 +81,8 @@ def _outcomes(train: pl.DataFrame, features: Sequence[str]) -> tuple[Floats, Flo
     exposure, count, amount = (train[name].cast(pl.Float64).to_numpy() for name in _OUTCOMES)
     if faulty := int(((exposure < 0) | (count < 0) | ((exposure == 0) & ((count > 0) | (amount != 0)))).sum()):
         raise DataError(
-            f"{faulty:,} rows have a negative exposure or claim_count, or claims with no exposure. Correct or remove them."
+            f"{faulty:,} rows have a negative exposure or claim_count, or claims with no exposure. Correct or "
+            "remove them."
         )
     if count.sum() <= 0 or amount.sum() <= 0:
         raise DataError(

@@ -121,7 +121,8 @@ def _actuals(
     if min(own, whole) <= 0:
         if name in BASES:
             raise DataError(
-                f"The claims that the {name} models learn from have no net cost. Check claims.amount, or load more years."
+                f"The claims that the {name} models learn from have no net cost. Check claims.amount, or load "
+                "more years."
             )
         own = whole = 1.0
     return {

@@ -79,7 +79,10 @@ def add_trees(
 
 
 def _slowed(choice: dict[str, Any], claims: float) -> dict[str, Any]:
-    """Trials learn fast to be cheap. The kept model covers the same ground in smaller steps, and more with more data."""
+    """Trials learn fast to be cheap.
+
+    The kept model covers the same ground in smaller steps, and more with more data.
+    """
     parameters = dict(choice)
     more = np.sqrt(claims / parameters.pop("claims"))
     parameters["iterations"] = max(1, round(parameters["iterations"] * _SLOWER * more))

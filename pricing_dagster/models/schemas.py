@@ -52,7 +52,8 @@ SEVERITY_MODEL = _model(
 )
 POLICY_PREDICTIONS = Table(
     "policy_predictions",
-    "Prices for a year of cover over all perils, loads included: released for every term, and judged for the holdout's.",
+    "Prices for a year of cover over all perils, loads included: released for every term, and judged for the "
+    "holdout's.",
     {
         "basis": BASIS,
         "policy_row": integer("The term's row in raw_policies.", least=0),

@@ -65,8 +65,8 @@ class _Fold:
             self.inputs.matrix(self.valid.codes), "RawFormulaVal", ntree_end=trees, thread_count=1
         )
         corrected = self.valid.levelled(self.expected * np.exp(correction))
-        return 2 * (
-            self.valid.loss(np.log(self.expected), self.expected) - self.valid.loss(np.log(corrected), corrected)
+        return np.asarray(
+            2 * (self.valid.loss(np.log(self.expected), self.expected) - self.valid.loss(np.log(corrected), corrected))
         )
 
 

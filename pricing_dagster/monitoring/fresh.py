@@ -42,7 +42,8 @@ def fresh_experience(review: Sealed, current: Choices, today: date) -> Fresh | N
     then, since = recorded_choices(review), review.valuation_date + DAY
     if current.settings.policies.time == "none":
         raise PricingError(
-            "review.yaml gives the policies no dates or year, so new experience cannot be told from old. Map them under policies."
+            "review.yaml gives the policies no dates or year, so new experience cannot be told from old. Map them "
+            "under policies."
         )
     settings = current.settings.model_copy(
         update={"features": then.settings.features, "protected": then.settings.protected}

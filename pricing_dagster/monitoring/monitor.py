@@ -177,13 +177,15 @@ def _coverage(review: Sealed, fresh: Fresh, found: Monitoring) -> list[str]:
     for peril, severity in severities.items():
         claims = fresh.claims.filter(pl.col("peril").str.to_lowercase() == peril.lower()) if peril else fresh.claims
         interval, predicted = scorer.intervals["claim_cost", peril], steadied(severity[claims["term"].to_numpy()])
-        covered = claims["cost"].is_between(*map(pl.Series, interval.around(predicted))).to_numpy()
+        (lower, upper), cost = interval.around(predicted), claims["cost"].to_numpy()
+        covered = (cost >= lower) & (cost <= upper)
         bins = judge_bins(covered, predicted, interval.least_size, level, FALSE_ALARMS / len(severities))
         verdicts.append(bins[0]["verdict"])
         found.coverage.setdefault("marginal", float(covered.mean()) if len(covered) else None)
         failed = (row for row in bins if row["verdict"] == "fail")
         reasons += [
-            f"Intervals cover {row['coverage']:.0%} of new {peril + ' ' if peril else ''}claims in risk band {row['decile']}."
+            f"Intervals cover {row['coverage']:.0%} of new {peril + ' ' if peril else ''}claims in risk band "
+            f"{row['decile']}."
             for row in failed
         ][:1]
     found.coverage["verdict"] = "fail" if reasons else verdicts[0]

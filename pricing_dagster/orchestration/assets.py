@@ -154,7 +154,7 @@ def _audit_asset(graph: Graph) -> dg.AssetsDefinition:
                 entry, version = seal(bench, context.run.run_id)
                 session.sealed, review = entry, Sealed(bench.store, entry)
                 session.tracker.tag("review_id", entry.review_id)
-                details = {
+                details: dict[str, Any] = {
                     "review_id": entry.review_id,
                     "chain_head": entry.hash,
                     "delta_version": version,

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
@@ -20,7 +21,10 @@ _FIRST = Quarter(date(2000, 1, 1))
 
 
 def quarters(choices: Choices, others: Iterable[Quarter]) -> dg.StaticPartitionsDefinition:
-    """From 2000 to the last completed quarter, and any beyond that are in use. A time-window key cannot spell a quarter."""
+    """From 2000 to the last completed quarter, and any beyond that are in use.
+
+    A time-window key cannot spell a quarter.
+    """
     valuation = choices.settings.valuation_date
     known = [_FIRST, Quarter.last_completed(date.today()), *others, *([Quarter.of(valuation)] if valuation else [])]
     count = (max(known).start.year - min(known).start.year + 1) * 4
@@ -29,10 +33,11 @@ def quarters(choices: Choices, others: Iterable[Quarter]) -> dg.StaticPartitions
     )
 
 
-def review_definitions(
-    graph: Graph, session: Session | None = None
-) -> tuple[dg.Definitions, "dg.UnresolvedAssetJobDefinition"]:  # type: ignore[name-defined]
-    """The assets, their resource and the job. Steps share a process, as starting one costs more than most of them do."""
+def review_definitions(graph: Graph, session: Session | None = None) -> tuple[dg.Definitions, Any]:
+    """The assets, their resource and the job.
+
+    Steps share a process, as starting one costs more than most of them do.
+    """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.PreviewWarning)  # partitions on an asset check
         assets = review_assets(graph)

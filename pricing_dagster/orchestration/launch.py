@@ -24,6 +24,7 @@ from pricing_dagster.project.folder import Choices, load_choices
 from pricing_dagster.project.places import open_store
 from pricing_dagster.reviews.review import Review
 from pricing_dagster.storage.sqlite import quick_writes
+from pricing_dagster.storage.store import AssetVersion
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -46,7 +47,8 @@ def run_review(folder: Path, quarter: Quarter | None, fresh: bool, progress: Cal
             cause := next((c for c in causes if isinstance(c, OSError | OperationalError | sqlite3.Error)), None)
         ):
             raise StoreError(
-                f"Could not write to {folder / 'store'}: {str(cause).splitlines()[0]}. Check its free space and permissions."
+                f"Could not write to {folder / 'store'}: {str(cause).splitlines()[0]}. Check its free space and "
+                "permissions."
             ) from None
         raise
 
@@ -88,25 +90,20 @@ def _run(choices: Choices, quarter: Quarter | None, fresh: bool, progress: Calla
 
 
 def _settled(bench: Workbench, instance: dg.DagsterInstance) -> set[str]:
-    """Assets that are up to date, and that Dagster already shows so. Leaving them out of the run saves most of a rerun's time."""
+    """Assets that are up to date, and that Dagster already shows so.
+
+    Leaving them out of the run saves most of a rerun's time.
+    """
     settled: set[str] = set()
     for step in STEPS:
-        if set(step.inputs) <= settled and all(map(bench.latest, step.assets)) and (versions := bench.reusable(step)):
-            if all(
-                version == bench.latest(name) and _is_shown(instance, name, version.content_hash, version.quarter)
-                for name, version in versions.items()
-            ):
-                bench.pinned |= versions
-                settled |= set(versions)
+        versions = set(step.inputs) <= settled and all(map(bench.latest, step.assets)) and bench.reusable(step)
+        if versions and all(v == bench.latest(name) and _is_shown(instance, v) for name, v in versions.items()):
+            bench.pinned |= versions
+            settled |= set(versions)
     return settled
 
 
-def _is_shown(instance: dg.DagsterInstance, asset: str, content_hash: str, quarter: str) -> bool:
-    records = instance.fetch_materializations(
-        dg.AssetRecordsFilter(dg.AssetKey(asset), asset_partitions=[quarter]), limit=1
-    ).records
-    return any(
-        record.asset_materialization
-        and (record.asset_materialization.tags or {}).get("dagster/data_version") == content_hash
-        for record in records
-    )
+def _is_shown(instance: dg.DagsterInstance, version: AssetVersion) -> bool:
+    latest = dg.AssetRecordsFilter(dg.AssetKey(version.asset), asset_partitions=[version.quarter])
+    shown = (record.asset_materialization for record in instance.fetch_materializations(latest, limit=1).records)
+    return any(event and (event.tags or {}).get("dagster/data_version") == version.content_hash for event in shown)

@@ -1,4 +1,6 @@
-"""Running unattended: the quarterly schedule, the sensor for a late extract, monthly monitoring, and word of failures."""
+"""Running unattended: the quarterly schedule, the sensor for a late extract, monthly monitoring, and word of
+failures.
+"""
 
 import json
 from dataclasses import asdict
@@ -8,6 +10,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import dagster as dg
+import polars as pl
 
 from pricing_dagster.audit.approvals import approved_review, reviews
 from pricing_dagster.audit.chain import read_chain
@@ -58,15 +61,12 @@ def review_request(folder: Path, quarter: Quarter, today: date) -> dg.RunRequest
     ):
         return dg.SkipReason(f"Waiting for an extract that covers all of {quarter}: this one runs to {runs_to}.")
     hashes = [content_hash(raw[name]) for name in ("raw_policies", "raw_claims")]
+    # One long extract may serve several quarters, but only if its own rows reach into each.
+    days = pl.concat([raw["raw_claims"]["date"], raw["raw_policies"]["start_date"]])
+    reaches_in = days.is_between(quarter.start, quarter.end).any()
     for entry in reviews(read_chain(store)):
         same = [entry.body["assets"][name]["content_hash"] for name in ("raw_policies", "raw_claims")] == hashes
-        has_dates = (
-            raw["extract"]["dated_claims"][0] and raw["raw_claims"]["date"].is_between(quarter.start, quarter.end).any()
-        )
-        if same and (
-            entry.quarter == str(quarter)
-            or not (has_dates or choices.settings.valuation_date is None and choices.settings.policies.time == "dates")
-        ):
+        if same and (entry.quarter == str(quarter) or not reaches_in):
             return dg.SkipReason(f"Waiting for a new extract: this is the one that review {entry.review_id} used.")
     # The quarter goes as a tag, since a code server that has run for months does not list it as a partition yet.
     extract = f"{quarter}-{hashes[0][:8]}{hashes[1][:8]}"

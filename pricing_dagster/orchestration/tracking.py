@@ -26,7 +26,10 @@ def _safe(name: str) -> str:
 
 
 class Tracker:
-    """One MLflow run for each Dagster run, started by the first step with something to log. Each trial is a run inside it."""
+    """One MLflow run for each Dagster run, started by the first step with something to log.
+
+    Each trial is a run inside it.
+    """
 
     def __init__(self, tracking: Tracking, start: Any, quarter: Quarter) -> None:
         self._tracking, self._start, self._quarter = tracking, start, quarter

@@ -17,5 +17,6 @@ def notify(settings: Settings, event: str, text: str, warn: Callable[[str], None
         requests.post(os.environ[name], json=body, timeout=10, allow_redirects=False).raise_for_status()
     except (KeyError, requests.RequestException) as error:
         warn(
-            f"The webhook in ${name} was not called ({'it is not set' if isinstance(error, KeyError) else type(error).__name__})."
+            f"The webhook in ${name} was not called "
+            f"({'it is not set' if isinstance(error, KeyError) else type(error).__name__})."
         )

@@ -39,7 +39,7 @@ def simulate_book(terms: int, valuation: date, seed: int = 0, *, ageing: float =
     frequency, severity, tariff = _true_risk(policies)
     start, end = (policies[name].to_numpy() for name in ("start_date", "end_date"))
     days = (end - start).astype(int)
-    cost = sum(frequency[peril] * severity[peril] for peril in PERILS)
+    cost = np.sum([frequency[peril] * severity[peril] for peril in PERILS], axis=0)
     annual = tariff * cost.sum() / tariff.sum() / LOSS_RATIO
     claims = []
     for peril, (spread, delay) in PERILS.items():
@@ -102,7 +102,7 @@ def _terms(rng: np.random.Generator, terms: int, valuation: date, ageing: float)
     rows = rows.with_columns(start_date=pl.col("joined").dt.offset_by(pl.format("{}y", "renewal")))
     rows = rows.filter(pl.col("start_date").is_between(first, valuation)).head(terms)
     leaves = (rows["renewal"] == rows["stays"] - 1) & pl.Series(rng.random(terms) < 0.3)
-    cancelled = pl.col("start_date") + pl.duration(days=pl.Series(rng.integers(20, 340, terms)))
+    cancelled = pl.col("start_date") + pl.duration(days=pl.lit(rng.integers(20, 340, terms)))
     return rows.select(
         pl.format("P{}", pl.col("customer").cast(pl.String).str.zfill(7)).alias("policy_id"),
         "start_date",

@@ -26,7 +26,9 @@ class Choices:
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses what YAML would let pass silently or at great cost: repeated keys, deep nesting, and aliases that multiply."""
+    """Refuses what YAML would let pass silently or at great cost: repeated keys, deep nesting, and aliases that
+    multiply.
+    """
 
     depth = 0
 

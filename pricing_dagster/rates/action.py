@@ -107,7 +107,8 @@ def limit_rows(proposal: Proposal, settings: Rates) -> list[dict[str, Any]]:
         )
     for name in dict.fromkeys(proposal.order_names):
         rows.append((name, None, None, solution.order[np.array(proposal.order_names) == name].sum()))  # type: ignore[arg-type]
-    # Out of reach of the target, multipliers price the miss and not the objective, so only their being above 0 means anything.
+    # Out of reach of the target, multipliers price the miss and not the objective, so only their being above 0
+    # means anything.
     return [
         {"limit": name, "setting": setting, "reached": reached, "binds": abs(price) > _BINDS}
         | {"shadow_price": (price if abs(price) > _BINDS else 0.0) if proposal.meets_target else None}
@@ -120,7 +121,7 @@ def rate_action(
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """`rate_action`, `proposed_tables` and `rate_limits`."""
     if market is None or target is None:
-        row = {
+        row: dict[str, Any] = {
             "status": "not_applicable",
             "note": "The book has no premium, so the tables hold technical pure premiums.",
             "assumed": [],
@@ -135,7 +136,10 @@ def rate_action(
     binding = " and ".join(row["limit"].replace("_", " ") for row in limits[1:] if row["binds"])
     note = f"The target is met{f', within the {binding}' if binding else ' with no limit binding'}."
     if not proposal.meets_target:
-        note = f"The {binding} block{'' if ' and ' in binding else 's'} the target of {target:.1%}. The best that can be reached is {proposal.outcome.loss_ratio:.1%}."
+        note = (
+            f"The {binding} block{'' if ' and ' in binding else 's'} the target of {target:.1%}. The best that can be "
+            f"reached is {proposal.outcome.loss_ratio:.1%}."
+        )
     row = _headline(proposal) | {
         "status": "met" if proposal.meets_target else "blocked",
         "note": note,

@@ -16,7 +16,10 @@ _PAIR_GROUPS = 6
 
 
 def merge_neighbours(values: Floats, weight: Floats, most: int, tolerance: float, least_weight: float = 0) -> Ints:
-    """A group for each row of `values`. Neighbours join, cheapest first, until few enough are left and the next would cost too much."""
+    """A group for each row of `values`.
+
+    Neighbours join, cheapest first, until few enough are left and the next would cost too much.
+    """
     starts = rows = np.arange(len(weight))
     values, weight = values.astype(float), weight + 1e-12
     while len(starts) > 1:
@@ -57,7 +60,10 @@ def _range_names(cuts: Sequence[float]) -> list[str]:
 def numeric_factor(
     feature: Feature, effects: Floats, share: Floats, most: int, tolerance: float, apart: float | None
 ) -> Factor:
-    """`effects` has a row for each code, and a column for each price to be followed. The value `apart` gets its own band."""
+    """`effects` has a row for each code, and a column for each price to be followed.
+
+    The value `apart` gets its own band.
+    """
     points = np.array(feature.points)
     changes = (
         np.diff(merge_neighbours(effects[1:], share[1:], most, tolerance, _LEAST_SHARE)) != 0
@@ -90,7 +96,9 @@ def level_factor(feature: Feature, effects: Floats, share: Floats, most: int, to
 def best_pair(
     tariff: Tariff, bands: Sequence[Ints], left: Floats, share: Floats, free: Sequence[int], least: float
 ) -> Pair | None:
-    """The two-way table that would take up most of the log price `left` unexplained, if it takes `least` of variance."""
+    """The two-way table that would take up most of the log price `left` unexplained, if it takes `least` of
+    variance.
+    """
     sizes, taken = tariff.sizes, {frozenset((pair.first, pair.second)) for pair in tariff.pairs}
 
     def grid(first: int, second: int) -> tuple[Floats, Floats]:
@@ -110,7 +118,10 @@ def best_pair(
 
 
 def _groups(factor: Factor, mean: Floats, weight: Floats, gain: float) -> Ints:
-    """Bands that behave alike across the other factor. Levels have no order, so they are put in that of their main pattern."""
+    """Bands that behave alike across the other factor.
+
+    Levels have no order, so they are put in that of their main pattern.
+    """
     profile, size = mean * np.sqrt(weight.sum(axis=0)), weight.sum(axis=1)
     order = np.arange(len(size))
     if factor.levels is not None:

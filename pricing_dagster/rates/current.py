@@ -68,7 +68,7 @@ def current_rates(
     start = book.experience["from_date"].gather(book.first_row)
     if by_year:
         factors = {year: parallelogram(year, settings.rate_changes, term_months) for year in start.dt.year().unique()}
-        return rate * start.dt.year().replace_strict(factors).to_numpy()
+        return np.asarray(rate * start.dt.year().replace_strict(factors).to_numpy())
     return np.asarray(
         rate
         * np.prod([np.where(start < change.date, 1 + change.change, 1) for change in settings.rate_changes], axis=0)

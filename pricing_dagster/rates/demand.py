@@ -38,7 +38,8 @@ def read_offers(folder: Path, offers: Offers | None) -> pl.DataFrame:
     usable = pl.col("renewed").is_in([0.0, 1.0]) & (pl.col("price") > 0) & (pl.col("previous_price") > 0)
     if (faulty := rows.height - rows.filter(usable).height) or rows["renewed"].n_unique() < 2:
         raise DataError(
-            f"{offers.source}: {faulty:,} offers lack two prices above 0 and a renewed of 0 or 1, and both outcomes must occur. Correct the file or rates.demand.offers."
+            f"{offers.source}: {faulty:,} offers lack two prices above 0 and a renewed of 0 or 1, and both "
+            "outcomes must occur. Correct the file or rates.demand.offers."
         )
     return RENEWAL_OFFERS.shaped(rows)
 
@@ -86,9 +87,12 @@ def fit_demand(offers: pl.DataFrame, settings: Demand) -> pl.DataFrame:
     if beta < 2 * error:
         finding = "renewal rises with the price" if beta < 0 else "renewal does not clearly fall with the price"
         raise DataError(
-            f"{settings.offers.source}: {finding} (elasticity {-beta * (1 - observed):+.2f}, standard error {error * (1 - observed):.2f}), "
-            "so the fit is refused. Price changes were probably not random: rises go to customers who were likely to stay, or "
-            "who could not do better elsewhere. Add rates.demand.offers.controls, use a price test, or state rates.demand.elasticity."
+            f"{settings.offers.source}: {finding} (elasticity {-beta * (1 - observed):+.2f}, standard error "
+            f"{error * (1 - observed):.2f}), "
+            "so the fit is refused. Price changes were probably not random: rises go to customers who were likely "
+            "to stay, or "
+            "who could not do better elsewhere. Add rates.demand.offers.controls, use a price test, or state "
+            "rates.demand.elasticity."
         )
     sources = {"retention_from": "stated" if settings.retention else "fitted", "elasticity_from": "fitted"}
     return DEMAND.from_rows(

@@ -31,7 +31,10 @@ class Priced:
 def fit_relativities(
     tariff: Tariff, cells: Sequence[Ints], price: Floats, exposure: Floats, directions: Mapping[str, int]
 ) -> Tariff:
-    """Marginal totals: the tariff's total equals the prices' in every band. Each table averages 1, as do its empty cells."""
+    """Marginal totals: the tariff's total equals the prices' in every band.
+
+    Each table averages 1, as do its empty cells.
+    """
     design, mean = Design(cells, tariff.sizes, len(price)), float(np.average(price, weights=exposure))
     weight, target = exposure / exposure.sum(), price / mean
     # A slight pull to 1 settles what the data cannot, and gives one-way tables first claim on any effect.
@@ -170,9 +173,11 @@ def _with_new_levels(factor: Factor, feature: Feature, share: Floats) -> Factor:
 
 def _former_bands(old: Factor, new: Factor) -> Ints:
     added = len(new.bands) - len(old.bands)
-    return np.r_[
-        np.arange(old.ordinary), np.full(added, len(old.bands) - 1), np.arange(old.ordinary, len(old.bands))
-    ].astype(int)
+    return np.asarray(
+        np.r_[
+            np.arange(old.ordinary), np.full(added, len(old.bands) - 1), np.arange(old.ordinary, len(old.bands))
+        ].astype(int)
+    )
 
 
 def _widened(tariff: Tariff, factors: tuple[Factor, ...]) -> Tariff:

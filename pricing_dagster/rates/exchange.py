@@ -55,7 +55,8 @@ def read_tariff(folder: Path, source: str | None) -> pl.DataFrame:
         tariff = _tariff(rows)
     except (OSError, ValueError, KeyError, TypeError, pl.exceptions.PolarsError) as error:
         raise DataError(
-            f"rates.current_tariff ({source}) is not a tariff: {error}. Lay it out as an exported rating_tables folder is."
+            f"rates.current_tariff ({source}) is not a tariff: {error}. Lay it out as an exported rating_tables "
+            "folder is."
         ) from None
     layout = tariff.layout()
     return layout.with_columns(relativity=tariff.column(layout))

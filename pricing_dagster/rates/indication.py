@@ -80,7 +80,9 @@ class _Peril:
 
     @property
     def variance(self) -> float:
-        """Of its cost: sampling of claims, doubt about trend over the years projected, and a tenth of the part not yet known."""
+        """Of its cost: sampling of claims, doubt about trend over the years projected, and a tenth of the part
+        not yet known.
+        """
         years = np.average(self.history["years"].to_numpy(), weights=self.history["exposure"].to_numpy())
         trend = sum(row["standard_error"] ** 2 for row in self.trends.values()) * years**2
         return float(self.cost**2 * (self.loads["relative_variance"] + trend + (self.unknown_share / 10) ** 2))
@@ -140,7 +142,8 @@ def _premium_shares(perils: list[_Peril], settings: Rates) -> Floats:
     given = {name.casefold(): share for name, share in settings.peril_shares.items()}
     if given and set(given) != {peril.name.casefold() for peril in perils}:
         raise SettingsError(
-            f"review.yaml: rates.peril_shares must give a share for each of: {', '.join(peril.name for peril in perils)}."
+            "review.yaml: rates.peril_shares must give a share for each of: "
+            f"{', '.join(peril.name for peril in perils)}."
         )
     shares = np.array([given.get(peril.name.casefold(), max(peril.total("claim_amount"), 0)) for peril in perils])
     return np.asarray(shares / shares.sum())

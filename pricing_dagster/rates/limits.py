@@ -28,7 +28,7 @@ class Proposal:
 
 
 def _logs(tariff: Tariff) -> Floats:
-    return np.log(np.concatenate([[tariff.base], *tariff.relativities]))
+    return np.asarray(np.log(np.concatenate([[tariff.base], *tariff.relativities])))
 
 
 def _orderings(
@@ -45,7 +45,8 @@ def _orderings(
         features = [factor.feature for factor in current.factors]
         if rule.feature not in features:
             raise SettingsError(
-                f"review.yaml: rates.renewal_rule.feature names {rule.feature!r}, which is not a feature. Add it to features."
+                f"review.yaml: rates.renewal_rule.feature names {rule.feature!r}, which is not a feature. Add it "
+                "to features."
             )
         at = features.index(rule.feature)
         factor, new = (
@@ -54,7 +55,8 @@ def _orderings(
         )
         if new >= factor.ordinary or any(at in (pair.first, pair.second) for pair in current.pairs):
             raise SettingsError(
-                f"review.yaml: rates.renewal_rule needs {rule.new_business!r} to be a value of {rule.feature}, and that feature to be in no two-way table."
+                f"review.yaml: rates.renewal_rule needs {rule.new_business!r} to be a value of {rule.feature}, and "
+                "that feature to be in no two-way table."
             )
         found += [
             ("renewal_rule", starts[at] + band, starts[at] + new) for band in range(len(factor.bands)) if band != new
@@ -103,7 +105,8 @@ def propose(
         reachable, holds_volume = inside.misses(exact) < 1e-6
         if not holds_volume:
             raise SettingsError(
-                f"review.yaml: rates.volume_floor cannot be met: the other limits allow at most {exact.volume:.1%}. Lower it, or widen them."
+                "review.yaml: rates.volume_floor cannot be met: the other limits allow at most "
+                f"{exact.volume:.1%}. Lower it, or widen them."
             )
         within = not limits.policy or (
             limits.policy[0] <= outcome.change.min() and outcome.change.max() <= limits.policy[1]
@@ -115,7 +118,8 @@ def propose(
         ):
             return Proposal(tariff, outcome, start, limits, order_names, bool(reachable))
     raise SettingsError(
-        "review.yaml: the limits under rates are too tight to hold once the tables are rounded. Widen level_bound or policy_bound."
+        "review.yaml: the limits under rates are too tight to hold once the tables are rounded. Widen level_bound "
+        "or policy_bound."
     )
 
 
@@ -140,5 +144,6 @@ def _solved(cells: Cells, limits: Limits, order_names: list[str], start: Solutio
             start,
         )
     raise SettingsError(
-        "review.yaml: today's renewal prices are too far above new business for rates.renewal_rule to be met. Widen rates.level_bound or policy_bound."
+        "review.yaml: today's renewal prices are too far above new business for rates.renewal_rule to be met. "
+        "Widen rates.level_bound or policy_bound."
     )

@@ -7,8 +7,8 @@ cells of a function of that cell's log price change, so one pass gives exact gra
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import piqp
 import numpy as np
+import piqp
 from scipy.linalg import block_diag, eigh
 
 from pricing_dagster.arrays import Floats, Ints
@@ -27,7 +27,10 @@ class ConflictError(Exception):
 
 @dataclass(frozen=True)
 class Cells:
-    """Today's book. `indicated` is each cell's indicated log change, and `kept` the share of premium left to meet cost."""
+    """Today's book.
+
+    `indicated` is each cell's indicated log change, and `kept` the share of premium left to meet cost.
+    """
 
     design: Design
     exposure: Floats
@@ -52,7 +55,10 @@ class Cells:
 
     @cached_property
     def averages(self) -> Floats:
-        """A row for each table. Its adjustments average nothing by premium, so that the base carries the overall change."""
+        """A row for each table.
+
+        Its adjustments average nothing by premium, so that the base carries the overall change.
+        """
         table = np.searchsorted(self.design.starts, np.arange(self.design.width), side="right")
         return np.asarray((table == np.arange(1, len(self.design.starts))[:, None]) * self.gram[0])
 
@@ -96,7 +102,9 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Limits:
-    """`lower` and `upper` bound each variable, `policy` each cell's log change, and `order` @ variables <= `order_room`."""
+    """`lower` and `upper` bound each variable, `policy` each cell's log change, and `order` @ variables <=
+    `order_room`.
+    """
 
     target: float
     lower: Floats

@@ -52,6 +52,7 @@ class Factor:
         return band.astype(np.uint16)[feature.encode(cells)]
 
     def rows(self) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]]
         if self.levels is None:
             ends = [None, *self.cuts, None]
             rows = [
@@ -63,14 +64,14 @@ class Factor:
                 {"kind": "level", "level": level, "cell": cell}
                 for level, cell in sorted(self.levels.items(), key=lambda item: item[::-1])
             ]
-        special = [
+        special: list[dict[str, Any]] = [
             {"kind": kind, "cell": cell}
             for cell, kind in zip(range(self.ordinary, len(self.bands)), ("missing", "unseen"), strict=False)
         ]
         return [
             {"table": self.feature, "feature": self.feature, "band": self.bands[row["cell"]], **row}
             for row in rows + special
-        ]  # type: ignore[call-overload]
+        ]
 
     @classmethod
     def from_rows(cls, rows: list[dict[str, Any]]) -> "Factor":
@@ -150,7 +151,7 @@ class Tariff:
         """A figure for each cell of each table, as a column of `layout`."""
         table = layout.select(pl.struct("table", pl.col("kind") == "base").rle_id()).to_series().to_numpy()
         starts = np.cumsum([0, 1, *self.sizes])
-        return np.concatenate([[base], *by_table])[starts[table] + layout["cell"].to_numpy()]
+        return np.asarray(np.concatenate([[base], *by_table])[starts[table] + layout["cell"].to_numpy()])
 
     def column(self, layout: pl.DataFrame) -> Floats:
         return self.spread(layout, self.base, self.relativities)

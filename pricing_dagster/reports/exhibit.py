@@ -35,7 +35,8 @@ EXHIBITS = Table(
 )
 COMMITTEE_PACK = Table(
     "committee_pack",
-    "The files written for the committee: the pack, the workbook, the model card, the rating tables and the audit record.",
+    "The files written for the committee: the pack, the workbook, the model card, the rating tables and the "
+    "audit record.",
     {
         "review_id": text("The review."),
         "file": text("Its path in the project."),
@@ -55,7 +56,8 @@ class Exhibit:
     svg: str | None = None
 
     def _repr_html_(self) -> str:
-        return f"<figure><figcaption><b>{escape(self.title)}</b></figcaption>{self.svg or ''}<p>{escape(self.note)}</p></figure>"
+        caption = f"<figcaption><b>{escape(self.title)}</b></figcaption>"
+        return f"<figure>{caption}{self.svg or ''}<p>{escape(self.note)}</p></figure>"
 
     def __repr__(self) -> str:
         return f"Exhibit({self.name!r}: {self.title})"

@@ -39,7 +39,10 @@ def _of_the_data(review: Sealed) -> Iterator[str]:
             if loaded < 0.01
             else "partly spread over the book"
         )
-        yield f"Claims making up {words.percent(money['set_aside'] / money['read'])} of cost were set aside, and are {fate}."
+        yield (
+            f"Claims making up {words.percent(money['set_aside'] / money['read'])} of cost were set aside, and "
+            f"are {fate}."
+        )
     sources, claims = set(review.table("development")["source"]), review.record["settings"]["claims"]
     if sources == {"none"}:
         yield "Claims are taken as final: nothing is added for late reports or payments."
@@ -63,10 +66,16 @@ def _of_the_rates(review: Sealed) -> Iterator[str]:
         return
     lower, upper = results["rate_change_interval"]
     if lower < 0 < upper:
-        yield f"The indication could be anywhere from {words.change(lower)} to {words.change(upper)}, so even its direction is uncertain."
+        yield (
+            f"The indication could be anywhere from {words.change(lower)} to {words.change(upper)}, so even its "
+            "direction is uncertain."
+        )
     fit, rates = review.table("table_fit").row(0, named=True), review.record["settings"]["rates"]
     if fit["current_within_10"] is not None and fit["current_within_10"] < 0.8:
-        yield f"The {fit['current_from']} current tariff is within 10% of the premium charged for only {words.percent(fit['current_within_10'], 0)} of the book, so customers' real changes will vary more."
+        yield (
+            f"The {fit['current_from']} current tariff is within 10% of the premium charged for only "
+            f"{words.percent(fit['current_within_10'], 0)} of the book, so customers' real changes will vary more."
+        )
     if fit["current_from"] == "inferred" and not rates["rate_changes"]:
         yield "No past rate changes are given, so the latest year's premium is taken as current."
 
@@ -74,7 +83,10 @@ def _of_the_rates(review: Sealed) -> Iterator[str]:
 def _of_the_models(review: Sealed) -> Iterator[str]:
     kept = review.table("table_fit")["skill_kept"][0]
     if kept is not None and kept < SKILL_TARGET:
-        yield f"The rating tables keep {words.percent(kept, 0)} of the models' skill, short of the {SKILL_TARGET:.0%} aimed at."
+        yield (
+            f"The rating tables keep {words.percent(kept, 0)} of the models' skill, short of the {SKILL_TARGET:.0%} "
+            "aimed at."
+        )
     notes = pl.concat(
         review.table(name).filter(c("note").is_not_null(), basis="release")["peril"]
         for name in ("frequency_model", "severity_model")
@@ -83,7 +95,10 @@ def _of_the_models(review: Sealed) -> Iterator[str]:
         yield f"Too few claims to model leave a flat rate for {words.listed(thin)}."
     losses = review.table("large_losses").filter(basis="release")
     if (share := float(losses["excess"].sum()) / float(losses["total"].sum())) > 0.03:
-        yield f"{words.percent(share, 0)} of cost is the part of {words.count(float(losses['claims_capped'].sum()))} large claims above the cap, and is spread evenly."
+        yield (
+            f"{words.percent(share, 0)} of cost is the part of {words.count(float(losses['claims_capped'].sum()))} "
+            "large claims above the cap, and is spread evenly."
+        )
     if (looks := review.record["holdout_looks"]) > 1:
         yield f"This holdout has now judged {looks} sets of choices, which flatters its figures."
     if warned := [words.spaced(gate) for gate, verdict in review.results["gates"].items() if verdict == "warn"]:

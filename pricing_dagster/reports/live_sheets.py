@@ -23,7 +23,8 @@ def indication_sheet(sheet: Sheet, review: Sealed) -> None:
     rates = review.record["settings"]["rates"]
     sheet.title(
         "Indication",
-        "Change any blue cell and the result follows. A new trend moves the level only; run the review to refit the models.",
+        "Change any blue cell and the result follows. A new trend moves the level only; run the review to refit "
+        "the models.",
     )
     names = {
         "claims_handling": "Claims handling, of claims",

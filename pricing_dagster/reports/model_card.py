@@ -17,7 +17,8 @@ _KINDS = {
 def model_card(review: Sealed, summary: Summary) -> dict[str, list[str]]:
     record, used = review.record, dict(review.table("reconciliation").select("measure", "used").rows())
     purpose = [
-        f"To price a year of cover for {record['name']}, as at {review.results['valuation_date']}. It is not for reserving, or for judging a claim."
+        f"To price a year of cover for {record['name']}, as at {review.results['valuation_date']}. It is not for "
+        "reserving, or for judging a claim."
     ]
     for target in ("frequency", "severity"):
         kinds = (
@@ -31,7 +32,8 @@ def model_card(review: Sealed, summary: Summary) -> dict[str, list[str]]:
     return {
         "Purpose": purpose,
         "Data": [
-            f"{words.count(used['policy_rows'])} terms with {words.count(used['exposure'])} years of cover and {words.count(used['claim_count'])} claims, "
+            f"{words.count(used['policy_rows'])} terms with {words.count(used['exposure'])} years of cover and "
+            f"{words.count(used['claim_count'])} claims, "
             f"from {words.listed([source['name'] for source in record['sources'].values()])}.",
             f"Features: {words.listed(record['features'], 60)}.",
         ],
@@ -40,7 +42,8 @@ def model_card(review: Sealed, summary: Summary) -> dict[str, list[str]]:
                 f"Fold {fold} ({role}). {note}"
                 for fold, role, note in review.table("cv_folds").select("fold", "role", "note").rows()
             ),
-            f"Sets of choices that this holdout has judged: {record['holdout_looks']}. The released models are refitted on all the data.",
+            f"Sets of choices that this holdout has judged: {record['holdout_looks']}. The released models are "
+            "refitted on all the data.",
         ],
         "Results": [
             summary.points["Model performance"],

@@ -9,9 +9,11 @@ import polars as pl
 
 COUNT, RATIO, PERCENT, CHANGE = "#,##0", "0.0000", "0.0%", "+0.0%;-0.0%;0.0%"
 _FORMATS = {
-    COUNT: "exposure|claims|claim_count|terms|size|policy_rows|claim_rows|claims_capped|read|used|not_yet_earned|set_aside|(train|valid)_(claims|exposure)",
+    COUNT: "exposure|claims|claim_count|terms|size|policy_rows|claim_rows|claims_capped|"
+    "read|used|not_yet_earned|set_aside|(train|valid)_(claims|exposure)",
     "money": "premium|claim_amount|severity|total|capped|excess|catastrophe|(estimated_)?cap|predicted|mean_price",
-    PERCENT: ".*loss_ratio|share.*|.*_load|coverage|noise_.*|marginal|volume|fitted|estimate|selected|among_claimants|.*change",
+    PERCENT: ".*loss_ratio|share.*|.*_load|coverage|noise_.*|marginal|volume|"
+    "fitted|estimate|selected|among_claimants|.*change",
 }
 
 

@@ -51,7 +51,10 @@ def summarise(review: Sealed, chain: list[Entry]) -> Summary:
         decision = "Technical prices only: the book has no premium to change."
     else:
         rests = " It rests on assumptions." * bool(results["assumed"])
-        decision = f"{'Calculated' if set(failed) - set(waivers) else 'Recommended'} rate change: {words.change(action['change'])}.{rests}"
+        decision = (
+            f"{'Calculated' if set(failed) - set(waivers) else 'Recommended'} rate change: "
+            f"{words.change(action['change'])}.{rests}"
+        )
     several = f"{len(failed)} gates" if len(failed) > 1 else "One gate"
     release = (
         "The gates allow release."
@@ -61,7 +64,8 @@ def summarise(review: Sealed, chain: list[Entry]) -> Summary:
         else f"{several} failed, so it may not be released."
     )
     signed = (
-        f"Approved by {approval.body['by']} on {approval.recorded_at[:10]}{', and since superseded' * (state == 'superseded')}."
+        f"Approved by {approval.body['by']} on "
+        f"{approval.recorded_at[:10]}{', and since superseded' * (state == 'superseded')}."
         if approval
         else ""
     )
@@ -101,7 +105,10 @@ def _performance(review: Sealed) -> str:
         for name, key in (("Poisson", "poisson_deviance"), ("gamma", "gamma_deviance"))
         if holdout[key] is not None
     ]
-    return f"{where}, Gini is {words.decimal(holdout['gini'])} and cost was {words.percent(holdout['actual_over_expected'], 0)} of expected. {', and '.join(deviances)}."
+    return (
+        f"{where}, Gini is {words.decimal(holdout['gini'])} and cost was "
+        f"{words.percent(holdout['actual_over_expected'], 0)} of expected. {', and '.join(deviances)}."
+    )
 
 
 def _coverage(review: Sealed) -> str:
@@ -110,7 +117,8 @@ def _coverage(review: Sealed) -> str:
         return "There are too few claims to tell whether the intervals hold."
     failed = " The intervals failed their gate, and are withheld from quotes." * (coverage["verdict"] == "fail")
     return (
-        f"The {words.percent(coverage['level'], 0)} intervals for the cost of a claim covered {words.percent(coverage['marginal'])} of holdout claims, "
+        f"The {words.percent(coverage['level'], 0)} intervals for the cost of a claim covered "
+        f"{words.percent(coverage['marginal'])} of holdout claims, "
         f"and {words.percent(coverage['min_decile'])} in the least covered risk band.{failed}"
     )
 
@@ -121,7 +129,10 @@ def _pure_premium(review: Sealed) -> str:
     level = (
         f"at the cost level of {results['priced_date']}" if results["priced_date"] else "at the data's own cost level"
     )
-    return f"Half of the book is expected to cost from {p25} to {p75} a year (P25 to P75), and one risk in twenty over {p95} (P95), {level}."
+    return (
+        f"Half of the book is expected to cost from {p25} to {p75} a year (P25 to P75), and one risk in twenty over "
+        f"{p95} (P95), {level}."
+    )
 
 
 def _action(review: Sealed) -> str:
@@ -130,16 +141,22 @@ def _action(review: Sealed) -> str:
     if action["change"] is None:
         return str(action["note"])
     lower, upper = map(words.change, results["rate_change_interval"])
-    target = f"{'an assumed' if 'target_loss_ratio' in results['assumed'] else 'a'} target of {words.percent(review.table('indication')['target_loss_ratio'][0])}"
+    target = (
+        f"{'an assumed' if 'target_loss_ratio' in results['assumed'] else 'a'} target of "
+        f"{words.percent(review.table('indication')['target_loss_ratio'][0])}"
+    )
     demand = ", on assumed demand" * bool({"retention", "elasticity"} & set(results["assumed"]))
     gap = abs(action["change"] - results["rate_change"]) > 0.001 and action["status"] == "met"
     shift = (
         " The two changes differ as the tables also shift who renews." if gap and not _has_own_target(review) else ""
     )
     return (
-        f"Current rates would give a loss ratio of {words.percent(action['loss_ratio_today'])} against {target}. The indicated change is "
-        f"{words.change(results['rate_change'])} (90% interval {lower} to {upper}). The proposed tables move rates by {words.change(action['change'])}, "
-        f"for a loss ratio of {words.percent(action['loss_ratio'])} on {words.percent(action['volume'], 0)} of today's volume{demand}. {action['note']}{shift}"
+        f"Current rates would give a loss ratio of {words.percent(action['loss_ratio_today'])} against {target}. "
+        "The indicated change is "
+        f"{words.change(results['rate_change'])} (90% interval {lower} to {upper}). The proposed tables move rates "
+        f"by {words.change(action['change'])}, "
+        f"for a loss ratio of {words.percent(action['loss_ratio'])} on {words.percent(action['volume'], 0)} of "
+        f"today's volume{demand}. {action['note']}{shift}"
     )
 
 

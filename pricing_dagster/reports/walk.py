@@ -43,5 +43,8 @@ def walk_exhibit(review: Sealed, previous: Sealed | None) -> Exhibit:
     from pricing_dagster.reports.charts.rates import waterfall  # Matplotlib loads only when needed
 
     largest = max(steps, key=lambda name: abs(steps[name]))
-    title = f"Since review {previous.review_id} the indication has gone from {words.change(then['change'])} to {words.change(now['change'])}, most of all through {largest.lower()}"
+    title = (
+        f"Since review {previous.review_id} the indication has gone from {words.change(then['change'])} to "
+        f"{words.change(now['change'])}, most of all through {largest.lower()}"
+    )
     return waterfall(then["change"], steps, title)

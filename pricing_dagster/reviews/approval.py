@@ -39,8 +39,8 @@ def _recorded(review: Review, tracking: Tracking, kind: str, by: str, body: Any)
         review.store, kind, review.review_id, review.quarter, lambda chain: {"by": by.strip(), **body(chain)}
     )[0]
     after = approved_review(read_chain(review.store))
-    champion = after and Review(review.folder, review.store, after)
-    tracking.set_champion(_model_name(champion or review), champion and _register(champion, tracking))
+    champion = Review(review.folder, review.store, after) if after else None
+    tracking.set_champion(_model_name(champion or review), _register(champion, tracking) if champion else None)
     for changed in {other.review_id: other for other in (review.entry, before, after) if other}.values():
         Review(review.folder, review.store, changed).write_pack()
     return entry

@@ -177,7 +177,10 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
 
 
 def _same_groups(stored: dict[str, pl.DataFrame], now: dict[str, pl.DataFrame]) -> pl.DataFrame:
-    """Corrected claims would deal the groups out anew, and put training rows in the holdout. New policies are unseen, so they join it."""
+    """Corrected claims would deal the groups out anew, and put training rows in the holdout.
+
+    New policies are unseen, so they join it.
+    """
 
     def ids(frames: dict[str, pl.DataFrame]) -> pl.Series:
         return frames["raw_policies"]["policy_id"].gather(frames["experience"]["policy_row"])

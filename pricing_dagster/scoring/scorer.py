@@ -85,7 +85,8 @@ class Scorer:
         for name in (name for name, required in self.visible.items() if required and name not in columns):
             others = (column for column in columns if column != ROW and column not in self.visible)
             raise DataError(
-                f"The review's features need the column {name!r}, which {source.name} does not have. Add it. {suggestion(name, others)}"
+                f"The review's features need the column {name!r}, which {source.name} does not have. Add it. "
+                f"{suggestion(name, others)}"
             )
         kinds = {name: self.reading.kinds[name] for name in self.visible if name in columns}
         required = [name for name, required in self.visible.items() if required]
@@ -126,7 +127,9 @@ class Scorer:
         return pl.DataFrame({cells.name: cells for cells in self._id_columns(source)} | columns)
 
     def _interval(self, name: str, kind: str, peril: str | None, predicted: Any) -> dict[str, Any]:
-        """Intervals that failed the coverage gate are withheld: an empty cell cannot be mistaken for one that passed."""
+        """Intervals that failed the coverage gate are withheld: an empty cell cannot be mistaken for one that
+        passed.
+        """
         withheld = pl.Series(dtype=pl.Float64).clear(len(predicted))
         lower, upper = (withheld, withheld) if self.verdict == "fail" else self.intervals[kind, peril].around(predicted)
         return {f"{name}_lower": lower, f"{name}_upper": upper}

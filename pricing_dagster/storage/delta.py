@@ -99,5 +99,6 @@ def read_latest(uri: str) -> tuple[pl.DataFrame, int]:
         return pl.read_delta(table), table.version()
     except (OSError, DeltaError, pl.exceptions.PolarsError) as error:
         raise DataError(
-            f"The Delta table {uri} could not be read ({str(error).splitlines()[0]}). Check it, or export it to Parquet."
+            f"The Delta table {uri} could not be read ({str(error).splitlines()[0]}). Check it, or export it to "
+            "Parquet."
         ) from None

@@ -1,6 +1,5 @@
 """Files and folders that appear whole or not at all."""
 
-import os
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ def replacing(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield draft
         try:
-            os.replace(draft, path)
+            draft.replace(path)
         except OSError:
             if not (draft.is_dir() and path.is_dir()):  # another process made the folder first
                 raise

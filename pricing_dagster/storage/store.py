@@ -63,7 +63,8 @@ class Store:
         found = int(self._ledger.metadata().configuration.get(_FORMAT_KEY, FORMAT)) if self._ledger else FORMAT
         if found > FORMAT:
             raise StoreError(
-                f"The store {root} has format {found}, and this release reads up to format {FORMAT}. Upgrade pricing_dagster."
+                f"The store {root} has format {found}, and this release reads up to format {FORMAT}. Upgrade "
+                "pricing_dagster."
             )
 
     def uri(self, table: str) -> str:
@@ -98,7 +99,8 @@ class Store:
         if content_hash(frame) != version.content_hash:
             raise DamageError(
                 version.asset,
-                f"{name} does not match its recorded hash: a data file was changed or swapped. Restore it from a backup.",
+                f"{name} does not match its recorded hash: a data file was changed or swapped. Restore it from "
+                "a backup.",
             )
         return frame
 
@@ -121,7 +123,7 @@ class Store:
             rows = (
                 delta.read_rows(self._open_ledger(), ("quarter", quarter)).sort("sequence").drop("sequence").to_dicts()
             )
-        return [AssetVersion(**row | {"quarter": quarter, "inputs": json.loads(row["inputs"])}) for row in rows]
+        return [AssetVersion(quarter=quarter, inputs=json.loads(row.pop("inputs")), **row) for row in rows]
 
     def quarters(self) -> list[str]:
         names = [partition["quarter"] for partition in self._open_ledger().partitions()] if self._ledger else []

@@ -153,8 +153,10 @@ def test_the_same_seed_gives_the_same_predictions_on_one_core(boosted, tmp_path)
     rows, _, models = boosted
     rows.write_parquet(tmp_path / "rows.parquet")
     script = (
-        "import os, sys, json; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); import polars as pl, pricing_dagster as p;"
-        f"rows = pl.read_parquet(sys.argv[1]); print(p.fit_models(rows, {NUMERIC}, ['zone']).predict(rows[:300])['pure_premium'].to_list())"
+        "import os, sys, json; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); import polars as pl, "
+        "pricing_dagster as p;"
+        f"rows = pl.read_parquet(sys.argv[1]); print(p.fit_models(rows, {NUMERIC}, "
+        "['zone']).predict(rows[:300])['pure_premium'].to_list())"
     )
     alone = json.loads(subprocess.check_output([sys.executable, "-c", script, tmp_path / "rows.parquet"], cwd=ROOT))
     assert alone == pytest.approx(models.predict(rows[:300])["pure_premium"].to_list(), rel=1e-8)

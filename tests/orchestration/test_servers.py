@@ -82,7 +82,8 @@ def test_the_graph_is_materialised_from_the_ui_and_its_checks_pass(small_book, t
         expect(page.get_by_text("Succeeded").first).to_be_visible()
         checks = ask(
             address,
-            "{assetNodes {assetChecksOrError {... on AssetChecks {checks {executionForLatestMaterialization {status}}}}}}",
+            "{assetNodes {assetChecksOrError {... on AssetChecks {checks {executionForLatestMaterialization "
+            "{status}}}}}}",
         )
     statuses = [
         check["executionForLatestMaterialization"]["status"]
@@ -107,7 +108,8 @@ def test_the_daemon_fires_the_schedule_and_backfills_four_quarters(tmp_path):
             f'{{repositoryName: "{repository["name"]}", repositoryLocationName: "{repository["location"]["name"]}"}}'
         )
         names = ", ".join(f'"{each}"' for each in earlier)
-        backfill = f'{{selector: {{partitionSetName: "rate_review_partition_set", repositorySelector: {selector}}}, partitionNames: [{names}]}}'
+        partitions = f'{{partitionSetName: "rate_review_partition_set", repositorySelector: {selector}}}'
+        backfill = f"{{selector: {partitions}, partitionNames: [{names}]}}"
         assert ask(address, f"mutation {{launchPartitionBackfill(backfillParams: {backfill}) {{__typename}}}}") == {
             "launchPartitionBackfill": {"__typename": "LaunchBackfillSuccess"}
         }

@@ -87,9 +87,8 @@ def bars_behind(axes: Axes, heights: Any, label: str, write: Callable[[float], s
 
 
 def finished(axes: Axes, kind: str, title: str, note: str, subject: str = "") -> Exhibit:
-    lines = [
-        line for line in (*axes.lines, *axes.collections, *axes.containers) if not str(line.get_label()).startswith("_")
-    ]
+    drawn: list[Any] = [*axes.lines, *axes.collections, *axes.containers]
+    lines = [line for line in drawn if not str(line.get_label()).startswith("_")]
     if lines:
         labels = [str(line.get_label()) for line in lines]
         axes.legend(

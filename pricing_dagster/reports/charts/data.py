@@ -26,7 +26,10 @@ def experience(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
     cv.ticks(axes.yaxis, lambda value: words.money(value, currency))
     cv.categories(axes, labels)
     cv.bars_behind(axes, years["exposure"], "Years of cover (bars)", words.count)
-    title = f"Reported cost for a year of cover went from {words.money(cost[0], currency)} to {words.money(cost[-1], currency)}"
+    title = (
+        f"Reported cost for a year of cover went from {words.money(cost[0], currency)} to "
+        f"{words.money(cost[-1], currency)}"
+    )
     yield cv.finished(axes, "experience", title, "As reported, before development, trend or any allowance for mix.")
 
 

@@ -1,9 +1,11 @@
 """Charts of how well the models rank and price, and of their intervals."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from pricing_dagster.intervals.summary import claim_coverage
@@ -16,7 +18,7 @@ _LABELS = {"model": "Model", "glm": "GLM", "tariff": "Today's tariff"}
 c = pl.col
 
 
-def _banded(rows: pl.DataFrame, x: str, currency: str, rival: str | None) -> cv.Axes:
+def _banded(rows: pl.DataFrame, x: str, currency: str, rival: str | None) -> Axes:
     axes = cv.canvas(x, "Capped cost for a year of cover", left=0.85)
     axes.bar(rows["band"], rows["actual"], color=cv.PALE, edgecolor=cv.GREY, linewidth=0.5, label="Actual")
     axes.plot(rows["band"], rows["model"], color=cv.BLUE, marker="o", label="Model")
@@ -106,7 +108,10 @@ def importance(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     cv.ticks(axes.xaxis, lambda share: words.percent(share, 0))
     top = rows.head(2)
-    title = f"{words.listed(top['feature'].to_list())} {'drive' if top.height > 1 else 'drives'} {words.percent(float(top['share'].sum()), 0)} of the variation in price"
+    title = (
+        f"{words.listed(top['feature'].to_list())} {'drive' if top.height > 1 else 'drives'} "
+        f"{words.percent(float(top['share'].sum()), 0)} of the variation in price"
+    )
     yield cv.finished(axes, "importance", title, "Each feature's mean effect on the released price, as a share of all.")
 
 
@@ -121,7 +126,7 @@ def tuning(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
         return
     axes, labelled = cv.canvas("Trial", "Best gain over the GLM so far", left=0.8), set()
     for target, study in studies:
-        style = {
+        style: dict[str, Any] = {
             "color": cv.BLUE if target == "frequency" else cv.ORANGE,
             "linestyle": "-" if study["choice"].count() else ":",
         }
@@ -131,7 +136,7 @@ def tuning(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
             drawstyle="steps-post",
             label="_" * (target in labelled) + target.capitalize(),
             **style,
-        )  # type: ignore[arg-type]
+        )
         labelled.add(target)
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     cv.ticks(axes.yaxis, lambda share: words.percent(share, 2))
@@ -188,8 +193,8 @@ def coverage(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
         )
         cv.ticks(axes.yaxis, lambda share: words.percent(share, 0))
         note = (
-            f"Most years have no claim. Among those that do, {words.percent(rows['among_claimants'][0], 0)} are covered. "
-            * (subject == "annual_loss")
+            f"Most years have no claim. Among those that do, {words.percent(rows['among_claimants'][0], 0)} are "
+            "covered. " * (subject == "annual_loss")
         )
         title = f"{what} covered {words.percent(rows['marginal'][0])}, against an aim of {words.percent(level, 0)}"
         yield cv.finished(axes, "coverage", title, f"{note}The pattern across risks is {rows['pattern'][0]}.", subject)

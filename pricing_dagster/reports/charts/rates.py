@@ -123,7 +123,10 @@ def frontier(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
         else "No volume floor binds. "
     )
     note += f"Assumed: {words.listed([words.spaced(name) for name in action['assumed']])}." * bool(action["assumed"])
-    title = f"The chosen rates give a {words.percent(action['loss_ratio'])} loss ratio on {words.percent(action['volume'], 0)} of today's volume"
+    title = (
+        f"The chosen rates give a {words.percent(action['loss_ratio'])} loss ratio on "
+        f"{words.percent(action['volume'], 0)} of today's volume"
+    )
     yield cv.finished(axes, "frontier", title, note.strip())
 
 

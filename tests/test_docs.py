@@ -1,0 +1,54 @@
+"""The manual's commands and examples run, and its generated pages and links are current."""
+
+import re
+import runpy
+import shlex
+
+import pytest
+import yaml
+
+from pricing_dagster.project.settings import Settings
+from tests.support import DATED, ROOT, copy_of, pricing
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "bash") or blocks(page, "python")], ids=lambda page: page.name
+)
+def test_a_pages_commands_run(page, review, tmp_path, monkeypatch):
+    """On a small copy of the demo. `pricing ui` does not end, and has tests of its own."""
+    copy_of(review.folder, tmp_path / "demo")
+    monkeypatch.chdir(tmp_path)
+    for line in (line for block in blocks(page, "bash") for line in block.splitlines()):
+        program, *arguments = shlex.split(line)
+        ran = pricing(*arguments, *["--help"] * (arguments[0] == "ui"))
+        assert (program, ran.status) == ("pricing", 0), (line, ran.err)
+    for block in blocks(page, "python"):
+        exec(block, {})
+
+
+def test_the_yaml_examples_are_valid_settings():
+    examples = [yaml.safe_load(block) for page in PAGES for block in blocks(page, "yaml")]
+    assert len(examples) >= 5
+    for example in examples:
+        Settings.model_validate(DATED | example)
+
+
+def test_ci_runs_the_readmes_test_command():
+    assert blocks(PAGES[0], "sh")[1].strip() in (ROOT / ".ci/run").read_text()
+
+
+def test_the_reference_pages_are_current():
+    for name, page in runpy.run_path(str(ROOT / "scripts/write_reference.py"))["PAGES"].items():
+        assert (ROOT / "docs" / name).read_text(encoding="utf-8") == page(), "run python scripts/write_reference.py"
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), (page.name, target)
