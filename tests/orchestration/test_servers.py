@@ -10,6 +10,7 @@ import time
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
+import dagster as dg
 import psutil
 import pytest
 import requests
@@ -69,11 +70,11 @@ def test_the_graph_is_materialised_from_the_ui_and_its_checks_pass(small_book, t
     with serving("pricing_dagster", "ui", tmp_path) as address, open_page() as page:
         page.goto(f"{address}/asset-groups")
         page.get_by_role("button", name=re.compile("Materialize all")).click(timeout=60_000)
-        page.get_by_placeholder("Select a partition or create one").or_(
-            page.get_by_role("dialog").get_by_role("textbox")
-        ).first.fill("2025Q4")
-        page.keyboard.press("Enter")
-        page.get_by_test_id("launch-button").click()
+        page.get_by_text("Select a partition or create one").click()
+        page.get_by_role("textbox").last.fill("2025Q4")
+        page.get_by_text("Select all (1)").click()
+        page.get_by_text("Launch runs to materialize").click()
+        page.get_by_role("button", name=re.compile("^Launch")).click()
         with open_instance(tmp_path) as instance:
             (run,) = eventually(lambda: [run for run in instance.get_runs() if run.is_finished])
         assert run.is_success
@@ -95,7 +96,7 @@ def test_the_graph_is_materialised_from_the_ui_and_its_checks_pass(small_book, t
 
 
 def test_the_daemon_fires_the_schedule_and_backfills_four_quarters(tmp_path):
-    fires = datetime.now(UTC) + timedelta(seconds=100)
+    fires = datetime.now(UTC) + timedelta(seconds=130)
     quarter = Quarter.last_completed(fires.date())
     plan = {"enabled": True, "days_after_quarter": (fires.date() - quarter.end).days, "time": f"{fires:%H:%M}"}
     project = Project(make_project(tmp_path, simulate_book(3_000, quarter.end), QUICK | {"schedule": plan}))
@@ -114,10 +115,11 @@ def test_the_daemon_fires_the_schedule_and_backfills_four_quarters(tmp_path):
             "launchPartitionBackfill": {"__typename": "LaunchBackfillSuccess"}
         }
         with open_instance(tmp_path) as instance:
-            eventually(lambda: sum(run.is_finished for run in instance.get_runs()) >= 5, 480)
-            runs = {run.tags["dagster/partition"]: run for run in instance.get_runs() if run.is_success}
-    assert runs[str(quarter)].tags["dagster/schedule_name"] == "quarterly_review"
-    assert [review.valuation_date for review in project.reviews()] == [each.end for each in (*earlier, quarter)]
+            eventually(lambda: instance.get_runs(dg.RunsFilter(tags={"dagster/schedule_name": "quarterly_review"})))
+            eventually(lambda: all(run.is_finished for run in instance.get_runs()), 480)
+            assert all(run.is_success for run in instance.get_runs())
+    # Until the schedule's time, the sensor may also catch up on the quarter before.
+    assert {review.valuation_date for review in project.reviews()} == {each.end for each in (*earlier, quarter)}
     for review in project.reviews():
         assert (
             max(
