@@ -24,9 +24,9 @@ def level_name(value: Any) -> str | None:
 
 
 def level_key(value: Any) -> str | None:
-    """What two cells share when they are one level: letter case does not count."""
+    """What two cells share when they are one level: letter case and width do not count."""
     name = level_name(value)
-    return None if name is None else name.casefold()
+    return None if name is None else unicodedata.normalize("NFKC", name).casefold()
 
 
 def level_names(cells: pl.Series) -> pl.Series:

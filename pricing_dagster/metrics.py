@@ -46,7 +46,8 @@ def mape(actual: Floats, predicted: Floats, weight: Floats) -> float:
 
 def r2(actual: Floats, predicted: Floats, weight: Floats) -> float:
     flat = np.full(len(actual), np.average(actual, weights=weight))
-    return 1 - (rmse(actual, predicted, weight) / max(rmse(actual, flat, weight), 1e-300)) ** 2
+    spread = rmse(actual, flat, weight)
+    return 1 - (rmse(actual, predicted, weight) / spread) ** 2 if spread else 0.0
 
 
 def lorenz_curve(loss: Floats, rate: Floats, exposure: Floats) -> tuple[Floats, Floats]:

@@ -68,3 +68,7 @@ def test_murphy_decomposition_matches_model_diagnostics():
     theirs = decompose(counts / WEIGHT, PREDICTED / 300, WEIGHT, scoring_function=PoissonDeviance()).row(0, named=True)
     ours = metrics.murphy(counts, PREDICTED / 300 * WEIGHT, WEIGHT)
     assert ours == pytest.approx({name: theirs[name] for name in ours})
+
+
+def test_r2_with_no_claims_is_nothing():
+    assert metrics.r2(np.zeros(3), np.ones(3), np.ones(3)) == 0

@@ -60,7 +60,7 @@ class Feature:
 
     @cached_property
     def _code_of(self) -> dict[str | None, int]:
-        return {None: MISSING} | {level.casefold(): code for code, level in enumerate(self.levels, 1)}
+        return {None: MISSING} | {level_key(level): code for code, level in enumerate(self.levels, 1)}
 
     def encode(self, cells: pl.Series) -> Ints:
         if self.is_numeric:
@@ -150,13 +150,13 @@ def _fit_numeric(cells: pl.Series, monotone: int) -> Feature:
 
 def _fit_categorical(cells: pl.Series) -> Feature:
     counts = level_names(cells).alias("level").drop_nulls().value_counts().sort("count", "level")
-    commonest_spelling = {level.casefold(): level for level in counts["level"]}
+    commonest_spelling = {level_key(level): level for level in counts["level"]}
     if len(commonest_spelling) > MAX_LEVELS:
         raise DataError(
             f"Categorical feature {cells.name!r} has {len(commonest_spelling):,} levels, and the limit is "
             f"{MAX_LEVELS:,}. Leave it out if it is an id, or group its levels in a transform."
         )
-    levels = tuple(commonest_spelling[key] for key in sorted(commonest_spelling))
+    levels = tuple(commonest_spelling[key] for key in sorted(commonest_spelling, key=str))
     return Feature(cells.name, "categorical", int(counts["count"].sum()) < len(cells), levels)
 
 

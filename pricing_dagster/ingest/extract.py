@@ -1,4 +1,4 @@
-"""Reading a project's policies and claims, and working out the day that they run to."""
+"""Reading a project's policies and claims."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -12,6 +12,7 @@ import polars as pl
 from pricing_dagster.errors import DataError, PricingError, SettingsError, raise_all
 from pricing_dagster.ingest.cells import Reading, Typed, type_columns
 from pricing_dagster.ingest.expressions import columns_of, names_in, unknown_columns
+from pricing_dagster.ingest.last_day import last_day
 from pricing_dagster.ingest.mapping import map_book, match_columns, outcome_columns
 from pricing_dagster.ingest.schemas import EXTRACT
 from pricing_dagster.ingest.settings import Claims, Format, Policies, Query
@@ -69,8 +70,12 @@ def read_extract(
         policy_file, claim_file, policies, claims, _columns_kept(policy_file, claims, uses)
     )
     day, origin = (
-        (valuation_date, "valuation_date") if valuation_date else _last_day(raw_policies, raw_claims, policies, today)
+        (valuation_date, "valuation_date") if valuation_date else last_day(raw_policies, raw_claims, policies, today)
     )
+    if policies.time == "dates" and not (claims.date or valuation_date):
+        notes.append(
+            f"Claims have no dates, so all are taken to have happened by {day}. If they run later, set valuation_date."
+        )
     later = raw_policies.filter(pl.col("start_date") > day)
     files = {"policies": policy_file, "claims": claim_file}
     facts = {
@@ -201,21 +206,3 @@ def _description(file: Typed) -> dict[str, Any]:
         "skipped": source.skipped,
         "reading": asdict(file.reading),
     }
-
-
-def _last_day(
-    raw_policies: pl.DataFrame, raw_claims: pl.DataFrame, policies: Policies, today: date
-) -> tuple[date, str]:
-    """Never an end date: terms in force run past the day that the extract was taken."""
-    if policies.time == "none":
-        return Quarter.last_completed(today).end, "the last completed quarter, as the data has no dates"
-    days = pl.concat([raw_policies["start_date"], *([] if policies.year else [raw_claims["date"]])])
-    latest = days.filter(days <= today).max()
-    if not isinstance(latest, date):
-        raise DataError(
-            f"No policy starts on or before today. Check policies.{'year' if policies.year else 'start_date'} in "
-            "review.yaml."
-        )
-    if policies.year:
-        return min(date(latest.year, 12, 31), today), "the data's last year"
-    return latest, "the latest claim or start date"

@@ -12,10 +12,12 @@ from pricing_dagster.ingest.schemas import FILE_PREFIX, RAW_CLAIMS, RAW_POLICIES
 from pricing_dagster.ingest.settings import Claims, Policies
 from pricing_dagster.ingest.sources import ROW
 from pricing_dagster.ingest.spellings import id_text
+from pricing_dagster.ingest.terms import is_for_part
 from pricing_dagster.levels import level_names
 
 MAX_PERILS = 50
 ONLY_PERIL = "all"
+_NO_EVENT = ["0", "false", "n", "no", "none"]  # the column may be a flag
 c = pl.col
 
 
@@ -153,9 +155,12 @@ def _close_terms(terms: pl.DataFrame, policies: Policies) -> tuple[pl.DataFrame,
     end = pl.when(cancelled < written_end).then(pl.max_horizontal(cancelled, start)).otherwise(written_end)
     days = (end - start).dt.total_days()
     span = pl.when(days >= 0).then(days / (start.dt.offset_by("1y") - start).dt.total_days())
-    share = (days / (written_end - start).dt.total_days()).fill_nan(1.0)
-    closed = terms.with_columns(end_date=end, exposure=c("exposure") if policies.exposure else span, term_share=share)
-    return closed.drop("cancelled"), notes
+    written_days = (written_end - start).dt.total_days()
+    share, exposure = (days / written_days).fill_nan(1.0), c("exposure") if policies.exposure else span
+    if policies.exposure and policies.cancel_date and not is_for_part(terms, days, written_days):
+        exposure = exposure * share.fill_null(1.0)
+        notes.append("Exposure is for the term as written, so it is cut at policies.cancel_date.")
+    return terms.with_columns(end_date=end, exposure=exposure, term_share=share).drop("cancelled"), notes
 
 
 def _in_key_order(terms: pl.DataFrame, own_claims: pl.DataFrame | None) -> pl.DataFrame:
@@ -190,6 +195,7 @@ def _claims_file(roles: _Roles, claims: Claims, match: dict[str, str], unpadded:
         if claims.transaction_date
         else roles.date(claims.valued_on, "valued_on")
     )
+    event = roles.level(claims.event, "event")
     rows = roles.typed.rows.select(
         source_row=ROW,
         claim_id=roles.key(claims.id, "id"),
@@ -199,12 +205,19 @@ def _claims_file(roles: _Roles, claims: Claims, match: dict[str, str], unpadded:
         date=roles.date(claims.date if dated else None, "date"),
         reported=roles.date(claims.report_date, "report_date"),
         booked=booked,
-        event=roles.level(claims.event, "event"),
+        event=pl.when(~event.str.to_lowercase().is_in(_NO_EVENT)).then(event),
         claim_amount=roles.amount(claims.amount, "amount"),
     )
     rows = rows.with_columns(
         c("peril").replace_strict(_one_spelling(rows["peril"], roles.typed.source.name), return_dtype=pl.String)
     )
+    if claims.valued_on:  # a claim that a later snapshot recodes is still one claim
+        key = ["match_key", "claim_id"]
+        alone = c("claim_id").is_not_null() & (pl.len() == c("booked").n_unique()).over(key)
+        rows = rows.with_columns(
+            pl.when(alone).then(c(name).last().over(key, order_by="booked")).otherwise(name)
+            for name in ("date", "peril")
+        )
     identity = ["match_key", "date", "peril", "claim_id"]
     rows = rows.sort(
         *identity, c("claim_amount").is_null(), "booked", "claim_amount", "reported", "event", nulls_last=True

@@ -6,11 +6,15 @@ from pricing_dagster.ingest.schemas import MEASURES, RECONCILIATION, SET_ASIDE
 from pricing_dagster.ingest.settings import ControlTotals, DataQuality
 
 LIMIT = 0.01
+SURELY_SOME = 15  # expected claims, at which having none is not luck
 # Where a claim leaves together with its term's exposure, the rest of the book is priced rightly without it.
 _LOADED_BY_DEFAULT = ("invalid_claims", "unmatched_claims", "ambiguous_claims", "claims_without_exposure")
 REMEDIES = {
     "missing_id": "policies.id is empty",
-    "invalid_dates": "a date or year is empty or unreadable, or the term ends before it starts",
+    "invalid_dates": (
+        "a date or year is empty or unreadable, or the term ends before it starts or has no real end, as with the "
+        "year 9999"
+    ),
     "invalid_exposure": "exposure is empty, unreadable, negative, or far more than the term can hold",
     "invalid_premium": "premium is empty or unreadable",
     "repeated_terms": "another row has the same id and start; if they are different risks, add a column to policies.id",
@@ -130,6 +134,17 @@ def quality_problems(set_aside: pl.DataFrame, reconciliation: pl.DataFrame, qual
             "valuation_date and the claims mapping."
         ]
     return []
+
+
+def missing_years(periods: pl.DataFrame) -> list[str]:
+    """A year of policies with no claims at all is a gap in the extract, and would be priced as good experience."""
+    years = periods.group_by("period").agg(c("label").first(), c("exposure", "claim_count").sum()).sort("period")
+    years = years.with_columns(due=c("exposure") * c("claim_count").sum() / c("exposure").sum())
+    return [
+        f"The year {label} has no claims, where about {due:,.0f} would be expected. Export policies and claims for "
+        "the same years."
+        for label, due in years.filter(c("claim_count") == 0, c("due") >= SURELY_SOME).select("label", "due").rows()
+    ]
 
 
 def control_problems(totals: dict[str, float], controls: ControlTotals) -> list[str]:

@@ -10,6 +10,7 @@ from pricing_dagster.ingest.settings import Policies
 from pricing_dagster.periods import DAY, YEAR_DAYS
 
 IMPLAUSIBLE = 5  # times the length of the term
+OPEN_ENDED = 50  # years
 c = pl.col
 _DAYS = (c("end_date") - c("start_date")).dt.total_days()
 
@@ -26,9 +27,12 @@ def assess_terms(raw: pl.DataFrame, policies: Policies, extract: dict[str, Any],
     if policies.exposure and not policies.several_risks_a_row:
         _refuse_wrong_unit(terms.select((c("exposure") / length).filter(c("exposure") > 0).median()).item(), policies)
     too_much = c("exposure") > IMPLAUSIBLE * length if not policies.several_risks_a_row else False
+    # An amount for the whole term cannot be earned by time if the end date only means "still in force".
+    spread = bool(policies.exposure or (policies.premium and policies.premium_is == "written"))
+    endless = spread & (c("term_share") * OPEN_ENDED * YEAR_DAYS < _DAYS)
     fault = (
         pl.when(c("policy_id").is_null()).then(pl.lit("missing_id"))
-        .when((policies.time != "none") & (_DAYS.is_null() | (_DAYS < 0))).then(pl.lit("invalid_dates"))
+        .when((policies.time != "none") & (_DAYS.is_null() | (_DAYS < 0) | endless)).then(pl.lit("invalid_dates"))
         .when(c("exposure").is_null() | (c("exposure") < 0) | too_much).then(pl.lit("invalid_exposure"))
         .when((c("exposure") == 0) | (c("term_share") == 0)).then(pl.lit("no_exposure"))
         .when(bool(policies.premium) & c("premium").is_null()).then(pl.lit("invalid_premium"))
@@ -51,9 +55,19 @@ def _refuse_wrong_unit(typical: float | None, policies: Policies) -> None:
         )
 
 
+def is_for_part(terms: pl.DataFrame, part: pl.Expr, whole: pl.Expr) -> bool:
+    """Where only `part` of a term's days are covered, whether its exposure allows for that, judging by other terms."""
+    given, partial = c("exposure") > 0, (part > 0) & (part < whole)
+    usual = (c("exposure") / whole).filter(given & (part >= whole) & (whole > 0)).median().fill_null(1 / YEAR_DAYS)
+    by_part, by_whole = (
+        (c("exposure") / days / usual).filter(given & partial).log().median().abs() for days in (part, whole)
+    )
+    return bool(terms.select(by_part < by_whole).item())
+
+
 def _with_shares(terms: pl.DataFrame, policies: Policies, extract: dict[str, Any], valuation: date) -> pl.DataFrame:
     if policies.time == "none":
-        return terms.with_columns(earned=1.0, overlap=0.0, cover_end="end_date", earned_to="end_date")
+        return terms.with_columns(earned=1.0, elapsed=1.0, overlap=0.0, cover_end="end_date", earned_to="end_date")
     after, taken = valuation + DAY, extract["extract_date"] + DAY
     if policies.time == "year":  # exposure in a year still running is earned already, if the time so far can hold it
         so_far = (taken - c("start_date")).dt.total_days() / 365
@@ -70,20 +84,25 @@ def _with_shares(terms: pl.DataFrame, policies: Policies, extract: dict[str, Any
     if not extract["dated_claims"] and (after < taken or extract["runs_later"]):
         # Its claims cannot be cut at the valuation date, so an unfinished term cannot be either.
         earned_to = pl.when(c("cover_end") > after).then("start_date").otherwise(earned_to)
+    to_date = pl.min_horizontal(_DAYS, (taken - c("start_date")).dt.total_days())
+    earned_already = policies.exposure and policies.time == "dates" and is_for_part(terms, to_date, _DAYS)
+    days_earned = (earned_to - c("start_date")).dt.total_days()
     return terms.with_columns(
         earned_to=earned_to,
-        earned=(earned_to - c("start_date")).dt.total_days() / _DAYS,
+        elapsed=days_earned / _DAYS,
+        earned=days_earned / (to_date.clip(1) if earned_already else _DAYS),
         overlap=pl.when(earned_to > c("start_date"))
         .then((c("end_date") - c("cover_end")).dt.total_days() / _DAYS)
         .otherwise(0.0),
         fault=pl.when(c("start_date") < after).then("fault").when(c("start_date").is_null()).then("fault"),
-    ).with_columns(c("earned", "overlap").fill_nan(0.0).fill_null(0.0))
+    ).with_columns(c("earned", "elapsed", "overlap").fill_nan(0.0).fill_null(0.0))
 
 
 def _with_premium_shares(terms: pl.DataFrame, policies: Policies, extract: dict[str, Any]) -> pl.DataFrame:
     """`premium_earned` and `premium_overlap` are amounts; `premium` stays as read."""
-    whole = c("premium") * (c("exposure") if policies.premium_is == "annual" else c("term_share"))
-    earned, overlap = whole * c("earned"), whole * c("overlap")
+    annual = policies.premium_is == "annual"
+    whole = c("premium") * c("exposure" if annual else "term_share")
+    earned, overlap = whole * c("earned" if annual else "elapsed"), whole * c("overlap")
     if policies.premium_is == "earned":
         taken = extract["extract_date"] + DAY
         to_date = (pl.min_horizontal("cover_end", pl.lit(taken)) - c("start_date")).dt.total_days()

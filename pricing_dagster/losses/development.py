@@ -85,9 +85,8 @@ def _movements(
     )
     so_far = pl.min_horizontal(c("claim_amount").cum_sum().over("claim"), "cap")
     rows = rows.join(caps.select("peril", "cap"), on="peril", maintain_order="left").with_columns(so_far=so_far)
-    return rows.with_columns(
-        booked=pl.coalesce("booked", "reported"), cost=c("so_far") - c("so_far").shift(fill_value=0).over("claim")
-    )
+    booked = pl.coalesce(pl.when(c("booked").n_unique() > 1).then("booked"), "reported")  # one snapshot is no history
+    return rows.with_columns(booked=booked, cost=c("so_far") - c("so_far").shift(fill_value=0).over("claim"))
 
 
 def _pattern(
@@ -96,7 +95,8 @@ def _pattern(
     supplied = triangle.filter(c("peril").str.to_lowercase() == peril.lower())
     supplied = supplied if supplied.height else triangle.filter(c("peril").is_null())
     counts = _from_claims(book, movements, "reported", "claim_count")
-    source, costs = "claims" if movements.height else "none", _from_claims(book, movements, "booked", "cost")
+    source = "claims" if movements["booked"].n_unique() > 1 else "none"
+    costs = _from_claims(book, movements, "booked", "cost")
     if supplied.height:
         source, costs = "triangle", _from_factors(book, triangle_factors(supplied, "amounts"), costs)
         counts = _from_factors(book, triangle_factors(supplied, "counts"), counts)
@@ -113,17 +113,29 @@ def _pattern(
 
 def _from_claims(book: Book, movements: pl.DataFrame, known_on: str, measure: str) -> Floats:
     """A chain ladder on accident months, so that a part-year is as easy as a whole one."""
-    months, origin = month_count(book), age_of(movements["date"], book)
-    lag = np.clip(origin - age_of(movements[known_on], book), 0, None)
+    months, origin, known = month_count(book), age_of(movements["date"], book), age_of(movements[known_on], book)
+    lag, (apart, since) = np.clip(origin - known, 0, None), _snapshots(known)
     increments = total_by(origin * months + lag, movements[measure].to_numpy(), months * months).reshape(months, months)
     # An unfinished valuation month would look like a slow one, so it does not shape the pattern.
-    unfinished = (book.valuation_date + DAY).day != 1
-    observed = np.arange(months)[None, :] <= np.arange(months)[:, None] - unfinished
-    share = 1 / to_ultimate(np.where(observed, increments.cumsum(axis=1), np.nan))
+    unfinished = apart == 1 and (book.valuation_date + DAY).day != 1
+    months_ago = np.arange(months)[:, None] - np.arange(months)[None, :]
+    observed = (months_ago >= since + unfinished) & (months_ago <= known.max(initial=0))
+    cumulative, share = np.where(observed, increments.cumsum(axis=1), np.nan), np.zeros(months)
+    for phase in range(min(apart, months - since)):  # months seen at the same ages are developed together
+        ladder = cumulative[since + phase :: apart, phase::apart]
+        share[since + phase :: apart] = 1 / to_ultimate(ladder[:, : len(ladder)])
     if unfinished and movements.height:
         elapsed = book.valuation_date.day / (month_start(book.valuation_date, 1) - DAY).day
         share = elapsed * share + (1 - elapsed) * np.r_[0, share[:-1]]
     return np.asarray(np.maximum(share, _LEAST_SHARE))
+
+
+def _snapshots(known: Ints) -> tuple[int, int]:
+    """Where claims are seen only each quarter or year: the months between looks, and since the last."""
+    apart = int(np.gcd.reduce(known - known.min(), initial=12)) if len(known) >= 20 else 1
+    if apart == 1:
+        return 1, 0
+    return apart, int(known.min() if known.min() <= apart else known.min() % apart)
 
 
 def _from_factors(book: Book, factors: Mapping[int, float], otherwise: Floats) -> Floats:

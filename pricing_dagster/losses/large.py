@@ -36,7 +36,11 @@ def cap_claims(
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """`large_losses` and `capped_claims`."""
     claims = whole_claims(used_claims, settings)
-    loaded = set_aside.filter(treatment="loaded")
+    uncosted = (c("reason") == "invalid_claims") & (c("claim_amount") == 0)
+    mean_cost = float(claims["claim_amount"].sum()) / float(claims["claim_count"].sum())
+    loaded = set_aside.filter(treatment="loaded").with_columns(
+        claim_amount=pl.when(uncosted).then(c("claim_count") * mean_cost).otherwise("claim_amount")
+    )
     # The holdout's own claims exclude those set aside, so the judged prices carry no load for them.
     spread = {
         f"set_aside_{kind}_load": float(loaded[name].sum()) / float(claims[name].sum())

@@ -14,7 +14,7 @@ SUPPLIED_TRIANGLE = Table(
     {
         "peril": text("The peril, or empty for all.", nullable=True),
         "origin": integer("The accident year."),
-        "age": integer("Months from its start.", least=12),
+        "age": integer("Months from its start.", least=1),
         "amounts": number("Cumulative cost."),
         "counts": number("Cumulative claims.", nullable=True),
     },

@@ -184,3 +184,19 @@ def test_a_selection_keeps_its_estimate_and_reason(small_book, tmp_path):
     edit_settings(tmp_path, {"losses.selections": [selections[0] | {"peril": "glas"}]})
     with pytest.raises(SettingsError, match="Did you mean 'glass'"):
         review_in_memory(tmp_path, "estimate_trend")
+
+
+@pytest.mark.parametrize(
+    ("written", "months"),
+    [
+        ((0, 1, 2), [12, 24, 36]),
+        ((1, 2, 3), [12, 24, 36]),
+        ((4, 8, 12), [12, 24, 36]),
+        ((12, 24, 36), [12, 24, 36]),
+        ((6, 18, 30), [6, 18, 30]),
+    ],
+)
+def test_a_triangle_s_ages_are_read_in_their_own_unit(tmp_path, written, months):
+    rows = (f"{2021 + year},{age},100" for year in range(3) for age in written[: 3 - year])
+    (tmp_path / "t.csv").write_text("\n".join(["origin,development,values", *rows]))
+    assert read_triangle(tmp_path, "t.csv").filter(origin=2021)["age"].to_list() == months
