@@ -134,7 +134,7 @@ def main():
     demo()
     commands(options.sizes, options.shape)
     check_csv(options.check)
-    optimiser()  # last, since a child process's peak memory is never counted as less than this one's
+    optimiser()
 
 
 if __name__ == "__main__":

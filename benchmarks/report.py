@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,13 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 WORK = Path(os.environ.get("PRICING_BENCHMARKS", ROOT / "benchmarks" / ".work"))
 BOOKS = ROOT.parent / "shared" / "books"
+# A child's peak memory starts at its parent's, so a small process stands between.
+_LAUNCHER = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:])
+print("\\n", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, end="")
+sys.exit(status)
+"""
 
 
 @dataclass(frozen=True)
@@ -21,15 +29,12 @@ class Measured:
 def measure(*command, allowed=(0, 3)) -> Measured:
     """Wall time, start-up included, and the process's peak resident memory."""
     started = time.perf_counter()
-    process = subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, cwd=ROOT
-    )
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
+    launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
+    process = subprocess.run(launch, capture_output=True, text=True, cwd=ROOT, check=False)
+    output, _, kilobytes = process.stdout.rpartition("\n")
     if process.returncode not in allowed:
-        raise RuntimeError(f"{' '.join(map(str, command))} exited with {process.returncode}: {output}")
-    return Measured(time.perf_counter() - started, usage.ru_maxrss / 1024, output)
+        raise RuntimeError(f"{' '.join(map(str, command))} exited with {process.returncode}: {process.stderr}")
+    return Measured(time.perf_counter() - started, int(kilobytes) / 1024, output)
 
 
 def print_table(headings, rows):
