@@ -152,7 +152,9 @@ def test_libreoffice_recalculates_the_indication_and_a_premium(region, hostile, 
 @pytest.mark.servers
 def test_an_exported_table_stays_text_in_a_spreadsheet(hostile, tmp_path):
     opened = openpyxl.load_workbook(
-        in_libreoffice(next(hostile.pack.parent.glob("rating_tables/??_region.csv")), tmp_path, "--infilter=CSV:44,34,76")
+        in_libreoffice(
+            next(hostile.pack.parent.glob("rating_tables/??_region.csv")), tmp_path, "--infilter=CSV:44,34,76"
+        )
     ).active
     levels = [row[3] for row in opened.iter_rows(min_row=2) if row[3].value]
     assert {cell.data_type for cell in levels} == {"s"}
