@@ -92,6 +92,9 @@ class Book:
     def by_block(self, values: Floats) -> Floats:
         return total_by(self.block, values, self.block_count)
 
+    def by_period(self, by_block: Floats) -> Floats:
+        return total_by(self.period_of_block, by_block, int(self.period_of_block.max()) + 1)
+
     def by_term(self, values: Floats, block_weight: Floats | Mask) -> Floats:
         return total_by(self.term, values * block_weight[self.block], self.term_count)
 

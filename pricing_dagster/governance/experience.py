@@ -81,26 +81,23 @@ def maturity(evidence: Evidence) -> Iterator[Result]:
     )
 
 
+def _years_without_claims(evidence: Evidence, perils: list[str]) -> Iterator[str]:
+    """Such a year has no index to compare."""
+    book = evidence.book
+    for peril in perils:
+        own = evidence.release.perils[peril]
+        actual, known = book.by_period(own.by_block(own.count)), book.by_period(book.block_exposure * own.count_factor)
+        for period in np.flatnonzero((actual == 0) & (known * actual.sum() / known.sum() >= SURELY_SOME)).tolist():
+            yield f"{peril} has no claims in the year {book.label(period)}."
+
+
 def unexplained_experience(evidence: Evidence) -> Iterator[Result]:
     """Perils with under a twentieth of cost are passed over: a jump there cannot move the rate much."""
     losses, limit = evidence.table("large_losses").filter(basis="release"), evidence.settings.unexplained_experience
     sizeable = losses.filter(losses["total"] >= losses["total"].sum() / 20)["peril"].to_list()
-    book = evidence.book
-    for peril in sizeable:  # a year with no claims has no index to compare
-        own = evidence.release.perils[peril]
-        actual, known = (
-            total_by(book.period_of_block, values, int(book.period_of_block.max()) + 1)
-            for values in (own.by_block(own.count), book.block_exposure * own.count_factor)
-        )
-        for period in np.flatnonzero((actual == 0) & (known * actual.sum() / known.sum() >= SURELY_SOME)).tolist():
-            yield Result(
-                "unexplained_experience",
-                "fail",
-                (f"{peril} has no claims in the year {book.label(period)}."),
-                -1.0,
-                limit,
-            )
-            return
+    if finding := next(_years_without_claims(evidence, sizeable), None):
+        yield Result("unexplained_experience", "fail", finding, -1.0, limit)
+        return
     points = evidence.table("trend_points").filter(basis="release").partition_by("peril", "target", maintain_order=True)
     moves = [(a, b) for series in points for a, b in pairwise(series.to_dicts()) if a["peril"] in sizeable]
     if not moves:

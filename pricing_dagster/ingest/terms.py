@@ -65,6 +65,11 @@ def is_for_part(terms: pl.DataFrame, part: pl.Expr, whole: pl.Expr) -> bool:
     return bool(terms.select(by_part < by_whole).item())
 
 
+def _days_covered(extract: dict[str, Any]) -> pl.Expr:
+    """By the day that the extract was taken."""
+    return (pl.min_horizontal("cover_end", pl.lit(extract["extract_date"] + DAY)) - c("start_date")).dt.total_days()
+
+
 def _with_shares(terms: pl.DataFrame, policies: Policies, extract: dict[str, Any], valuation: date) -> pl.DataFrame:
     if policies.time == "none":
         return terms.with_columns(earned=1.0, elapsed=1.0, overlap=0.0, cover_end="end_date", earned_to="end_date")
@@ -84,7 +89,7 @@ def _with_shares(terms: pl.DataFrame, policies: Policies, extract: dict[str, Any
     if not extract["dated_claims"] and (after < taken or extract["runs_later"]):
         # Its claims cannot be cut at the valuation date, so an unfinished term cannot be either.
         earned_to = pl.when(c("cover_end") > after).then("start_date").otherwise(earned_to)
-    to_date = pl.min_horizontal(_DAYS, (taken - c("start_date")).dt.total_days())
+    to_date = _days_covered(extract)
     earned_already = policies.exposure and policies.time == "dates" and is_for_part(terms, to_date, _DAYS)
     days_earned = (earned_to - c("start_date")).dt.total_days()
     return terms.with_columns(
@@ -104,8 +109,8 @@ def _with_premium_shares(terms: pl.DataFrame, policies: Policies, extract: dict[
     whole = c("premium") * c("exposure" if annual else "term_share")
     earned, overlap = whole * c("earned" if annual else "elapsed"), whole * c("overlap")
     if policies.premium_is == "earned":
-        taken = extract["extract_date"] + DAY
-        to_date = (pl.min_horizontal("cover_end", pl.lit(taken)) - c("start_date")).dt.total_days()
-        share = ((c("earned_to") - c("start_date")).dt.total_days() / to_date).fill_nan(0.0).fill_null(1.0)
+        share = (
+            ((c("earned_to") - c("start_date")).dt.total_days() / _days_covered(extract)).fill_nan(0.0).fill_null(1.0)
+        )
         earned, overlap = c("premium") * share, c("premium") * 0
     return terms.with_columns(premium_earned=earned, premium_overlap=overlap)

@@ -138,10 +138,7 @@ def _points(
         actual, expected = (
             total_by(at, values, book.block_count) for values in (rows.weight * rows.observed / relativity, rows.weight)
         )
-    years = int(book.period_of_block.max()) + 1
-    actual, expected, timed = (
-        total_by(book.period_of_block, values * blocks, years) for values in (actual, expected, expected * times)
-    )
+    actual, expected, timed = (book.by_period(values * blocks) for values in (actual, expected, expected * times))
     claims = expected * rows.claims / expected.sum()
     return [
         {

@@ -51,6 +51,11 @@ def canvas(x: str, y: str, *, left: float = 0.72, right: float = 0.15, bottom: f
     return axes
 
 
+def cross(axes: Axes, x: pl.Series, y: pl.Series, label: str, size: int) -> None:
+    """Marks the points of a line at which something is wrong."""
+    axes.plot(x, y, color=RED, marker="X", markersize=size, linestyle="", label=label)
+
+
 def ticks(axis: Any, write: Callable[[float], str]) -> None:
     axis.set_major_formatter(lambda value, _: write(value))
 

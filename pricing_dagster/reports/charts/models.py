@@ -177,15 +177,7 @@ def coverage(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
         axes.axhline(level, color=cv.GREY, linewidth=0.8)
         axes.plot(rows["decile"], rows["coverage"], color=cv.BLUE, marker="o", label="Covered")
         if (failed := rows.filter(verdict="fail")).height:
-            axes.plot(
-                failed["decile"],
-                failed["coverage"],
-                color=cv.RED,
-                marker="X",
-                markersize=9,
-                linestyle="",
-                label="Failed",
-            )
+            cv.cross(axes, failed["decile"], failed["coverage"], "Failed", size=9)
         axes.set(
             xticks=rows["decile"].to_list(),
             xlim=(0.3, rows.height + 0.7),

@@ -95,15 +95,7 @@ def frontier(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
     axes = cv.canvas("Volume, as a share of today's", "Loss ratio", grid="both")
     axes.plot(rows["volume"], rows["loss_ratio"], color=cv.BLUE, marker="o", label="Frontier")
     if (bound := rows.filter("volume_floor_binds")).height:
-        axes.plot(
-            bound["volume"],
-            bound["loss_ratio"],
-            color=cv.RED,
-            marker="X",
-            markersize=7,
-            linestyle="",
-            label="Floor binds",
-        )
+        cv.cross(axes, bound["volume"], bound["loss_ratio"], "Floor binds", size=7)
     axes.plot([1], [action["loss_ratio_today"]], color=cv.INK, marker="s", markersize=6, linestyle="", label="Today")
     axes.plot(
         [action["volume"]],
