@@ -30,6 +30,8 @@ def _part(terms, seed, extra, levels, perils):
     columns |= {f"class_{n}": pl.Series(list("ABCDEFGH")).gather(rng.integers(0, 8, terms)) for n in range(1, extra, 2)}
     if levels:
         columns["class_postcode"] = "Z" + pl.Series(rng.integers(0, levels, terms)).cast(pl.String)
+    # Real books have terms that were never taken up, and leaving rows out costs a copy of the rest.
+    columns["end_date"] = pl.when(pl.lit(rng.random(terms) < 0.001)).then("start_date").otherwise("end_date")
     unique = (pl.col("policy_id") + f"-{seed}").alias("policy_id")
     split = pl.col("peril") + pl.Series(rng.integers(0, 8, book.claims.height)).cast(pl.String)
     peril = pl.when((pl.col("peril") == "damage") & (perils == 10)).then(split).otherwise("peril")

@@ -1,5 +1,6 @@
-"""Names for the array types that the stages pass around."""
+"""The array types that the stages pass around, and sums and look-ups over many rows."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,9 +12,35 @@ Ints: TypeAlias = NDArray[Any]
 Mask: TypeAlias = NDArray[np.bool_]
 
 
+_CHUNK = 65_536
+
+
+def chunks(count: int, size: int = 0) -> Iterator[slice]:
+    """Runs of rows few enough that what is worked out for them stays in the processor's cache."""
+    size = max(size, _CHUNK)
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
 def total_by(codes: Ints, values: Floats, size: int) -> Floats:
     """Add up `values` for each code from 0 to `size - 1`."""
-    return np.bincount(codes, values, size).astype(float, copy=False)
+    total = np.zeros(size)
+    for part in chunks(len(codes), 8 * size):
+        total += np.bincount(codes[part], values[part], size)
+    return total
+
+
+def look_up(tables: Iterable[tuple[Floats, Ints]], count: int) -> Floats:
+    """For each of `count` rows, the sum of each table's entry at the row's code."""
+    total, tables = np.zeros(count), list(tables)
+    for part in chunks(count):
+        for table, codes in tables:
+            total[part] += table.take(codes[part])
+    return total
+
+
+def of_terms(codes: Ints, terms: Ints) -> Ints:
+    """The codes of some terms, given in order. They are often all of them, which needs no copy."""
+    return codes if len(terms) == codes.shape[1] else codes.take(terms, axis=1)
 
 
 def weighted_quantile(values: Floats, weights: Floats, share: float | Floats) -> Floats:

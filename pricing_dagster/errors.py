@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class PricingError(Exception):
@@ -18,6 +19,15 @@ class DataError(PricingError):
 
 class StoreError(PricingError):
     """The store is damaged, out of date, or lacks what was asked for."""
+
+
+class OutageError(PricingError):
+    """A server could not be reached. It says nothing of what is stored there, and another try may succeed."""
+
+
+def require_extra(module: str, key: str) -> None:
+    if find_spec(module) is None:
+        raise SettingsError(f"deployment.yaml: {key} needs {module}. In a clone, run: pip install '.[cluster]'")
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -1,12 +1,12 @@
 """Independent fits side by side, one to a core."""
 
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, TypeVar
 
+import polars as pl
 from threadpoolctl import ThreadpoolController
 
 Job = TypeVar("Job")
@@ -25,7 +25,6 @@ def one_blas_thread() -> AbstractContextManager[Any]:
 
 
 def each(work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
-    """Results in the order of the jobs."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with one_blas_thread(), ThreadPoolExecutor(cores) as threads:
+    """Results in the order of the jobs. Polars counts the cores, as it heeds a container's quota."""
+    with one_blas_thread(), ThreadPoolExecutor(pl.thread_pool_size()) as threads:
         return list(threads.map(work, jobs))

@@ -21,6 +21,7 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
 
 
+ENV_NAME = r"^[A-Za-z_]\w*$"
 # One name may be written without brackets.
 Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 # A column name, a Polars SQL expression, or a number.

@@ -33,6 +33,10 @@ def find_review(chain: list[Entry], review_id: str) -> Entry:
     return found[0]
 
 
+def review_of_run(chain: list[Entry], run_id: str) -> Entry | None:
+    return next((entry for entry in reversed(reviews(chain)) if entry.body["dagster_run_id"] == run_id), None)
+
+
 def standing_approvals(chain: list[Entry]) -> list[Entry]:
     """Approvals not withdrawn, oldest first. The last is in force."""
     standing: list[Entry] = []

@@ -76,9 +76,9 @@ def _read(store: Store) -> tuple[list[Entry], Any]:
     # loss.
     witnessed = store.versions(CHAIN)
     try:
-        with delta.reporting("read the audit records, as a file of them is missing or damaged"):
+        with delta.reporting("read the audit records", "a file of them is missing or damaged"):
             table = delta.open_table(store.uri(AUDIT_RECORD.name))
-            entries = [Entry(**row) for row in delta.read_rows(table).sort("sequence").to_dicts()] if table else []
+            entries = [Entry(**row) for row in delta.scan(table).sort("sequence").collect().to_dicts()] if table else []
             history = table.history() if table else []
     except (StoreError, TypeError) as error:
         raise DamageError(AUDIT_RECORD.name, str(error)) from None
@@ -119,11 +119,18 @@ def _read(store: Store) -> tuple[list[Entry], Any]:
 def append(
     store: Store, kind: str, review_id: str, quarter: str, body: Callable[[list[Entry]], dict[str, Any]]
 ) -> tuple[Entry, int]:
-    """Add a record, made from the chain as it then stands, and return it with its Delta version."""
+    """Add a record, made from the chain as it then stands, and return it with its Delta version.
+
+    A commit can land and its reply be lost, so one that is found there on a later try is not made again.
+    """
+    tried: set[str] = set()
 
     def attempt() -> tuple[Entry, int]:
         delta.ensure_table(store.uri(AUDIT_RECORD.name), AUDIT_RECORD.from_rows([]), {"delta.appendOnly": "true"})
         entries, table = _read(store)
+        for entry in entries:
+            if entry.hash in tried or (entry.kind, entry.review_id) == ("review", review_id) == (kind, review_id):
+                return entry, table.version()
         record = json.dumps({"format": FORMAT, **body(entries)}, allow_nan=False)
         fields = {
             "sequence": len(entries) + 1,
@@ -136,27 +143,14 @@ def append(
         fields["previous_hash"] = entries[-1].hash if entries else _START
         row = AUDIT_RECORD.from_rows([fields | {"hash": json_hash(fields)}])
         AUDIT_RECORD.validate(row)
+        tried.add(row["hash"][0])
         return Entry(**row.row(0, named=True)), delta.commit(table, row, "append")
 
     with delta.reporting("write the audit record"):
+        store.prepare_to_write()
         entry, version = delta.retrying(attempt)
     # A chain cannot show that its end was cut off. The ledger, a separate table, can.
     inputs = {"review": {"review_id": review_id, "quarter": quarter, "kind": kind}}
-    store.log(
-        [
-            AssetVersion(
-                AUDIT_RECORD.name,
-                CHAIN,
-                version,
-                entry.hash,
-                entry.sequence,
-                inputs,
-                "",
-                "",
-                None,
-                None,
-                entry.recorded_at,
-            )
-        ]
-    )
+    witness = (entry.hash, entry.sequence, inputs, "", "", None, None, entry.recorded_at)
+    store.log([AssetVersion(AUDIT_RECORD.name, CHAIN, version, *witness)])
     return entry, version

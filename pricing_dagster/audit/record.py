@@ -12,6 +12,7 @@ import polars as pl
 
 from pricing_dagster.arrays import weighted_quantile
 from pricing_dagster.audit.chain import Entry
+from pricing_dagster.columns import Columns
 from pricing_dagster.governance.verdicts import verdicts
 from pricing_dagster.intervals.summary import coverage_summary
 from pricing_dagster.rates.settings import ASSUMED
@@ -35,7 +36,7 @@ def libraries() -> dict[str, str]:
     }
 
 
-def results(table: Callable[[str], pl.DataFrame]) -> dict[str, Any]:
+def results(table: Callable[[str], pl.DataFrame], predictions: Columns) -> dict[str, Any]:
     """The figures that `pricing run --json` prints, and that page one of the pack shows."""
     read = dict(table("reconciliation").select("measure", "read").rows())
     judged, holdout = (
@@ -43,7 +44,7 @@ def results(table: Callable[[str], pl.DataFrame]) -> dict[str, Any]:
         table("cv_folds").row(-1, named=True),
     )
     indication, action = table("indication").row(0, named=True), table("rate_action").row(0, named=True)
-    prices = table("policy_predictions").filter(basis="release")
+    prices = predictions.where("basis", "release")
     spread = weighted_quantile(
         prices["pure_premium"].to_numpy(), prices["exposure"].to_numpy(), np.array([0.25, 0.5, 0.75, 0.95])
     )
@@ -99,20 +100,23 @@ def holdout_looks(chain: list[Entry], holdout: Mapping[str, Any], quarter: str, 
 
 
 def review_record(
-    table: Callable[[str], pl.DataFrame],
+    columns: Callable[[str], Columns],
     assets: Mapping[str, AssetVersion],
     settings: dict[str, Any],
     transforms: str | None,
     run_id: str | None,
 ) -> dict[str, Any]:
-    figures = results(table)
+    def table(name: str) -> pl.DataFrame:
+        return columns(name).frame()
+
+    figures = results(table, columns("policy_predictions"))
     return {
         "name": settings["name"],
         "dagster_run_id": run_id,
         "mlflow_run_ids": sorted({version.mlflow_run_id for version in assets.values() if version.mlflow_run_id}),
         "results": figures,
         "objections": objections(table("gates"), figures["assumed"]),
-        "features": table("features").columns[1:],
+        "features": columns("features").columns[1:],
         "seeds": {"models": settings["models"]["seed"], "folds": settings["folds"]["seed"]},
         "sources": json.loads(table("extract")["sources"][0]),
         "libraries": libraries(),

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from pricing_dagster.audit.chain import Entry
+from pricing_dagster.columns import Columns
 from pricing_dagster.errors import StoreError, suggestion
 from pricing_dagster.scoring.scorer import Scorer
 from pricing_dagster.storage.store import AssetVersion, Store
@@ -18,7 +19,7 @@ class Sealed:
         self.review_id, self.quarter = entry.review_id, entry.quarter
         self.record: dict[str, Any] = entry.body
         self.assets = {name: AssetVersion(**version) for name, version in self.record["assets"].items()}
-        self._frames: dict[str, pl.DataFrame] = {}
+        self._opened: dict[str, Columns] = {}
 
     @property
     def results(self) -> dict[str, Any]:
@@ -30,13 +31,15 @@ class Sealed:
 
     def table(self, name: str) -> pl.DataFrame:
         """Any asset, at this review's version and checked against its hash."""
-        if name == "audit_record":
-            return pl.DataFrame([vars(self.entry)])
+        return pl.DataFrame([vars(self.entry)]) if name == "audit_record" else self.columns(name).frame()
+
+    def columns(self, name: str) -> Columns:
+        """The same, to read only some of a large table."""
         if name not in self.assets:
             raise StoreError(f"Review {self.review_id} has no table {name!r}. {suggestion(name, self.assets)}")
-        if name not in self._frames:
-            self._frames[name] = self.store.read(self.assets[name])
-        return self._frames[name].clone()
+        if name not in self._opened:
+            self._opened[name] = self.store.read(self.assets[name])
+        return self._opened[name]
 
     @cached_property
     def scorer(self) -> Scorer:

@@ -23,6 +23,7 @@ from pricing_dagster.cli import (
     schema,
     score,
     ui,
+    worker,
 )
 from pricing_dagster.cli.shared import note
 from pricing_dagster.errors import PricingError
@@ -52,7 +53,22 @@ class _Pricing(click.Group):
     cls=_Pricing,
     commands=[
         each.command
-        for each in (demo, init, check, run, ui, score, reviews, pack, reproduce, diff, approve, monitor, schema)
+        for each in (
+            demo,
+            init,
+            check,
+            run,
+            ui,
+            worker,
+            score,
+            reviews,
+            pack,
+            reproduce,
+            diff,
+            approve,
+            monitor,
+            schema,
+        )
     ],
 )
 @click.version_option(package_name="pricing_dagster")

@@ -16,30 +16,15 @@ def command(project: Path, port: int) -> None:
     """Start Dagster's UI and daemon, on this machine only."""
     from pricing_dagster.orchestration.instance import open_instance
     from pricing_dagster.project.folder import load_choices
-    from pricing_dagster.project.places import dagster_home
 
     folder = load_choices(project.resolve()).folder
-    open_instance(folder).dispose()
-    home = str(dagster_home(folder))
+    with open_instance(folder) as instance:
+        home = instance.root_directory
     note(f"The UI will be at http://127.0.0.1:{port}. Stop it with Ctrl-C.")
-    arguments = [
-        "-m",
-        "dagster",
-        "dev",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "-m",
-        "pricing_dagster.definitions",
-        "-d",
-        home,
-        "--log-level",
-        "warning",
-    ]
+    arguments = f"-m dagster dev --host 127.0.0.1 --port {port} --log-level warning -m pricing_dagster.definitions"
     os.chdir(home)
     os.execve(  # noqa: S606
         sys.executable,
-        [sys.executable, *arguments],
+        [sys.executable, *arguments.split(), "-d", home],
         os.environ | {"DAGSTER_HOME": home, "PRICING_PROJECT": str(folder)},
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from pricing_dagster.columns import Columns
 from pricing_dagster.errors import SettingsError, suggestion
 from pricing_dagster.features.probing import apply_checked, trace_columns
 from pricing_dagster.features.schemas import FEATURE_LINEAGE
@@ -14,21 +15,21 @@ from pricing_dagster.ingest.schemas import FILE_PREFIX
 from pricing_dagster.levels import level_names
 
 
-def file_columns(raw_policies: pl.DataFrame, policy_rows: pl.Series) -> pl.DataFrame:
+def file_columns(raw_policies: Columns, policy_rows: pl.Series) -> pl.DataFrame:
     """Some terms as the policy file gave them, less their outcomes."""
-    columns = raw_policies.select(pl.col(f"^{FILE_PREFIX}.*$")).rename(lambda name: name.removeprefix(FILE_PREFIX))
-    return columns if len(policy_rows) == columns.height else columns[policy_rows]
+    own = raw_policies[policy_rows].frame(name for name in raw_policies.columns if name.startswith(FILE_PREFIX))
+    return own.rename(lambda name: name.removeprefix(FILE_PREFIX))
 
 
 def build_features(
-    raw_policies: pl.DataFrame,
-    experience: pl.DataFrame,
+    raw_policies: Columns,
+    experience: Columns,
     settings: Features,
     protected: Sequence[str],
     source: str | None,
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """`features` and `feature_lineage`."""
-    used = experience["policy_row"].unique(maintain_order=True)
+    used = experience["policy_row"].set_sorted().unique(maintain_order=True)
     visible, transforms = file_columns(raw_policies, used).drop(protected), load_transforms(source)
     rows = apply_checked(transforms, visible)
     for name in (name for name in settings.names if name not in rows.columns):

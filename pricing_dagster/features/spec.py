@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.arrays import Floats, Ints, Mask
+from pricing_dagster.columns import Tabular
 from pricing_dagster.errors import DataError, suggestion
 from pricing_dagster.levels import level_key, level_names
 
@@ -123,7 +124,7 @@ def as_numbers(cells: pl.Series) -> Floats:
 
 
 def fit_spec(
-    rows: pl.DataFrame, numeric: Sequence[str], categorical: Sequence[str], monotone: Mapping[str, int]
+    rows: Tabular, numeric: Sequence[str], categorical: Sequence[str], monotone: Mapping[str, int]
 ) -> FeatureSpec:
     """Learn each feature's levels and range from the rows that a model will be fitted to."""
     require_columns(rows, [*numeric, *categorical])
@@ -160,14 +161,14 @@ def _fit_categorical(cells: pl.Series) -> Feature:
     return Feature(cells.name, "categorical", int(counts["count"].sum()) < len(cells), levels)
 
 
-def require_columns(rows: pl.DataFrame, names: Sequence[str]) -> None:
+def require_columns(rows: Tabular, names: Sequence[str]) -> None:
     present = set(rows.columns)
     for name in names:
         if name not in present:
             raise DataError(f"Feature {name!r} is not a column of these rows. Add it. {suggestion(name, rows.columns)}")
 
 
-def apply_spec(spec: FeatureSpec, rows: pl.DataFrame) -> Ints:
+def apply_spec(spec: FeatureSpec, rows: Tabular) -> Ints:
     """The codes that models read: a row for each feature and a column for each risk."""
     require_columns(rows, spec.names)
     codes = np.empty((len(spec.features), rows.height), dtype=np.uint16)

@@ -1,5 +1,6 @@
 """The experience as arrays, with the rows that each basis and fold may learn from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -8,9 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Floats, Ints, Mask, total_by
+from pricing_dagster.arrays import Floats, Ints, Mask, chunks, total_by
+from pricing_dagster.columns import Columns
 from pricing_dagster.folds.split import PARTS
-from pricing_dagster.periods import DAY
+from pricing_dagster.periods import DAY, YEAR_DAYS, month_start, months_between
 
 BASES = ("judged", "release")
 
@@ -19,7 +21,7 @@ BASES = ("judged", "release")
 class Book:
     """A set of blocks is a mask with one entry for each block; indexing it by `block` gives a mask of rows."""
 
-    experience: pl.DataFrame
+    experience: Columns
     periods: pl.DataFrame
     cv_folds: pl.DataFrame
     block: Ints
@@ -40,11 +42,20 @@ class Book:
     @cached_property
     def first_row(self) -> Ints:
         """Each term's first row of experience."""
-        return np.flatnonzero(np.diff(self.term, prepend=-1))
+        return np.flatnonzero(np.r_[True, self.term[1:] != self.term[:-1]]).astype(np.int32)
+
+    @cached_property
+    def first_period(self) -> Ints:
+        """The year that each term began in."""
+        return self.period_of_block.astype(np.uint16)[self.block[self.first_row]]
 
     @cached_property
     def exposure(self) -> Floats:
         return self.experience["exposure"].to_numpy()
+
+    @cached_property
+    def has_premium(self) -> bool:
+        return not self.experience["premium"].null_count()
 
     @cached_property
     def period_of_block(self) -> Ints:
@@ -96,7 +107,48 @@ class Book:
         return total_by(self.period_of_block, by_block, int(self.period_of_block.max()) + 1)
 
     def by_term(self, values: Floats, block_weight: Floats | Mask) -> Floats:
-        return total_by(self.term, values * block_weight[self.block], self.term_count)
+        total, weight = np.zeros(self.term_count), block_weight.astype(float)
+        for part in chunks(len(values)):
+            term = self.term[part]
+            total[term[0] : term[-1] + 1] += np.bincount(term - term[0], values[part] * weight.take(self.block[part]))
+        return total
+
+    def premium_by_term(self, blocks: Mask) -> Floats:
+        return self.by_term(self.experience["premium"].to_numpy(), blocks)
+
+    def days(self) -> Iterator[tuple[slice, Ints, Ints]]:
+        """A run of rows at a time: its place, and each row's first day and the day after its last, from 1970."""
+        since, until = (self.experience[name].to_physical().to_numpy() for name in ("from_date", "to_date"))
+        return ((part, since[part], until[part]) for part in chunks(len(since), 1_000_000))
+
+    @cached_property
+    def block_times(self) -> Floats:
+        """Each block's mean accident date, in years."""
+        middle = sum(
+            total_by(self.block[part], self.exposure[part] * (since + until) / 2, self.block_count)
+            for part, since, until in self.days()
+        )
+        return np.asarray(1970 + middle / np.maximum(self.block_exposure, 1e-300) / YEAR_DAYS)
+
+    @property
+    def month_count(self) -> int:
+        return months_between(self.periods["start_date"][0], self.valuation_date) + 1 if self.is_dated else 1
+
+    @cached_property
+    def monthly_exposure(self) -> Floats:
+        """Exposure by block and by accident month, latest month first."""
+        if not self.is_dated:
+            return self.block_exposure[:, None]
+        starts = [month_start(self.valuation_date, 1 - age) for age in range(self.month_count, -1, -1)]
+        edges = np.array(starts, dtype="datetime64[D]").astype(int)
+        days = edges[-1] - edges[0] + 1
+        starts_less_ends = np.zeros(size := self.block_count * days)
+        for part, since, until in self.days():
+            daily, origin = self.exposure[part] / (until - since), self.block[part] * days - edges[0]
+            starts_less_ends += total_by(origin + since, daily, size) - total_by(origin + until, daily, size)
+        by_day = starts_less_ends.reshape(-1, days).cumsum(axis=1)[:, :-1]
+        by_month = np.add.reduceat(by_day, edges[:-1] - edges[0], axis=1)[:, ::-1]
+        return np.where(by_month > 1e-9 * self.block_exposure[:, None], by_month, 0.0)
 
     def share_after(self, day: date, dated_claims: bool) -> Floats:
         """The share of each row's exposure after a day.

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.arrays import Floats, Ints, total_by
+from pricing_dagster.columns import Tabular
 from pricing_dagster.errors import DataError
 from pricing_dagster.folds.schemas import CV_FOLDS, FOLD_BLOCKS
 from pricing_dagster.folds.settings import Folds
@@ -39,7 +40,7 @@ def split_groups(largest_claim: Floats, peril: Ints, shares: tuple[float, ...], 
 
 
 def make_folds(
-    experience: pl.DataFrame, used_claims: pl.DataFrame, periods: pl.DataFrame, time: str, settings: Folds
+    experience: Tabular, used_claims: pl.DataFrame, periods: pl.DataFrame, time: str, settings: Folds
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """`cv_folds` and `fold_blocks`."""
     window = experience["window"].to_numpy()
@@ -83,9 +84,7 @@ def _walk_forward(windows: pl.DataFrame, first_day: date, buffer: int, time: str
     return folds
 
 
-def _parts(
-    experience: pl.DataFrame, used_claims: pl.DataFrame, early: Any, shares: tuple[float, ...], seed: int
-) -> Ints:
+def _parts(experience: Tabular, used_claims: pl.DataFrame, early: Any, shares: tuple[float, ...], seed: int) -> Ints:
     """Only the early rows' own claims shape their split, so the holdout's cannot."""
     part = np.zeros(experience.height, dtype=np.int32)
     if len(shares) > 1:

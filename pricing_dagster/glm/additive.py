@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pricing_dagster.arrays import Floats, Ints
+from pricing_dagster.arrays import Floats, Ints, chunks, look_up
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,10 @@ class Additive:
         return not self.interactions and not any(table.any() for table in self.effects)
 
     def log_relativity(self, codes: Ints) -> Floats:
-        total = look_up(self.effects, codes)
+        total = look_up((pair for pair in zip(self.effects, codes, strict=True) if pair[0].any()), codes.shape[1])
         for interaction in self.interactions:
-            total += interaction.effect(codes)
+            for part in chunks(len(total)):
+                total[part] += interaction.effect(codes[:, part])
         return total
 
     def to_dict(self) -> dict[str, Any]:
@@ -66,11 +67,3 @@ class Additive:
         return cls(
             tuple(map(np.array, saved["effects"])), tuple(map(np.array, saved["variances"])), tuple(interactions)
         )
-
-
-def look_up(tables: tuple[Floats, ...], codes: Ints) -> Floats:
-    """The sum over features of each row's table entry."""
-    total = np.zeros(codes.shape[1])
-    for table, feature_codes in zip(tables, codes, strict=True):
-        total += table.take(feature_codes)
-    return total

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pricing_dagster.arrays import Floats, Ints, Mask
+from pricing_dagster.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -25,16 +25,12 @@ class Rows:
         return len(self.observed)
 
     @property
-    def mean(self) -> float:
-        return float(np.average(self.observed, weights=self.weight))
-
-    @property
     def claims(self) -> float:
         return float(self.observed @ self.weight if self.is_poisson else self.weight.sum())
 
-    def take(self, keep: Mask | Ints) -> "Rows":
-        at = np.flatnonzero(keep) if keep.dtype == bool else keep
-        return Rows(self.is_poisson, self.codes.take(at, axis=1), self.observed[at], self.weight[at], self.period[at])
+    def take(self, at: Ints | slice) -> "Rows":
+        codes = self.codes[:, at] if isinstance(at, slice) else self.codes.take(at, axis=1)
+        return Rows(self.is_poisson, codes, self.observed[at], self.weight[at], self.period[at])
 
     def information(self, predicted: Floats) -> Floats:
         """Fisher weights: expected claims, or for severity the claims themselves."""
@@ -60,9 +56,12 @@ class Rows:
         score = self.score(predicted)
         return max(float(score @ score / self.information(predicted).sum()), 1.0 if self.is_poisson else 1e-4)
 
+    def level(self, predicted: Floats) -> float:
+        """The factor on the predictions that fits these rows best."""
+        return float(1 + self.score(predicted).sum() / self.information(predicted).sum())
+
     def levelled(self, predicted: Floats) -> Floats:
-        """The predictions scaled to the level that fits these rows best."""
-        return np.asarray(predicted * (1 + self.score(predicted).sum() / self.information(predicted).sum()))
+        return predicted * self.level(predicted)
 
 
 def sample_in_proportion(size: Floats, count: float) -> tuple[Ints, Floats]:

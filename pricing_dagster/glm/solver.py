@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pricing_dagster.arrays import Floats
+from pricing_dagster.arrays import Floats, chunks, look_up
 from pricing_dagster.glm.blocks import Block, into_blocks
 from pricing_dagster.glm.rows import Rows
 from pricing_dagster.glm.terms import Term, period_term
@@ -17,9 +17,8 @@ class Solver:
     def __init__(self, rows: Rows, offset: Floats | None = None) -> None:
         self.rows = rows
         self.terms = [period_term(rows.period)]
-        self.log_predicted = np.zeros(len(rows)) if offset is None else offset.copy()
-        level = np.log(np.average(rows.levelled(np.exp(self.log_predicted)) / np.exp(self.log_predicted)))
-        self.log_predicted += level
+        self.log_predicted = np.zeros(len(rows)) if offset is None else offset
+        self.log_predicted = self.log_predicted + np.log(rows.level(np.exp(self.log_predicted)))
         self.predicted = np.exp(self.log_predicted)
         self.blocks: list[Block] = []
         self.dispersion = rows.dispersion(self.predicted)
@@ -48,16 +47,16 @@ class Solver:
     def _step(self, block: Block, target: Floats) -> float:
         start, prior = block.coefficients, block.prior
         change = target - start
-        shift = np.zeros(len(self.rows))
-        for term, place in zip(block.terms, block.places, strict=True):
-            shift += term.table(change[place]).take(term.codes)
+        moves = zip(block.terms, block.places, strict=True)
+        shift = look_up(((term.table(change[place]), term.codes) for term, place in moves), len(self.rows))
 
         def objective(log_predicted: Floats, predicted: Floats, coefficients: Floats) -> float:
             penalty = float((coefficients**2 / prior).sum()) / 2
-            return float(self.rows.loss(log_predicted, predicted).sum()) / self.dispersion + penalty
+            loss = sum(self.rows.take(at).loss(log_predicted[at], predicted[at]).sum() for at in chunks(len(shift)))
+            return float(loss) / self.dispersion + penalty
 
         before = objective(self.log_predicted, self.predicted, start)
-        longest = min(1.0, 4 / max(float(np.abs(shift).max()), 1e-12))
+        longest = min(1.0, 4 / max(shift.max(), -shift.min(), 1e-12))
         for length in longest * 0.5 ** np.arange(8):
             log_predicted = self.log_predicted + length * shift
             predicted = np.exp(log_predicted)
@@ -75,7 +74,7 @@ class Solver:
 
     def drop(self, terms: list[Term]) -> None:
         if terms:
-            self.add_offset(-np.sum([term.table(term.coefficients).take(term.codes) for term in terms], axis=0))
+            self.add_offset(-look_up(((term.table(term.coefficients), term.codes) for term in terms), len(self.rows)))
             self.terms = [term for term in self.terms if term not in terms]
 
     def weigh_evidence(self) -> None:

@@ -61,12 +61,11 @@ class Term:
 
 def period_term(period: Ints) -> Term:
     count = int(period.max()) + 1
-    return Term((), period.astype(np.intp), np.eye(count), np.ones((1, count)))
+    return Term((), period, np.eye(count), np.ones((1, count)))
 
 
 def main_term(index: int, feature: Feature, codes: Ints, weight: Floats) -> Term | None:
     """A feature's own effect, or None if it never varies."""
-    codes = codes.astype(np.intp)
     share = total_by(codes, weight, feature.size) / weight.sum()
     if np.count_nonzero(share) < 2:
         return None
@@ -89,7 +88,7 @@ def level_term(index: int, codes: Ints, share: Floats) -> Term:
 
 
 def step_term(index: int, codes: Ints, step: Floats) -> Term:
-    return Term((index,), codes.astype(np.intp), step[:, None], np.ones((1, 1)))
+    return Term((index,), codes, step[:, None], np.ones((1, 1)))
 
 
 def _indicators(levels: Ints, share: Floats) -> Floats:
@@ -164,7 +163,8 @@ def margin(feature: Feature, share: Floats, effect: Floats, count: int) -> Margi
 
 def pair_term(features: tuple[int, int], codes: Ints, first: Margin, second: Margin) -> Term:
     """A surface over two features, from nearly a plane to as detailed as a map."""
-    cell = first.band[codes[features[0]]] * len(second.columns) + second.band[codes[features[1]]]
+    across, down = (first.band * len(second.columns)).astype(np.uint16), second.band.astype(np.uint16)
+    cell = across[codes[features[0]]] + down[codes[features[1]]]
     product = np.outer(first.order, second.order).ravel()
     radius = np.add.outer(first.order**2, second.order**2).ravel() / 2
     shapes = np.unique(np.array([product**-4, product**-2, radius**-2, np.exp((1 - radius) / 12)]), axis=0)

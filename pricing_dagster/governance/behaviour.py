@@ -23,7 +23,7 @@ def robustness(evidence: Evidence) -> Iterator[Result]:
     price = release.models.price(codes).pure_premium
     for index, feature in enumerate(release.models.spec.features):
         if len(feature.points) > 1:
-            values = as_numbers(evidence.table("features")[feature.name].gather(sample))
+            values = as_numbers(evidence.features[feature.name].gather(sample))
             # 2% of a calendar year or a latitude is most of its range, so the move is held to a fifth of the spread.
             step = np.minimum(NUDGE * np.abs(values), np.std(feature.points) / 5)
             moved = np.tile(codes, 2)
@@ -132,9 +132,7 @@ def drift(evidence: Evidence) -> Iterator[Result]:
     holdout, book = evidence.holdout, evidence.book
     trained = book.by_term(book.exposure, ~book.holdout)
     drifts = {
-        feature.name: drift_of(
-            feature, total_by(holdout.all_codes[index], trained, feature.size), holdout.codes[index], holdout.exposure
-        )
-        for index, feature in enumerate(holdout.models.spec.features)
+        feature.name: drift_of(feature, total_by(codes, trained, feature.size), codes[holdout.terms], holdout.exposure)
+        for feature, codes in zip(holdout.models.spec.features, holdout.all_codes, strict=True)
     }
     yield from drift_results(drifts, evidence.settings)

@@ -10,7 +10,7 @@ from pricing_dagster.governance.performance import LEAST_CLAIMS
 from pricing_dagster.governance.verdicts import Result, clear, surprise, verdict
 from pricing_dagster.intervals.coverage import TOLERANCE
 from pricing_dagster.intervals.summary import coverage_summary
-from pricing_dagster.losses.trend import Z90, block_times
+from pricing_dagster.losses.trend import Z90
 
 _BANDS = 5
 
@@ -54,7 +54,7 @@ def trend_doubt(evidence: Evidence, target: str, weight: Floats) -> float:
     book, trend = evidence.book, evidence.table("trend").filter(basis="judged", target=target)
     if not book.is_dated:
         return 0.0
-    times = block_times(book)
+    times = book.block_times
     years = np.average(times, weights=book.block_exposure * book.holdout) - np.average(
         times, weights=book.block_exposure * ~book.holdout
     )

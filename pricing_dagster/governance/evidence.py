@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.arrays import Floats, Ints, total_by
+from pricing_dagster.columns import Columns
 from pricing_dagster.folds.book import Book
 from pricing_dagster.governance.settings import Governance
 from pricing_dagster.models.validation import Validation
@@ -31,6 +32,9 @@ class Evidence:
     """`rates` is each term's premium at current rates."""
 
     table: Callable[[str], pl.DataFrame]
+    raw_policies: Columns
+    features: Columns
+    predictions: Columns
     holdout: Validation
     glm: Validation
     folds: dict[str, Validation]

@@ -10,7 +10,7 @@ from pricing_dagster.governance.calibration import level_surprises
 from pricing_dagster.governance.evidence import Evidence
 from pricing_dagster.governance.verdicts import Result, clear, surprise, verdict
 from pricing_dagster.ingest.reconciliation import SURELY_SOME
-from pricing_dagster.losses.development import age_of, month_count, monthly_exposure
+from pricing_dagster.losses.development import age_of
 
 
 def _by_month(evidence: Evidence, measure: str) -> tuple[Floats, Floats]:
@@ -18,10 +18,10 @@ def _by_month(evidence: Evidence, measure: str) -> tuple[Floats, Floats]:
 
     A claim without a date is put in the month that its term began, and so is the term's exposure.
     """
-    book, months = evidence.book, month_count(evidence.book)
+    book, months = evidence.book, evidence.book.month_count
     dated, share = evidence.table("extract")["dated_claims"][0], "count_share" if measure == "count" else "cost_share"
     began = None if dated else age_of(book.experience["from_date"], book)
-    exposure = monthly_exposure(book).sum(axis=0) if began is None else total_by(began, book.exposure, months)
+    exposure = book.monthly_exposure.sum(axis=0) if began is None else total_by(began, book.exposure, months)
     actual, expected = np.zeros((2, months))
     for peril, own in evidence.release.perils.items():
         known = evidence.table("development").filter(basis="release", peril=peril)[share].to_numpy()

@@ -31,7 +31,7 @@ def parity_gap(values: Floats, overall: float) -> float:
 
 def _groups(evidence: Evidence, column: str) -> tuple[Ints, list[str]]:
     """A number with many values, such as age, is put in bands."""
-    cells = evidence.table("raw_policies")[FILE_PREFIX + column].gather(evidence.holdout.column("policy_row"))
+    cells = evidence.raw_policies[FILE_PREFIX + column].gather(evidence.holdout.column("policy_row"))
     numbers = level_names(cells).cast(pl.Float64, strict=False)
     if numbers.count() == cells.count() and cells.n_unique() > _MOST_VALUES:
         feature = fit_spec(numbers.to_frame(), [cells.name], [], {}).features[0]
@@ -51,9 +51,9 @@ def _ratios(evidence: Evidence) -> dict[str, tuple[Floats, Floats]]:
         "actual_over_expected": (costs.actual, costs.expected),
         "relative_error": (np.abs(costs.actual - costs.expected), costs.expected),
     }
-    if not book.experience["premium"].null_count():
+    if book.has_premium:
         ratios["premium_over_expected"] = (
-            book.by_term(book.experience["premium"].to_numpy(), book.holdout)[holdout.terms],
+            book.premium_by_term(book.holdout)[holdout.terms],
             price,
         )
     return ratios

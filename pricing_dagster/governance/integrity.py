@@ -29,17 +29,13 @@ def out_of_time(evidence: Evidence) -> Iterator[Result]:
 
 def split_overlap(evidence: Evidence) -> Iterator[Result]:
     book, shared = evidence.book, 0
-    group = book.experience["group"].to_numpy()
+    group, day = book.experience["group"].to_numpy(), book.experience["from_date"]
     for (_, train, valid), split in zip(book.folds(), book.cv_folds["split"], strict=True):
         trained, validated = train[book.block], valid[book.block]
         if split == "by_group":
             shared += int((np.bincount(group, trained)[group[validated]] > 0).sum())
         else:
-            shared += int(
-                (
-                    book.experience["from_date"].filter(trained) >= book.experience["from_date"].filter(validated).min()
-                ).sum()
-            )
+            shared += int((day.filter(trained) >= day.filter(validated).min()).sum())
     finding = (
         f"{shared:,} rows share a group or a period with the other side of their fold."
         if shared
@@ -50,9 +46,9 @@ def split_overlap(evidence: Evidence) -> Iterator[Result]:
 
 def train_serve_skew(evidence: Evidence) -> Iterator[Result]:
     """Price some of the book's own rows as quotes, from the stored models, together and alone."""
-    stored = evidence.table("policy_predictions").filter(basis="release")
-    stored = stored.gather_every(stored.height // 90 + 1)
-    rows = file_columns(evidence.table("raw_policies"), stored["policy_row"])
+    released = evidence.predictions.where("basis", "release")
+    stored = released[np.arange(0, released.height, released.height // 90 + 1)].frame(["policy_row", "pure_premium"])
+    rows = file_columns(evidence.raw_policies, stored["policy_row"])
     served = np.r_[evidence.scorer.score(rows)["pure_premium"], evidence.scorer.score(rows[-1:])["pure_premium"]]
     gap = float(np.abs(served / np.r_[stored["pure_premium"], stored["pure_premium"][-1]] - 1).max())
     finding = (

@@ -103,10 +103,10 @@ def check_project(choices: Choices, store: Store, quarter: Quarter | None, today
         if set(step.inputs) <= set(draft.frames):
             found.attempt(lambda step=step: draft.build(step))  # type: ignore[misc]
     if {"supplied_tariff", "feature_spec"} <= set(draft.frames):
-        found.attempt(lambda: supplied_tariff(draft.frames["supplied_tariff"], draft.table.spec("release")))
+        found.attempt(lambda: supplied_tariff(draft.table("supplied_tariff"), draft.table.spec("release")))
     if "cv_folds" in draft.frames:
         found.notes += [
             f"Fold {fold} ({role}): {note}"
-            for fold, role, note in draft.frames["cv_folds"].select("fold", "role", "note").rows()
+            for fold, role, note in draft.table("cv_folds").select("fold", "role", "note").rows()
         ]
     return found

@@ -52,7 +52,7 @@ def read_sources(c: Context) -> Frames:
 
 
 def earned_and_problems(c: Context) -> tuple[Earned, list[str]]:
-    policies, claims, quality = c.table("raw_policies"), c.table("raw_claims"), c.settings.data_quality
+    policies, claims, quality = c.table.columns("raw_policies"), c.table("raw_claims"), c.settings.data_quality
     earned = earn(
         policies,
         claims,
@@ -89,7 +89,11 @@ def earn_experience(c: Context) -> Frames:
 @step("folds", [CV_FOLDS, FOLD_BLOCKS], ["experience", "used_claims", "periods"], ["folds", "policies"])
 def split_folds(c: Context) -> Frames:
     return make_folds(
-        c.table("experience"), c.table("used_claims"), c.table("periods"), c.settings.policies.time, c.settings.folds
+        c.table.columns("experience"),
+        c.table("used_claims"),
+        c.table("periods"),
+        c.settings.policies.time,
+        c.settings.folds,
     )
 
 
@@ -103,14 +107,18 @@ def split_folds(c: Context) -> Frames:
 )
 def derive_features(c: Context) -> Frames:
     return build_features(
-        c.table("raw_policies"), c.table("experience"), c.settings.features, c.settings.protected, c.transforms
+        c.table.columns("raw_policies"),
+        c.table.columns("experience"),
+        c.settings.features,
+        c.settings.protected,
+        c.transforms,
     )
 
 
 @step("features", [FEATURE_SPEC], ["features", *BOOK], ["features"])
 def describe_features(c: Context) -> pl.DataFrame:
     book, names = c.table.book, c.settings.features
-    rows = {basis: c.table("features").filter(book.by_term(book.exposure, book.training(basis)) > 0) for basis in BASES}
+    rows = {basis: c.table.columns("features")[book.terms_in(book.training(basis))[0]] for basis in BASES}
     specs = {basis: fit_spec(rows[basis], names.numeric, names.categorical, names.directions) for basis in BASES}
     return FEATURE_SPEC.from_rows([{"basis": basis, "spec": spec.to_json()} for basis, spec in specs.items()])
 

@@ -16,6 +16,7 @@ from pricing_dagster.governance.schemas import APPROVED_PRICES, FAIRNESS, GATES,
 from pricing_dagster.graph.data_steps import Frames
 from pricing_dagster.graph.step import Context, step
 from pricing_dagster.graph.tables import BOOK, PRICED
+from pricing_dagster.ingest.sources import PART_ROWS
 from pricing_dagster.rates import schemas
 from pricing_dagster.rates.action import Market, frontier, market_of, rate_action
 from pricing_dagster.rates.current import current_rates, supplied_tariff
@@ -38,13 +39,18 @@ def _supplied(c: Context) -> Tariff | None:
 def _rates(c: Context) -> Floats | None:
     s = c.settings
     return current_rates(
-        c.table.book, c.table("features"), _supplied(c), s.policies.time == "year", s.rates, s.losses.term_months
+        c.table.book,
+        c.table.columns("features"),
+        _supplied(c),
+        s.policies.time == "year",
+        s.rates,
+        s.losses.term_months,
     )
 
 
 def _market(c: Context) -> Market | None:
     return market_of(
-        c.table("rating_tables"), c.table("features"), c.table.latest, c.table.row("demand"), c.settings.rates
+        c.table("rating_tables"), c.table.columns("features"), c.table.latest, c.table.row("demand"), c.settings.rates
     )
 
 
@@ -79,7 +85,13 @@ def indicate_change(c: Context) -> Frames:
 )
 def make_tables(c: Context) -> Frames:
     return rating_tables(
-        c.table.holdout, c.table.release, c.table.latest, c.table("features"), _rates(c), _supplied(c), c.settings.rates
+        c.table.holdout,
+        c.table.release,
+        c.table.latest,
+        c.table.columns("features"),
+        _rates(c),
+        _supplied(c),
+        c.settings.rates,
     )
 
 
@@ -104,7 +116,7 @@ def trace_frontier(c: Context) -> pl.DataFrame:
 
 @step("rates", [schemas.IMPACT], [*PRICED, "proposed_tables"])
 def measure_impact(c: Context) -> pl.DataFrame:
-    return impact(c.table("proposed_tables"), c.table("features"), c.table.latest)
+    return impact(c.table("proposed_tables"), c.table.columns("features"), c.table.latest)
 
 
 @step("governance", [PERFORMANCE, LIFT], _RATED, _RATE_KEYS)
@@ -123,7 +135,8 @@ def price_as_approved(c: Context) -> pl.DataFrame:
         return APPROVED_PRICES.from_rows([])
     terms = book.experience["policy_row"].gather(book.first_row[book.terms_in(book.holdout)[0]])
     try:
-        prices = approved.scorer.score(file_columns(c.table("raw_policies"), terms))["pure_premium"]
+        rows = file_columns(c.table.columns("raw_policies"), terms)
+        prices = pl.concat(approved.scorer.score(part)["pure_premium"] for part in rows.iter_slices(PART_ROWS))
     except DataError:
         prices = pl.Series([None])
     return APPROVED_PRICES.shaped(
@@ -158,4 +171,17 @@ def judge_gates(c: Context) -> Frames:
 def evidence_of(c: Context) -> Evidence:
     t, s = c.table, c.settings
     scorer = Scorer.from_tables(t, s.policies.model_dump(), c.transforms)
-    return Evidence(t, t.holdout, t.holdout_glm, t.folds(), t.release, _rates(c), scorer, s.protected, s.governance)
+    return Evidence(
+        t,
+        t.columns("raw_policies"),
+        t.columns("features"),
+        t.columns("policy_predictions"),
+        t.holdout,
+        t.holdout_glm,
+        t.folds(),
+        t.release,
+        _rates(c),
+        scorer,
+        s.protected,
+        s.governance,
+    )

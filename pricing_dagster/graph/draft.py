@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from pricing_dagster.columns import Columns, Tabular
 from pricing_dagster.graph.step import Context, Step
 from pricing_dagster.graph.tables import Tables
 from pricing_dagster.ingest.windows import valuation_date
@@ -22,18 +23,19 @@ class Draft:
         named = quarter or (Quarter.of(settings.valuation_date) if settings.valuation_date else None)
         self._is_named = named is not None or "{quarter}" in f"{settings.policies.source} {settings.claims.source}"
         self.quarter = named or Quarter.last_completed(today)
-        self.frames: dict[str, pl.DataFrame] = {}
+        self.frames: dict[str, Tabular] = {}
         self._editions: dict[str, str] = {}
         self._counter = count()
         self._memo: dict[Hashable, Any] = {}
 
-    def put(self, frames: Mapping[str, pl.DataFrame]) -> None:
+    def put(self, frames: Mapping[str, Tabular]) -> None:
         self.frames |= frames
         self._editions |= dict.fromkeys(frames, str(next(self._counter)))
 
     @property
     def table(self) -> Tables:
-        return Tables(dict(self._editions), dict(self.frames).__getitem__, self._memo)
+        frames = dict(self.frames)
+        return Tables(dict(self._editions), lambda name: Columns.of(frames[name]), self._memo)
 
     def context(self, step: Step) -> Context:
         return step.context(self.table, self.choices, self.quarter, self.today, self.store)

@@ -9,49 +9,49 @@ from pricing_dagster.graph.tables import CODES, PERILS, PRICED
 from pricing_dagster.intervals.calibration import calibrate, fit_referral
 from pricing_dagster.intervals.coverage import measure_coverage
 from pricing_dagster.intervals.schemas import CONFORMAL_CALIBRATION, COVERAGE, REFERRAL
+from pricing_dagster.losses.peril import Training
 from pricing_dagster.models import schemas
 from pricing_dagster.models.predictions import explanations, policy_predictions
 
 _TRAINING = (*PERILS, *CODES)
 
 
-def _tuned(c: Context, target: str) -> pl.DataFrame:
-    from pricing_dagster.models.perils import Training, tune_perils  # CatBoost and Optuna load only when needed
+def _training(c: Context, basis: str) -> Training:
+    perils = {name: own for name, own in c.table.perils(basis).items() if c.peril in (None, name)}
+    return Training(c.table.book, c.table.spec(basis), c.table.codes(basis), perils)
 
-    return tune_perils(
-        target,
-        Training(c.table.book, c.table.spec("judged"), c.table.codes("judged"), c.table.perils("judged")),
-        c.settings.models,
-    )
+
+def _tuned(c: Context, target: str) -> pl.DataFrame:
+    from pricing_dagster.models.perils import tune_perils  # CatBoost and Optuna load only when needed
+
+    return tune_perils(target, _training(c, "judged"), c.settings.models)
 
 
 def _fitted(c: Context, target: str, frequency: pl.DataFrame | None = None) -> pl.DataFrame:
-    from pricing_dagster.models.perils import Training, fit_perils
+    from pricing_dagster.models.perils import fit_perils
 
-    t = c.table
-    training = {basis: Training(t.book, t.spec(basis), t.codes(basis), t.perils(basis)) for basis in BASES}
-    return fit_perils(
-        target,
-        training,
-        t(f"{target}_tuning"),
-        t("adjusted_experience"),
-        t("large_losses"),
-        c.settings.models.seed,
-        frequency,
-    )
+    training, t = {basis: _training(c, basis) for basis in BASES}, c.table
+    losses = t("adjusted_experience"), t("large_losses")
+    return fit_perils(target, training, t(f"{target}_tuning"), *losses, c.settings.models.seed, frequency)
 
 
-@step("models", [schemas.FREQUENCY_TUNING], _TRAINING, ["models"])
+@step("models", [schemas.FREQUENCY_TUNING], _TRAINING, ["models"], by_peril=True)
 def tune_frequency(c: Context) -> pl.DataFrame:
     return _tuned(c, "frequency")
 
 
-@step("models", [schemas.SEVERITY_TUNING], _TRAINING, ["models"])
+@step("models", [schemas.SEVERITY_TUNING], _TRAINING, ["models"], by_peril=True)
 def tune_severity(c: Context) -> pl.DataFrame:
     return _tuned(c, "severity")
 
 
-@step("models", [schemas.FREQUENCY_MODEL], [*_TRAINING, "large_losses", "frequency_tuning"], ["models.seed"])
+@step(
+    "models",
+    [schemas.FREQUENCY_MODEL],
+    [*_TRAINING, "large_losses", "frequency_tuning"],
+    ["models.seed"],
+    by_peril=True,
+)
 def fit_frequency(c: Context) -> pl.DataFrame:
     return _fitted(c, "frequency")
 
@@ -61,6 +61,7 @@ def fit_frequency(c: Context) -> pl.DataFrame:
     [schemas.SEVERITY_MODEL],
     [*_TRAINING, "large_losses", "severity_tuning", "frequency_model"],
     ["models.seed"],
+    by_peril=True,
 )
 def fit_severity(c: Context) -> pl.DataFrame:
     return _fitted(c, "severity", c.table("frequency_model"))

@@ -1,6 +1,5 @@
 """Opening a workbench on a project, and sealing what is on it as a review."""
 
-import secrets
 import time
 from collections import defaultdict
 from datetime import date
@@ -32,12 +31,12 @@ def open_workbench(choices: Choices, store: Store, quarter: Quarter | None, toda
     started = time.perf_counter()
     frames = draft.build(read_sources)
     bench = Workbench(choices, store, draft.settle_quarter(), today)
-    bench.keep_draft(read_sources, frames)
+    bench.hold(read_sources, frames)
     bench.seconds[read_sources.name] = time.perf_counter() - started
     return bench
 
 
-def seal(bench: Workbench, run_id: str | None) -> tuple[Entry, int]:
+def seal(bench: Workbench, run_id: str) -> tuple[Entry, int]:
     """Record the workbench's versions as a new review, if they are one consistent set."""
     if stale := bench.stale():
         by_reason = defaultdict(list)
@@ -50,40 +49,27 @@ def seal(bench: Workbench, run_id: str | None) -> tuple[Entry, int]:
         )
     assets = {name: version for name in STEP_OF if (version := bench.current(name))}
     settings, quarter = bench.choices.settings.model_dump(mode="json"), str(bench.quarter)
-    record = review_record(bench.tables(assets), assets, settings, bench.choices.transforms, run_id)
+    record = review_record(bench.tables(assets).columns, assets, settings, bench.choices.transforms, run_id)
     choices = json_hash([[settings[key] for key in _MODELLING], bench.choices.transforms])
 
     def body(chain: list[Entry]) -> dict[str, Any]:
         looks = holdout_looks(chain, record["results"]["holdout"], quarter, choices)
         return {"previous_review": _previous(chain, quarter), "holdout_looks": looks, "choices_hash": choices, **record}
 
-    return append(bench.store, "review", f"{quarter}-{secrets.token_hex(4)}", quarter, body)
+    # The id comes from the run, so that a step which is tried again seals one review and not two.
+    return append(bench.store, "review", f"{quarter}-{json_hash(run_id)[:8]}", quarter, body)
 
 
-def publish(bench: Workbench, review: Sealed, chain: list[Entry], run_id: str | None) -> AssetVersion:
+def publish(bench: Workbench, review: Sealed, chain: list[Entry], run_id: str) -> AssetVersion:
     """Write a review's pack, and record the files written as `committee_pack`."""
-    started = time.perf_counter()
     files = write_pack(bench.choices.folder, review, chain)
     COMMITTEE_PACK.validate(files)
-    name, inputs = (
-        COMMITTEE_PACK.name,
-        {AUDIT_RECORD.name: {"review_id": review.review_id, "content_hash": review.entry.hash}},
-    )
+    name, record = COMMITTEE_PACK.name, {"review_id": review.review_id, "content_hash": review.entry.hash}
+    stored = (bench.store.write(name, files), content_hash(files), files.height)
     version = AssetVersion(
-        name,
-        review.quarter,
-        bench.store.write(name, files),
-        content_hash(files),
-        files.height,
-        inputs,
-        "",
-        code_hash(),
-        run_id,
-        None,
-        now(),
+        name, review.quarter, *stored, {AUDIT_RECORD.name: record}, "", code_hash(), run_id, None, now()
     )
     bench.store.log([version])
-    bench.seconds[name] = time.perf_counter() - started
     return version
 
 

@@ -1,7 +1,7 @@
 """A step: the tables and settings that it reads, and the tables that it makes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache
 from hashlib import sha256
@@ -33,6 +33,7 @@ class Context:
     folder: Path
     today: date
     store: Store
+    peril: str | None
 
 
 Build = Callable[[Context], pl.DataFrame | Sequence[pl.DataFrame]]
@@ -40,7 +41,10 @@ Build = Callable[[Context], pl.DataFrame | Sequence[pl.DataFrame]]
 
 @dataclass(frozen=True)
 class Step:
-    """A step that `reads_outside` the graph is built on every run, and replay takes its tables as given."""
+    """A step that `reads_outside` the graph is built on every run, and replay takes its tables as given.
+
+    One that goes `by_peril` makes a single table, which is the tables of its parts one after another.
+    """
 
     group: str
     outputs: tuple[Table, ...]
@@ -48,31 +52,32 @@ class Step:
     keys: tuple[str, ...]
     build: Build
     reads_outside: bool = False
+    by_peril: bool = False
+    peril: str | None = None
 
     @property
     def name(self) -> str:
-        return self.build.__name__
+        return self.build.__name__ if self.peril is None else f"{self.build.__name__}[{self.peril}]"
 
     @property
     def assets(self) -> list[str]:
         return [table.name for table in self.outputs]
 
+    def for_peril(self, peril: str) -> "Step":
+        (table,) = self.outputs
+        return replace(self, outputs=(replace(table, name=f"{table.name}_by_peril"),), peril=peril)
+
     def settings_hash(self, choices: Choices) -> str:
         values = choices.settings.model_dump(mode="json")
         chosen = {key: _at(values, key) for key in self.keys}
-        return json_hash([chosen, choices.transforms if "features" in self.keys else None])
+        return json_hash([chosen, self._transforms(choices), self.peril])
+
+    def _transforms(self, choices: Choices) -> str | None:
+        return choices.transforms if "features" in self.keys else None
 
     def context(self, table: Tables, choices: Choices, quarter: Quarter, today: date, store: Store) -> Context:
         settings = cast(Settings, _Declared(choices.settings, self.keys))
-        return Context(
-            table,
-            settings,
-            choices.transforms if "features" in self.keys else None,
-            quarter,
-            choices.folder,
-            today,
-            store,
-        )
+        return Context(table, settings, self._transforms(choices), quarter, choices.folder, today, store, self.peril)
 
     def run(self, context: Context) -> dict[str, pl.DataFrame]:
         with one_blas_thread():
@@ -107,8 +112,11 @@ def step(
     keys: Sequence[str] = (),
     *,
     reads_outside: bool = False,
+    by_peril: bool = False,
 ) -> Callable[[Build], Step]:
-    return lambda build: Step(group, tuple(outputs), tuple(dict.fromkeys(inputs)), tuple(keys), build, reads_outside)
+    return lambda build: Step(
+        group, tuple(outputs), tuple(dict.fromkeys(inputs)), tuple(keys), build, reads_outside, by_peril
+    )
 
 
 @cache

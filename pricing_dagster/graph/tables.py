@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import polars as pl
 
 from pricing_dagster.arrays import Ints, Mask
+from pricing_dagster.columns import Columns
 from pricing_dagster.features.spec import FeatureSpec, apply_spec
 from pricing_dagster.folds.book import Book, parent_basis
 from pricing_dagster.losses.peril import PerilExperience, peril_experiences
@@ -24,12 +25,15 @@ PRICED = (*PERILS, *CODES, *MODELS)
 class Tables:
     """Only tables in `hashes` can be read, so a step cannot depend on one that it does not declare."""
 
-    def __init__(
-        self, hashes: Mapping[str, str], load: Callable[[str], pl.DataFrame], memo: dict[Hashable, Any]
-    ) -> None:
+    def __init__(self, hashes: Mapping[str, str], load: Callable[[str], Columns], memo: dict[Hashable, Any]) -> None:
         self._hashes, self._load, self._memo = hashes, load, memo
+        self._passing: dict[Hashable, Any] = {}
 
     def __call__(self, name: str) -> pl.DataFrame:
+        return self.columns(name).frame()
+
+    def columns(self, name: str) -> Columns:
+        """How a table with a row for each term should be read."""
         if name not in self._hashes:
             raise KeyError(f"{name} is not among these tables")
         return self._load(name)
@@ -37,11 +41,12 @@ class Tables:
     def row(self, name: str) -> dict[str, Any]:
         return self(name).row(0, named=True)
 
-    def once(self, what: Hashable, names: tuple[str, ...], build: Callable[[], Built]) -> Built:
-        key = (what, *(self._hashes[name] for name in names))
-        if key not in self._memo:
-            self._memo[key] = build()
-        built: Built = self._memo[key]
+    def once(self, what: Hashable, names: tuple[str, ...], build: Callable[[], Built], *, keep: bool = True) -> Built:
+        """Built once for the whole run or, if it is not to be kept, once for each step."""
+        key, memo = (what, *(self._hashes[name] for name in names)), self._memo if keep else self._passing
+        if key not in memo:
+            memo[key] = build()
+        built: Built = memo[key]
         return built
 
     @property
@@ -50,7 +55,7 @@ class Tables:
             "book",
             BOOK,
             lambda: Book(
-                self("experience"), self("periods"), self("cv_folds"), self("fold_blocks")["block"].to_numpy()
+                self.columns("experience"), self("periods"), self("cv_folds"), self("fold_blocks")["block"].to_numpy()
             ),
         )
 
@@ -62,7 +67,11 @@ class Tables:
         )
 
     def codes(self, basis: str) -> Ints:
-        return self.once(("codes", basis), CODES, lambda: apply_spec(self.spec(basis), self("features")))
+        return self.once(("codes", basis), CODES, lambda: apply_spec(self.spec(basis), self.columns("features")))
+
+    @property
+    def peril_names(self) -> list[str]:
+        return self.columns("adjusted_experience")["peril"].unique(maintain_order=True).to_list()
 
     def perils(self, basis: str) -> dict[str, PerilExperience]:
         return self.once(
@@ -86,6 +95,7 @@ class Tables:
             (name, blocks.tobytes(), glm),
             PRICED,
             lambda: Validation(self.book, self.perils(basis), self.models(name), self.codes(basis), blocks, glm),
+            keep=not self.book.experience.is_large,
         )
 
     @property

@@ -1,7 +1,7 @@
 """One run's view of one quarter: the versions in play, and building or reusing each step."""
 
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from pricing_dagster.audit.chain import now
+from pricing_dagster.columns import Columns, is_large
 from pricing_dagster.errors import DataError, StoreError
 from pricing_dagster.graph.step import Step, code_hash
 from pricing_dagster.graph.steps import STEP_OF
@@ -18,13 +19,21 @@ from pricing_dagster.project.folder import Choices
 from pricing_dagster.storage.hashing import content_hash
 from pricing_dagster.storage.store import AssetVersion, DamageError, Store
 
-Track = Callable[[Step, Mapping[str, pl.DataFrame], Mapping[str, AssetVersion]], str | None]
+Track = Callable[[str, Tables, Mapping[str, AssetVersion]], str | None]
 
 
 @dataclass(frozen=True)
 class Outcome:
     versions: dict[str, AssetVersion]
     reused: bool
+
+
+@dataclass(frozen=True)
+class Unwritten:
+    """A step's tables, built and not yet stored."""
+
+    frames: dict[str, pl.DataFrame]
+    hashes: dict[str, str]
 
 
 class CheckError(StoreError):
@@ -36,27 +45,24 @@ class CheckError(StoreError):
 
 
 class Workbench:
-    """Versions that this run has made or reused are pinned, so another run of the quarter cannot change them
-    under it.
-    """
+    """Versions that this run has made or reused are pinned, so another run of the quarter cannot change them."""
 
     def __init__(self, choices: Choices, store: Store, quarter: Quarter, today: date) -> None:
         self.choices, self.store, self.quarter, self.today = choices, store, quarter, today
         self.ledger = store.versions(str(quarter))
         self.pinned: dict[str, AssetVersion] = {}
         self.seconds: dict[str, float] = {}
-        self.rebuilt: set[str] = set()
-        self._frames: dict[tuple[str, str], pl.DataFrame] = {}
-        self._drafts: dict[Hashable, dict[str, pl.DataFrame]] = {}
-        self._hashes: dict[int, str] = {}
-        self._sound: set[tuple[str, int]] = set()
+        self._opened: dict[tuple[str, int], Columns] = {}
+        self._unwritten: dict[str, Unwritten] = {}
         self._memo: dict[Hashable, Any] = {}
 
-    def adopt_run(self, run_id: str) -> None:
-        """Pin what other processes have made for the same Dagster run."""
-        self.pinned = {
-            version.asset: version for version in self.ledger if version.dagster_run_id == run_id
-        } | self.pinned
+    def adopt(self, keys: Collection[str]) -> None:
+        """Pin what other processes have made or reused for the same run."""
+        self.pinned |= {version.asset: version for version in self.ledger if version.key in keys}
+
+    def pin(self, step: Step, versions: Mapping[str, AssetVersion]) -> None:
+        self.pinned |= versions
+        self._unwritten.pop(step.name, None)
 
     def latest(self, asset: str) -> AssetVersion | None:
         return next((version for version in reversed(self.ledger) if version.asset == asset), None)
@@ -64,29 +70,22 @@ class Workbench:
     def current(self, asset: str) -> AssetVersion | None:
         return self.pinned.get(asset) or self.latest(asset)
 
-    def frame(self, version: AssetVersion) -> pl.DataFrame:
-        key = (version.asset, version.content_hash)
-        if key not in self._frames:
-            self._frames[key] = self.store.read(version)
-            self._sound.add((version.asset, version.delta_version))
-        return self._frames[key]
+    def open(self, version: AssetVersion) -> Columns:
+        if (key := (version.asset, version.delta_version)) not in self._opened:
+            self._opened[key] = self.store.read(version)
+        return self._opened[key]
 
     def is_sound(self, version: AssetVersion) -> bool:
         """Whether the stored files still hold this content."""
-        if (version.asset, version.delta_version) not in self._sound:
-            try:
-                self._frames.setdefault((version.asset, version.content_hash), self.store.read(version))
-            except DamageError:
-                return False
-            self._sound.add((version.asset, version.delta_version))
+        try:
+            self.open(version)
+        except DamageError:
+            return False
         return True
 
     def tables(self, versions: Mapping[str, AssetVersion]) -> Tables:
-        return Tables(
-            {name: version.content_hash for name, version in versions.items()},
-            lambda name: self.frame(versions[name]),
-            self._memo,
-        )
+        hashes = {name: version.content_hash for name, version in versions.items()}
+        return Tables(hashes, lambda name: self.open(versions[name]), self._memo)
 
     def inputs(self, step: Step) -> dict[str, AssetVersion]:
         """A step's inputs, which must exist and agree with each other."""
@@ -97,32 +96,31 @@ class Workbench:
                 "run the whole graph."
             )
         for name, version in found.items():
-            if changed := [
-                other
-                for other, made_from in version.input_hashes.items()
-                if other in found and found[other].content_hash != made_from
-            ]:
+            for other in _changed_inputs(version, found.get):
                 raise StoreError(
-                    f"{step.assets[0]} cannot be built: {name} is stale, as {changed[0]} has changed. Materialise "
+                    f"{step.assets[0]} cannot be built: {name} is stale, as {other} has changed. Materialise "
                     f"{name} first."
                 )
         return found
 
-    def draft(self, step: Step) -> dict[str, pl.DataFrame]:
-        """Build a step in memory, once."""
-        inputs = self.inputs(step)
-        key = (step.name, *(version.content_hash for version in inputs.values()))
-        if key not in self._drafts:
-            started = time.perf_counter()
-            self.keep_draft(
-                step, step.run(step.context(self.tables(inputs), self.choices, self.quarter, self.today, self.store))
-            )
-            self.seconds[step.name] = time.perf_counter() - started
-        return self._drafts[key]
+    def build(self, step: Step) -> Unwritten:
+        """Run a step in memory, once."""
+        if step.name not in self._unwritten:
+            tables = self.tables(self.inputs(step))
+            self.hold(step, step.run(step.context(tables, self.choices, self.quarter, self.today, self.store)))
+        return self._unwritten[step.name]
 
-    def keep_draft(self, step: Step, frames: dict[str, pl.DataFrame]) -> None:
-        self._drafts[(step.name, *(version.content_hash for version in self.inputs(step).values()))] = frames
-        self._hashes |= {id(frame): content_hash(frame) for frame in frames.values()}
+    def hold(self, step: Step, frames: dict[str, pl.DataFrame]) -> None:
+        self._unwritten[step.name] = Unwritten(frames, {name: content_hash(frame) for name, frame in frames.items()})
+
+    def by_peril(self, step: Step) -> list[Step]:
+        """The step in parts that different machines can do."""
+        return [step.for_peril(peril) for peril in self.tables(self.inputs(step)).peril_names]
+
+    def gather(self, step: Step, run_id: str) -> None:
+        """Put a step's table together from its parts, making any that is missing."""
+        parts = (self.materialise(part, run_id).versions[part.assets[0]] for part in self.by_peril(step))
+        self.hold(step, {step.assets[0]: pl.concat(self.open(part).frame() for part in parts)})
 
     def reusable(self, step: Step) -> dict[str, AssetVersion] | None:
         """The step's latest sound outputs that were made from these inputs, settings and code, if there are any."""
@@ -135,53 +133,42 @@ class Workbench:
         }
         if len(found) < len(step.assets):
             return None
-        if step.reads_outside and any(
-            self._hashes[id(frame)] != found[name].content_hash for name, frame in self.draft(step).items()
-        ):
+        if step.reads_outside and self.build(step).hashes != {name: v.content_hash for name, v in found.items()}:
             return None
         return found if all(map(self.is_sound, found.values())) else None
 
-    def materialise(
-        self, step: Step, run_id: str | None = None, *, fresh: bool = False, track: Track | None = None
-    ) -> Outcome:
+    def materialise(self, step: Step, run_id: str, *, fresh: bool = False, track: Track | None = None) -> Outcome:
         """Reuse a step's outputs or make them. They enter the ledger together or not at all."""
-        started, drafted = time.perf_counter(), self.seconds.get(step.name, 0.0)
-        inputs = self.inputs(step)
-        versions = None if fresh else self.reusable(step)
-        outcome = Outcome(versions or self._write(step, inputs, run_id, fresh), reused=versions is not None)
-        if not outcome.reused:
-            self.rebuilt |= set(step.assets)
-            if track and (mlflow_run := track(step, self.draft(step), inputs | outcome.versions)):
-                outcome = Outcome(
-                    {name: replace(version, mlflow_run_id=mlflow_run) for name, version in outcome.versions.items()},
-                    reused=False,
-                )
-        if any(version != self.latest(name) for name, version in outcome.versions.items()):
-            self.store.log(list(outcome.versions.values()))
-            self.ledger += outcome.versions.values()
-        self.pinned |= outcome.versions
-        self.seconds[step.name] = drafted + time.perf_counter() - started
-        return outcome
+        started, inputs = time.perf_counter(), self.inputs(step)
+        reused = None if fresh else self.reusable(step)
+        versions = reused or self._write(step, inputs, run_id, fresh)
+        if track and not reused and (mlflow_run := track(step.assets[0], self.tables(versions), inputs | versions)):
+            versions = {name: replace(version, mlflow_run_id=mlflow_run) for name, version in versions.items()}
+        if not reused or (step.peril is None and any(v != self.latest(name) for name, v in versions.items())):
+            self.store.log(list(versions.values()))
+            self.ledger += versions.values()
+        self.pin(step, versions)
+        self.seconds[step.name] = self.seconds.get(step.name, 0.0) + time.perf_counter() - started
+        return Outcome(versions, reused is not None)
 
-    def _write(
-        self, step: Step, inputs: dict[str, AssetVersion], run_id: str | None, fresh: bool
-    ) -> dict[str, AssetVersion]:
-        frames = self.draft(step)
+    def _write(self, step: Step, inputs: dict[str, AssetVersion], run_id: str, fresh: bool) -> dict[str, AssetVersion]:
+        built = self.build(step)
         for table in step.outputs:
             try:
-                table.validate(frames[table.name])
+                table.validate(built.frames[table.name])
             except DataError as error:
                 raise CheckError(table.name, str(error)) from None
-        versions, references = {}, {name: version.reference for name, version in inputs.items()}
-        for name, frame in frames.items():
-            content = self._hashes[id(frame)]
-            self._frames[name, content] = frame
+        references = {name: version.reference for name, version in inputs.items()}
+        versions, made_from = {}, (references, step.settings_hash(self.choices), code_hash())
+        for name, frame in built.frames.items():
+            content = built.hashes[name]
             same = next((v for v in reversed(self.ledger) if (v.asset, v.content_hash) == (name, content)), None)
             number = same.delta_version if same and not fresh and self.is_sound(same) else self.store.write(name, frame)
-            self._sound.add((name, number))
-            made_from = (references, step.settings_hash(self.choices), code_hash())
             versions[name] = AssetVersion(
                 name, str(self.quarter), number, content, frame.height, *made_from, run_id, None, now()
+            )
+            self._opened[name, number] = (
+                self.store.read_unchecked(versions[name]) if is_large(*frame.shape) else Columns.of(frame)
             )
         return versions
 
@@ -195,14 +182,14 @@ class Workbench:
                 reasons[name] = "its settings have changed"
             elif version.code_hash != code_hash():
                 reasons[name] = "the code has changed"
-            elif changed := [
-                other
-                for other, then in version.input_hashes.items()
-                if (now_ := self.current(other)) and now_.content_hash != then
-            ]:
+            elif changed := _changed_inputs(version, self.current):
                 reasons[name] = f"{changed[0]} has changed"
             elif upstream := [other for other in version.inputs if other in reasons]:
                 reasons[name] = f"{upstream[0]} is stale"
             elif not self.is_sound(version):
                 reasons[name] = "a file of it is missing or damaged"
         return reasons
+
+
+def _changed_inputs(version: AssetVersion, current: Callable[[str], AssetVersion | None]) -> list[str]:
+    return [name for name, then in version.input_hashes.items() if (it := current(name)) and it.content_hash != then]

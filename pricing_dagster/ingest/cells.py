@@ -35,7 +35,10 @@ class Reading:
 
 @dataclass(frozen=True)
 class Typed:
-    """A source with its columns typed. A cell that could not be read is empty in `rows` and marked in `unreadable`."""
+    """A source with its columns typed. A cell that could not be read is empty in `rows` and marked in `unreadable`.
+
+    `source` keeps its own text only for columns that have such cells.
+    """
 
     source: Source
     rows: pl.DataFrame
@@ -105,7 +108,7 @@ def type_columns(
     unreadable = {name: rows[name].is_null() & source.cells[name].is_not_null() for name in lost}
     found = {name: _kind_of(cells.dtype) for name, cells in typed.items()}
     reading = Reading(found, form.decimal or spelling["number"], form.dates or spelling["date"])
-    return Typed(source, rows, reading, unreadable)
+    return Typed(source.only(unreadable), rows, reading, unreadable)
 
 
 def _kind_of(dtype: pl.DataType) -> str:

@@ -7,10 +7,12 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.arrays import total_by
+from pricing_dagster.columns import Columns
 from pricing_dagster.ingest.matching import match_claims
 from pricing_dagster.ingest.reconciliation import reconcile, set_aside_rows
 from pricing_dagster.ingest.schemas import EXPERIENCE, USED_CLAIMS
 from pricing_dagster.ingest.settings import DataQuality, Policies
+from pricing_dagster.ingest.sources import PART_ROWS
 from pricing_dagster.ingest.terms import assess_terms
 from pricing_dagster.ingest.windows import make_periods, valuation_date
 from pricing_dagster.periods import Quarter
@@ -28,7 +30,7 @@ class Earned:
 
 
 def earn(
-    raw_policies: pl.DataFrame,
+    raw_policies: Columns,
     raw_claims: pl.DataFrame,
     extract: dict[str, Any],
     policies: Policies,
@@ -39,9 +41,12 @@ def earn(
     valuation, dated = valuation_date(extract, quarter), extract["dated_claims"]
     terms = assess_terms(raw_policies, policies, extract, valuation)
     claims = match_claims(raw_claims, terms, dated, valuation)
-    usable = terms.filter(c("fault").is_null() & (c("earned") > 0))
+    terms = terms.drop("policy_id", "match_key", "end_date", "cover_end", "term_share", "elapsed")
+    usable = _usable(terms)
     periods = make_periods(policies.time, usable.select(c("start_date").min()).item(), valuation, buffer_months)
-    experience = _slices(usable, periods, split=dated)
+    parts = usable.iter_slices(PART_ROWS) if usable.height else [usable]
+    experience = pl.concat(_slices(part, periods, split=dated) for part in parts)
+    del usable, parts
     used = _place_claims(claims.filter(c("fault").is_null() & ~c("later")), experience, periods, dated)
     rows = used["experience_row"].to_numpy()
     totals = {
@@ -68,22 +73,25 @@ def _window_of(day: pl.Expr, periods: pl.DataFrame) -> pl.Expr:
     return pl.lit(periods["start_date"]).search_sorted(day, side="right").cast(pl.Int32) - 1
 
 
-def _slices(terms: pl.DataFrame, periods: pl.DataFrame, split: bool) -> pl.DataFrame:
-    """A term is cut at each window's edge if its claims are dated, and otherwise stays in the window it starts in."""
-    group = pl.coalesce(c("group").rank("dense").cast(pl.Int32), -1 - c("policy").cast(pl.Int32))
-    terms = terms.with_columns(group=group.rank("dense") - 1, window=_window_of(c("start_date"), periods))
-    terms = terms.select(
+def _usable(terms: pl.DataFrame) -> pl.DataFrame:
+    earned = terms.select(
         "policy_row",
-        "policy",
+        c("policy").cast(pl.Int32),
         "group",
-        "window",
         "start_date",
         "earned_to",
         exposure=c("exposure") * c("earned"),
         premium="premium_earned",
-    )
+    ).filter(terms["fault"].is_null() & (terms["earned"] > 0))
+    group = pl.coalesce(c("group").rank("dense").cast(pl.Int32), -1 - c("policy"))
+    return earned.with_columns(group=group.rank("dense").cast(pl.Int32) - 1)
+
+
+def _slices(terms: pl.DataFrame, periods: pl.DataFrame, split: bool) -> pl.DataFrame:
+    """A term is cut at each window's edge if its claims are dated, and otherwise stays in the window it starts in."""
+    terms = terms.with_columns(window=_window_of(c("start_date"), periods))
     if not split:
-        return terms.with_columns(from_date="start_date", to_date="earned_to")
+        return terms.rename({"start_date": "from_date", "earned_to": "to_date"})
     last = _window_of(c("earned_to") - pl.duration(days=1), periods)
     slices = terms.with_columns(window=pl.int_ranges("window", last + 1, dtype=pl.Int32)).explode("window")
     slices = slices.with_columns(
@@ -91,7 +99,7 @@ def _slices(terms: pl.DataFrame, periods: pl.DataFrame, split: bool) -> pl.DataF
         to_date=pl.min_horizontal("earned_to", pl.lit(periods["end_date"]).gather(c("window"))),
     )
     share = (c("to_date") - c("from_date")).dt.total_days() / (c("earned_to") - c("start_date")).dt.total_days()
-    return slices.with_columns(c("exposure", "premium") * share)
+    return slices.with_columns(c("exposure", "premium") * share).drop("start_date", "earned_to")
 
 
 def _place_claims(claims: pl.DataFrame, experience: pl.DataFrame, periods: pl.DataFrame, dated: bool) -> pl.DataFrame:

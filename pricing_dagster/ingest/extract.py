@@ -16,7 +16,7 @@ from pricing_dagster.ingest.last_day import last_day
 from pricing_dagster.ingest.mapping import map_book, match_columns, outcome_columns
 from pricing_dagster.ingest.schemas import EXTRACT
 from pricing_dagster.ingest.settings import Claims, Format, Policies, Query
-from pricing_dagster.ingest.sources import ROW, read_source
+from pricing_dagster.ingest.sources import ROW, read_parts, stacked
 from pricing_dagster.periods import Quarter
 
 _POLICY_KINDS = {"id": "text", "group": "text", "year": "integer", "exposure": "number", "premium": "number"}
@@ -156,9 +156,8 @@ def _read(folder: Path, source: str | Query, form: Format, section: str, roles: 
         *form.types,
         *(uses.quoted or ()),
     ]
-    file = read_source(folder, source, form, wanted, f"{section}.format.")
-    if file.cells.is_empty():
-        raise DataError(f"{file.name} has no rows. Export it again.")
+    parts = read_parts(folder, source, form, wanted, f"{section}.format.")
+    file = next(parts)
     columns = file.cells.columns
     plain = {f"{section}.format.types": list(form.types), "protected": uses.protected}
     if uses.quoted is None:
@@ -176,8 +175,11 @@ def _read(folder: Path, source: str | Query, form: Format, section: str, roles: 
     kinds |= {role.mapping: "text" for role in roles if role.kind == "text" and role.mapping not in computed}
     kinds |= dict.fromkeys(uses.numeric, "integer") | {role.mapping: role.kind for role in roles if role.kind != "text"}
     needed = {*kinds, *computed}
-    if uses.quoted is None:  # nothing can read the other columns, so no time is spent on them
-        file = file.only(name for name in columns if name in needed)
+    parts = chain([file], parts)
+    if uses.quoted is None:  # nothing can read the other columns, so no time or memory is spent on them
+        parts = (part.only(name for name in part.cells.columns if name in needed) for part in parts)
+    if (file := stacked(list(parts), str(source))).cells.is_empty():
+        raise DataError(f"{file.name} has no rows. Export it again.")
     return type_columns(file, form, kinds, needed, Reading())
 
 

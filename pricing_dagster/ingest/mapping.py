@@ -89,7 +89,10 @@ def outcome_columns(claims: Claims, columns: Collection[str]) -> set[str]:
 def map_book(
     policy_file: Typed, claim_file: Typed | None, policies: Policies, claims: Claims, keep: list[str]
 ) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
-    """`raw_policies`, `raw_claims`, and notes on what was worked out. Neither depends on the files' row order."""
+    """`raw_policies`, `raw_claims`, and notes on what was worked out. Neither depends on the files' row order.
+
+    The columns to `keep` are moved out of `policy_file`, as a large book has no room for two copies.
+    """
     roles, match = _Roles(policy_file, "policies"), match_columns(policies, claims)
     terms = policy_file.rows.select(
         source_row=ROW,
@@ -101,13 +104,17 @@ def map_book(
         exposure=roles.number(policies.exposure, "exposure"),
         premium=roles.number(policies.premium, "premium"),
         **_term_dates(roles, policies),
-        **{FILE_PREFIX + name: c(name) for name in keep},
+        rest=pl.lit(policy_file.rows.select(keep).hash_rows() if keep else 0),
     )
     # A spreadsheet drops leading zeros. They are ignored in matching, unless they alone tell two policies apart.
     unpadded = terms["unpadded_key"].n_unique() == terms["match_key"].n_unique()
     terms, notes = _close_terms(terms.with_columns(match_key="unpadded_key") if unpadded else terms, policies)
     own = _claims_in_policy_file(_Roles(policy_file, "claims.per_policy"), claims) if claims.per_policy else None
-    terms = _in_key_order(terms.drop("unpadded_key"), own)
+    order = _key_order(terms := terms.drop("unpadded_key"), own)
+    terms = terms.drop("order", "rest")
+    moved = [terms.drop_in_place(name).gather(order) for name in terms.columns]
+    moved += [policy_file.rows.drop_in_place(name).rechunk().gather(order).alias(FILE_PREFIX + name) for name in keep]
+    terms = pl.DataFrame(moved).with_columns(policy_row=pl.int_range(pl.len(), dtype=pl.Int32))
     if own is not None:
         rows = own.join(terms.select("source_row", "policy_row"), on="source_row").sort("policy_row", "peril")
         empty = {name: pl.lit(None) for name in RAW_CLAIMS.columns if name not in rows.columns}
@@ -163,17 +170,16 @@ def _close_terms(terms: pl.DataFrame, policies: Policies) -> tuple[pl.DataFrame,
     return terms.with_columns(end_date=end, exposure=exposure, term_share=share).drop("cancelled"), notes
 
 
-def _in_key_order(terms: pl.DataFrame, own_claims: pl.DataFrame | None) -> pl.DataFrame:
+def _key_order(terms: pl.DataFrame, own_claims: pl.DataFrame | None) -> pl.Series:
     """Of rows that repeat a key, the one that says most comes first: the most cost, cover and premium."""
     cost = c("term_share")
     if own_claims is not None:
         totals = own_claims.group_by("source_row").agg(c("claim_amount").sum() + c("claim_count").sum() * 1e-6)
         cost = c("source_row").replace_strict(totals["source_row"], totals["claim_amount"], default=0.0)
-    rest = pl.struct(pl.exclude("source_row")).hash()
-    order = terms.select(
+    rest = pl.lit(terms.drop("source_row").hash_rows())
+    return terms.select(
         pl.arg_sort_by("order", "policy_id", "start_date", -cost, -c("exposure"), -c("premium"), rest, nulls_last=True)
-    )
-    return terms.drop("order")[order.to_series()].with_columns(policy_row=pl.int_range(pl.len()))
+    ).to_series()
 
 
 def _claims_in_policy_file(roles: _Roles, claims: Claims) -> pl.DataFrame:

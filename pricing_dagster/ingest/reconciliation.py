@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from pricing_dagster.columns import Tabular
 from pricing_dagster.ingest.schemas import MEASURES, RECONCILIATION, SET_ASIDE
 from pricing_dagster.ingest.settings import ControlTotals, DataQuality
 
@@ -53,7 +54,7 @@ def set_aside_rows(terms: pl.DataFrame, claims: pl.DataFrame, quality: DataQuali
     return SET_ASIDE.shaped(pl.concat([whole, overlaps, lost], how="diagonal").with_columns(c(MEASURES).fill_null(0.0)))
 
 
-def totals_read(raw_policies: pl.DataFrame, raw_claims: pl.DataFrame) -> dict[str, float]:
+def totals_read(raw_policies: Tabular, raw_claims: pl.DataFrame) -> dict[str, float]:
     """The control totals: as read and mapped, before anything is set aside or cut at the valuation date."""
     return {
         "policies": raw_policies.height,
@@ -66,9 +67,7 @@ def totals_read(raw_policies: pl.DataFrame, raw_claims: pl.DataFrame) -> dict[st
 
 def _measures(terms: pl.DataFrame, claims: pl.DataFrame, term_count: int) -> list[float]:
     sums = (terms["exposure"], terms["premium"], claims["claim_count"], claims["claim_amount"])
-    exposure, premium, count, amount = (
-        float(column.to_numpy()[column.is_not_null().to_numpy()].sum()) for column in sums
-    )
+    exposure, premium, count, amount = (float(column.drop_nulls().to_numpy().sum()) for column in sums)
     return [term_count, exposure, premium, claims.height, count, amount]
 
 
@@ -80,16 +79,16 @@ def reconcile(
     set_aside: pl.DataFrame,
 ) -> pl.DataFrame:
     """Each column is added up from its own table, so that the check on their sum can fail."""
-    usable = terms.filter(c("fault").is_null())
-    unearned = usable.select(
+    unearned = terms.select(
+        "earned",
         exposure=c("exposure") * (1 - c("earned") - c("overlap")),
         premium=c("premium") - c("premium_earned") - c("premium_overlap"),
-    )
+    ).filter(terms["fault"].is_null())
     columns = {
         "measure": MEASURES,
         "read": _measures(terms, claims, terms.height),
         "used": _measures(experience, used_claims, experience["policy_row"].n_unique()),
-        "not_yet_earned": _measures(unearned, claims.filter("later"), usable.filter(c("earned") == 0).height),
+        "not_yet_earned": _measures(unearned, claims.filter("later"), int((unearned["earned"] == 0).sum())),
         "set_aside": [float(set_aside[measure].to_numpy().sum()) for measure in MEASURES],
     }
     return pl.DataFrame(columns, schema=RECONCILIATION.dtypes, strict=False)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from pricing_dagster.section import Mapping, Names, Section
+from pricing_dagster.section import ENV_NAME, Mapping, Names, Section
 
 Kind = Literal["text", "number", "date"]
 Fault = Literal[
@@ -55,7 +55,7 @@ class Query(Section):
 
     query: str = Field(description="One SELECT statement. It runs in a read-only transaction.")
     url_env: str = Field(
-        pattern=r"^[A-Za-z_]\w*$", description="The name of the environment variable that holds the database's URL."
+        pattern=ENV_NAME, description="The name of the environment variable that holds the database's URL."
     )
 
 

@@ -19,7 +19,6 @@ from pricing_dagster.storage.delta import read_latest
 
 ROW = "__file_row"
 PART_ROWS = 250_000
-_WHOLE = 2**31 - 1
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _TOTAL = r"(?i)^\s*((grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale)\s*:?\s*$"
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "\\N")
@@ -43,12 +42,11 @@ class Source:
 
 def read_source(folder: Path, source: str | Query, form: Format, wanted: Collection[str], setting: str) -> Source:
     """Read a whole source. A header takes the spelling in `wanted` that it matches but for case and spaces."""
-    parts = list(read_parts(folder, source, form, wanted, setting, _WHOLE))
-    return parts[0] if len(parts) == 1 else _stacked(parts, str(source))
+    return stacked(list(read_parts(folder, source, form, wanted, setting)), str(source))
 
 
 def read_parts(
-    folder: Path, source: str | Query, form: Format, wanted: Collection[str], setting: str, rows: int = PART_ROWS
+    folder: Path, source: str | Query, form: Format, wanted: Collection[str], setting: str
 ) -> Iterator[Source]:
     """A source in order, as one or more parts. Text and Parquet files are never all in memory."""
     if isinstance(source, Query):
@@ -59,16 +57,21 @@ def read_parts(
         frame, version = read_latest(str(path))
         yield replace(from_frame(frame, form, wanted, source, setting), version=version)
         return
-    pattern = str(Path(glob.escape(str(folder))) / Path(source).expanduser())
-    paths = [path] if path.is_file() else sorted(filter(Path.is_file, map(Path, glob.glob(pattern, recursive=True))))  # noqa: PTH207
-    if not paths:
+    if not (paths := files_named(folder, source)):
         beside = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
         raise DataError(f"There is no file {source!r} in {folder.resolve()}. {suggestion(path.name, beside)}")
     above = 0
     for each in paths:
-        for header, part in _file_parts(each, form, wanted, setting, rows):
+        for header, part in _file_parts(each, form, wanted, setting):
             yield _tidied(part, header, form, wanted, above)
             above += part.cells.height
+
+
+def files_named(folder: Path, source: str) -> list[Path]:
+    if (path := folder / Path(source).expanduser()).is_file():
+        return [path]
+    pattern = str(Path(glob.escape(str(folder))) / Path(source).expanduser())
+    return sorted(filter(Path.is_file, map(Path, glob.glob(pattern, recursive=True))))  # noqa: PTH207
 
 
 def from_frame(
@@ -77,14 +80,12 @@ def from_frame(
     return _tidied(Source(name, frame, setting), frame.columns, form, wanted, 0)
 
 
-def _file_parts(
-    path: Path, form: Format, wanted: Collection[str], setting: str, rows: int
-) -> Iterator[tuple[list[str], Source]]:
+def _file_parts(path: Path, form: Format, wanted: Collection[str], setting: str) -> Iterator[tuple[list[str], Source]]:
     try:
         if path.suffix.lower() in (".parquet", ".pq"):
             scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-            for start in range(0, max(scan.select(pl.len()).collect().item(), 1), rows):
-                cells = scan.slice(start, rows).collect()
+            for start in range(0, max(scan.select(pl.len()).collect().item(), 1), PART_ROWS):
+                cells = scan.slice(start, PART_ROWS).collect()
                 yield cells.columns, Source(path.name, cells, setting)
         elif path.suffix.lower() in _WORKBOOKS:
             header, cells = _read_sheet(path, form, wanted, setting)
@@ -199,7 +200,9 @@ def _not_data(cells: pl.DataFrame, header: dict[str, str]) -> dict[str, pl.Expr]
     return rules
 
 
-def _stacked(parts: list[Source], pattern: str) -> Source:
+def stacked(parts: list[Source], pattern: str) -> Source:
+    if len(parts) == 1:
+        return parts[0]
     first, skipped = parts[0], Counter[str]()
     spelling, frames = {header_key(column): column for column in first.cells.columns}, []
     for part in parts:

@@ -5,7 +5,9 @@ from typing import Any
 
 import polars as pl
 
+from pricing_dagster.columns import Columns
 from pricing_dagster.errors import DataError
+from pricing_dagster.ingest.schemas import RAW_POLICIES
 from pricing_dagster.ingest.settings import Policies
 from pricing_dagster.periods import DAY, YEAR_DAYS
 
@@ -15,9 +17,9 @@ c = pl.col
 _DAYS = (c("end_date") - c("start_date")).dt.total_days()
 
 
-def assess_terms(raw: pl.DataFrame, policies: Policies, extract: dict[str, Any], valuation: date) -> pl.DataFrame:
+def assess_terms(raw: Columns, policies: Policies, extract: dict[str, Any], valuation: date) -> pl.DataFrame:
     """Each term with its `fault`, and the shares of it that are `earned` and that `overlap` the next."""
-    terms = raw.select(pl.exclude("^file_.*$"))
+    terms = raw.frame(RAW_POLICIES.columns)
     if policies.time == "dates":  # a term given exposure but no days covers its one day
         one_day = (_DAYS == 0) & (c("exposure") > 0) & (c("term_share") > 0)
         terms = terms.with_columns(
@@ -38,10 +40,10 @@ def assess_terms(raw: pl.DataFrame, policies: Policies, extract: dict[str, Any],
         .when(bool(policies.premium) & c("premium").is_null()).then(pl.lit("invalid_premium"))
     )  # fmt: skip
     terms = terms.with_columns(fault=fault, policy=c("policy_id").rle_id())
-    first = pl.struct("policy", "start_date", c("fault").is_null()).is_first_distinct()
-    terms = terms.with_columns(
-        fault=pl.when(c("fault").is_null() & ~first).then(pl.lit("repeated_terms")).otherwise("fault")
-    )
+    # Rows are in key order, so a usable row repeats a key if the last usable row has the same.
+    usable, key = c("fault").is_null(), pl.struct("policy", "start_date").rle_id()
+    repeats = usable & (key == pl.when(usable).then(key).forward_fill().shift())
+    terms = terms.with_columns(fault=pl.when(repeats).then(pl.lit("repeated_terms")).otherwise("fault"))
     return _with_premium_shares(_with_shares(terms, policies, extract, valuation), policies, extract)
 
 

@@ -5,10 +5,10 @@ import polars as pl
 
 from pricing_dagster.arrays import Floats, Mask
 from pricing_dagster.folds.book import Book
-from pricing_dagster.losses.development import known_shares, monthly_exposure
+from pricing_dagster.losses.development import known_shares
 from pricing_dagster.losses.peril import TARGETS, PerilExperience
 from pricing_dagster.losses.schemas import ADJUSTED_EXPERIENCE
-from pricing_dagster.losses.trend import block_times, in_years
+from pricing_dagster.losses.trend import in_years
 
 
 def ultimate(reported: Floats, known: Floats, volume: Floats, learned: Mask, method: str) -> Floats:
@@ -22,8 +22,8 @@ def ultimate(reported: Floats, known: Floats, volume: Floats, learned: Mask, met
 def adjust_experience(
     book: Book, capped_claims: pl.DataFrame, development: pl.DataFrame, trend: pl.DataFrame, method: str
 ) -> pl.DataFrame:
-    monthly, exposure, priced = monthly_exposure(book), book.block_exposure, trend["priced_date"][0]
-    years = np.where(exposure > 0, in_years(priced) - block_times(book), 0) if priced else np.zeros(book.block_count)
+    monthly, exposure, priced = book.monthly_exposure, book.block_exposure, trend["priced_date"][0]
+    years = np.where(exposure > 0, in_years(priced) - book.block_times, 0) if priced else np.zeros(book.block_count)
     labels = {"period": book.period_of_block, "label": [book.label(period) for period in book.period_of_block]}
     frames = []
     for basis, peril in development.select("basis", "peril").unique(maintain_order=True).rows():

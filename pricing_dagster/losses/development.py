@@ -12,15 +12,11 @@ from pricing_dagster.folds.book import BASES, Book
 from pricing_dagster.losses.schemas import DEVELOPMENT
 from pricing_dagster.losses.settings import Losses
 from pricing_dagster.losses.triangles import to_ultimate, triangle_factors
-from pricing_dagster.periods import DAY, month_start, months_between
+from pricing_dagster.periods import DAY, month_start
 
 OWN_PATTERN = 300  # claims; a peril with fewer takes the whole book's pattern
 _LEAST_SHARE = 0.002
 c = pl.col
-
-
-def month_count(book: Book) -> int:
-    return months_between(book.periods["start_date"][0], book.valuation_date) + 1 if book.is_dated else 1
 
 
 def age_of(days: pl.Series, book: Book) -> Ints:
@@ -29,25 +25,6 @@ def age_of(days: pl.Series, book: Book) -> Ints:
     return np.asarray(
         (valuation.year * 12 + valuation.month - days.dt.year() * 12 - days.dt.month()).fill_null(0).to_numpy()
     )
-
-
-def monthly_exposure(book: Book) -> Floats:
-    """Exposure by block and by accident month, latest month first."""
-    if not book.is_dated:
-        return book.block_exposure[:, None]
-    months = month_count(book)
-    edges = np.array(
-        [month_start(book.valuation_date, 1 - age) for age in range(months, -1, -1)], dtype="datetime64[D]"
-    )
-    days = int((edges[-1] - edges[0]).astype(int)) + 1
-    since, until = ((book.experience[name].to_numpy() - edges[0]).astype(np.int32) for name in ("from_date", "to_date"))
-    daily, size = book.exposure / (until - since), book.block_count * days
-    starts_less_ends = total_by(book.block * days + since, daily, size) - total_by(
-        book.block * days + until, daily, size
-    )
-    by_day = starts_less_ends.reshape(-1, days).cumsum(axis=1)[:, :-1]
-    by_month = np.add.reduceat(by_day, (edges[:-1] - edges[0]).astype(int), axis=1)[:, ::-1]
-    return np.where(by_month > 1e-9 * book.block_exposure[:, None], by_month, 0.0)
 
 
 def fit_development(
@@ -69,9 +46,7 @@ def fit_development(
         for peril, claims in caps.select("peril", "claims").rows():
             own = movements.filter(peril=peril) if claims >= OWN_PATTERN else movements
             columns = _pattern(book, peril, own, triangle, settings)
-            frames.append(
-                pl.DataFrame({"basis": basis, "peril": peril, "age": np.arange(month_count(book)), **columns})
-            )
+            frames.append(pl.DataFrame({"basis": basis, "peril": peril, "age": np.arange(book.month_count), **columns}))
     return pl.concat(map(DEVELOPMENT.shaped, frames))
 
 
@@ -113,7 +88,7 @@ def _pattern(
 
 def _from_claims(book: Book, movements: pl.DataFrame, known_on: str, measure: str) -> Floats:
     """A chain ladder on accident months, so that a part-year is as easy as a whole one."""
-    months, origin, known = month_count(book), age_of(movements["date"], book), age_of(movements[known_on], book)
+    months, origin, known = book.month_count, age_of(movements["date"], book), age_of(movements[known_on], book)
     lag, (apart, since) = np.clip(origin - known, 0, None), _snapshots(known)
     increments = total_by(origin * months + lag, movements[measure].to_numpy(), months * months).reshape(months, months)
     # An unfinished valuation month would look like a slow one, so it does not shape the pattern.
@@ -148,7 +123,7 @@ def _from_factors(book: Book, factors: Mapping[int, float], otherwise: Floats) -
     ages = sorted(factors)
     claim_ages = [max(age - 6, age / 2) for age in ages]
     share = np.interp(mean_age, [0, *claim_ages], [0, *(1 / factors[age] for age in ages)])
-    return np.asarray(share[np.searchsorted(youngest, np.arange(month_count(book)), side="right") - 1])
+    return np.asarray(share[np.searchsorted(youngest, np.arange(book.month_count), side="right") - 1])
 
 
 def known_shares(development: pl.DataFrame, exposure: Floats) -> tuple[Floats, Floats]:

@@ -1,12 +1,14 @@
 """One peril's experience on one basis, and the regression rows that it gives."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Floats, Ints, Mask, total_by
+from pricing_dagster.arrays import Floats, Ints, Mask, of_terms, total_by
+from pricing_dagster.features.spec import FeatureSpec
 from pricing_dagster.folds.book import Book
 from pricing_dagster.glm.rows import Rows
 
@@ -74,11 +76,24 @@ class PerilExperience:
         frequency = self.by_term(self.count, blocks)[terms] / exposure[terms]
         return Rows(
             True,
-            codes.take(terms, axis=1),
+            of_terms(codes, terms),
             frequency,
             exposure[terms],
-            book.period_of_block[book.block[book.first_row[terms]]],
+            book.first_period[terms],
         )
+
+
+@dataclass(frozen=True)
+class Training:
+    """What one basis's models learn from."""
+
+    book: Book
+    spec: FeatureSpec
+    codes: Ints
+    perils: Mapping[str, PerilExperience]
+
+    def rows(self, peril: str, target: str, blocks: Mask) -> Rows:
+        return self.perils[peril].rows(target, blocks, self.codes)
 
 
 def peril_experiences(

@@ -113,7 +113,7 @@ TREND_POINTS = Table(
         "period": integer("The year's number.", least=0),
         "label": text("The year's name."),
         "time": number("Its mean accident date, in years."),
-        "index": number("Actual over expected, averaging 1.", least=0),
+        "index": number("Actual over expected, relative to all years; for severity, as of whole claims.", least=0),
         "standard_error": number("Of its logarithm.", least=0),
     },
     key=("basis", "peril", "target", "period"),

@@ -13,7 +13,7 @@ from pricing_dagster.errors import SettingsError
 from pricing_dagster.features.spec import FeatureSpec
 from pricing_dagster.folds.book import BASES, Book
 from pricing_dagster.glm.fit import fit_additive
-from pricing_dagster.losses.development import known_shares, monthly_exposure
+from pricing_dagster.losses.development import known_shares
 from pricing_dagster.losses.peril import TARGETS, PerilExperience
 from pricing_dagster.losses.schemas import TREND, TREND_POINTS
 from pricing_dagster.losses.settings import Losses
@@ -22,6 +22,7 @@ from pricing_dagster.periods import YEAR_DAYS, Quarter, month_start
 
 BOOK_SPREAD, PERIL_SPREAD = 0.10, 0.03  # before the data: of the book's yearly trend, and of a peril's around it
 MOST = 0.15  # a steeper estimate is more likely a fault in the data than a trend that will go on
+_LEAST_MOVING = 0.25  # under a cap so low that less than this still moves, noise would be multiplied too far
 Z90 = 1.6449
 
 
@@ -39,14 +40,6 @@ def priced_date(valuation: date, settings: Losses) -> date:
 
 def in_years(day: date) -> float:
     return 1970 + (day - date(1970, 1, 1)).days / YEAR_DAYS
-
-
-def block_times(book: Book) -> Floats:
-    """Each block's mean accident date, in years."""
-    middle = sum(book.experience[name].cast(pl.Int32).to_numpy() for name in ("from_date", "to_date")) / 2
-    return np.asarray(
-        1970 + book.by_block(book.exposure * middle) / np.maximum(book.block_exposure, 1e-300) / YEAR_DAYS
-    )
 
 
 def log_linear_trend(time: Floats, index: Floats, variance: Floats) -> tuple[float, float]:
@@ -83,8 +76,8 @@ def fit_trend(
         raise SettingsError(
             "review.yaml: a trend under losses.selections needs policies with dates or a year. Give them, or remove it."
         )
-    perils, exposure = development["peril"].unique(maintain_order=True).to_list(), monthly_exposure(book)
-    times = block_times(book) if book.is_dated else np.zeros(book.block_count)
+    perils, exposure = development["peril"].unique(maintain_order=True).to_list(), book.monthly_exposure
+    times = book.block_times if book.is_dated else np.zeros(book.block_count)
 
     def points(job: tuple[str, str, str]) -> list[dict[str, Any]]:
         basis, target, peril = job
@@ -117,6 +110,17 @@ def fit_trend(
     return TREND.from_rows(rows), every
 
 
+def share_below_cap(amount: Floats, capped: Floats) -> float:
+    """How much capped cost rises when every claim costs 1% more: a claim already at the cap does not move.
+
+    The excess is a load on capped cost, so the trend that is applied must be that of whole claims.
+
+    >>> share_below_cap(np.array([100.0, 700, 5_000]), np.array([100.0, 700, 200]))
+    0.8
+    """
+    return max(float(capped[capped >= amount].sum() / capped.sum()), _LEAST_MOVING)
+
+
 def _points(
     experience: PerilExperience, target: str, blocks: Mask, times: Floats, spec: FeatureSpec, codes: Ints
 ) -> list[dict[str, Any]]:
@@ -128,13 +132,11 @@ def _points(
     relativity = np.exp(mix.log_relativity(rows.codes))
     dispersion = rows.dispersion(rows.levelled(relativity))
     if target == "frequency":
-        by_term = np.exp(mix.log_relativity(codes))
-        actual, expected = (
-            experience.by_block(experience.count),
-            book.by_block(book.exposure * by_term[book.term]) * experience.count_factor,
-        )
+        actual, moving = experience.by_block(experience.count), 1.0
+        expected = book.by_block(book.exposure * np.exp(mix.log_relativity(codes))[book.term]) * experience.count_factor
     else:
-        at = experience.block[experience.paid(blocks)]
+        paid = experience.paid(blocks)
+        at, moving = experience.block[paid], share_below_cap(experience.amount[paid], experience.capped[paid])
         actual, expected = (
             total_by(at, values, book.block_count) for values in (rows.weight * rows.observed / relativity, rows.weight)
         )
@@ -145,8 +147,8 @@ def _points(
             "period": period,
             "label": book.label(period),
             "time": timed[period] / expected[period],
-            "index": actual[period] / expected[period] / (actual.sum() / expected.sum()),
-            "standard_error": np.sqrt(dispersion / claims[period]),
+            "index": (actual[period] / expected[period] / (actual.sum() / expected.sum())) ** (1 / moving),
+            "standard_error": np.sqrt(dispersion / claims[period]) / moving,
         }
         for period in np.flatnonzero((claims >= 3) & (actual > 0)).tolist()
     ]

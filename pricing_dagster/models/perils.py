@@ -2,38 +2,23 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Ints, Mask
+from pricing_dagster.arrays import Mask, of_terms
 from pricing_dagster.errors import DataError
-from pricing_dagster.features.spec import FeatureSpec
-from pricing_dagster.folds.book import BASES, Book, parent_basis
-from pricing_dagster.glm.rows import Rows
-from pricing_dagster.losses.peril import PerilExperience
+from pricing_dagster.folds.book import BASES, parent_basis
+from pricing_dagster.losses.peril import Training
 from pricing_dagster.models.pricing import Regression
 from pricing_dagster.models.regression import LEAST_CLAIMS, add_trees, balanced, fit_glm
 from pricing_dagster.models.schemas import FREQUENCY_MODEL, FREQUENCY_TUNING
 from pricing_dagster.models.settings import Models
 from pricing_dagster.models.tuning import tune
 from pricing_dagster.parallel import each
-
-
-@dataclass(frozen=True)
-class Training:
-    """What one basis learns from."""
-
-    book: Book
-    spec: FeatureSpec
-    codes: Ints
-    perils: Mapping[str, PerilExperience]
-
-    def rows(self, peril: str, target: str, blocks: Mask) -> Rows:
-        return self.perils[peril].rows(target, blocks, self.codes)
 
 
 def tune_perils(target: str, judged: Training, settings: Models) -> pl.DataFrame:
@@ -77,26 +62,28 @@ def fit_perils(
     names = [*reversed(BASES), *(name for name, _, _ in reversed(book.folds()))]
 
     def fit(job: tuple[str, str]) -> dict[str, Any]:
-        name, peril = job
+        peril, name = job
         basis, blocks = parent_basis(name), book.training(name)
         data, rows = training[basis], training[basis].rows(peril, target, blocks)
         model = add_trees(rows, data.spec.features, fit_glm(rows, data.spec.features), choices.get(peril), seed)
+        claims_fitted = rows.claims
+        del rows  # on a large book, two copies of the codes are worth avoiding
         actual = _actuals(adjusted.filter(basis=basis), large_losses.filter(basis=basis), blocks, target, name)[peril]
         terms, weight = book.terms_in(blocks)
-        codes, glm_weight = data.codes.take(terms, axis=1), weight
+        codes, glm_weight = of_terms(data.codes, terms), weight
         if frequency is not None:
             claims = Regression.from_row(frequency.filter(basis=name, peril=peril).row(0, named=True))
             weight, glm_weight = weight * claims.predict(codes), weight * claims.predict(codes, glm=True)
         model = replace(balanced(model, codes, weight, actual[0], glm_weight), load=actual[1])
         note = (
-            f"{rows.claims:.0f} claims are too few to model, so the {target} is flat."
-            if rows.claims < LEAST_CLAIMS
+            f"{claims_fitted:.0f} claims are too few to model, so the {target} is flat."
+            if claims_fitted < LEAST_CLAIMS
             else None
         )
-        totals = {"claims": rows.claims, "actual": actual[0], "predicted": float(model.predict(codes) @ weight)}
+        totals = {"claims": claims_fitted, "actual": actual[0], "predicted": float(model.predict(codes) @ weight)}
         return {"basis": name, "peril": peril, "note": note, **totals, **model.to_row()}
 
-    return FREQUENCY_MODEL.from_rows(each(fit, product(names, training["release"].perils)))
+    return FREQUENCY_MODEL.from_rows(each(fit, product(training["release"].perils, names)))
 
 
 def _actuals(

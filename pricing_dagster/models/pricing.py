@@ -3,14 +3,15 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Floats, Ints
+from pricing_dagster.arrays import Floats, Ints, look_up
 from pricing_dagster.features.spec import FeatureSpec, apply_spec, check_batch
-from pricing_dagster.glm.additive import Additive, look_up
+from pricing_dagster.glm.additive import Additive
 
 if TYPE_CHECKING:
     from pricing_dagster.models.trees import Trees
@@ -70,9 +71,9 @@ class Prices:
     def frequency(self) -> Floats:
         return np.asarray(sum(self.frequencies))
 
-    @property
+    @cached_property
     def pure_premium(self) -> Floats:
-        return np.asarray(sum(self.frequencies * self.severities))
+        return np.asarray(sum(map(np.multiply, self.frequencies, self.severities)))
 
     @property
     def severity(self) -> Floats:
@@ -127,5 +128,5 @@ class PricingModels:
             tables = tuple(
                 a + b for a, b in zip(frequency.additive.variances, severity.additive.variances, strict=True)
             )
-            variance += share**2 * look_up(tables, codes)
+            variance += share**2 * look_up(zip(tables, codes, strict=True), len(variance))
         return np.sqrt(variance)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from catboost import CatBoost, Pool
 
-from pricing_dagster.arrays import Floats, Ints, total_by, weighted_quantile
+from pricing_dagster.arrays import Floats, Ints, chunks, total_by, weighted_quantile
 from pricing_dagster.features.spec import Feature
 from pricing_dagster.glm.additive import Additive
 from pricing_dagster.glm.rows import Rows
@@ -103,7 +103,8 @@ class Trees:
         return np.asarray(self.booster.predict(matrix, "RawFormulaVal", thread_count=-1 if len(matrix) > 50_000 else 1))
 
     def log_relativity(self, codes: Ints) -> Floats:
-        return self._predict(self.inputs.matrix(codes))
+        parts = chunks(codes.shape[1], 500_000)
+        return np.concatenate([self._predict(self.inputs.matrix(codes[:, part])) for part in parts])
 
     def shap(self, codes: Ints) -> tuple[float, Floats]:
         """The trees' value for a middling risk, and each input's share of the way from there to each risk's.

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pricing_dagster.arrays import Floats, Ints, Mask
+from pricing_dagster.arrays import Floats, Ints, Mask, of_terms
 from pricing_dagster.folds.book import Book
 from pricing_dagster.losses.peril import PerilExperience
 from pricing_dagster.models.pricing import TINY, Prices, PricingModels
@@ -47,9 +47,9 @@ class Validation:
     def exposure(self) -> Floats:
         return self._terms[1]
 
-    @cached_property
+    @property
     def codes(self) -> Ints:
-        return self.all_codes.take(self.terms, axis=1)
+        return of_terms(self.all_codes, self.terms)
 
     @cached_property
     def prices(self) -> Prices:
@@ -90,8 +90,10 @@ class Validation:
                 for factor in (own.count_factor, own.count_factor * own.cost_factor)
             )
             cost = frequency * severity * for_cost
-            totals += [frequency * for_claims, cost, cost * self.models.severity[peril].load]
-        return np.maximum(totals, 1e-12)
+            totals[0] += frequency * for_claims
+            totals[1] += cost
+            totals[2] += cost * self.models.severity[peril].load
+        return np.maximum(totals, 1e-12, out=totals)
 
     @property
     def expected_count(self) -> Floats:

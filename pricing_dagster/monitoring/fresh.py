@@ -61,7 +61,7 @@ def fresh_experience(review: Sealed, current: Choices, today: date) -> Fresh | N
     if rows.is_empty():
         return None
     rows = rows.with_columns(c("experience_row").cast(pl.Int32), term=c("policy_row").rle_id())
-    terms = file_columns(draft.frames["raw_policies"], rows["policy_row"].unique(maintain_order=True))
+    terms = file_columns(draft.table.columns("raw_policies"), rows["policy_row"].unique(maintain_order=True))
     codes = apply_spec(review.scorer.models.spec, review.scorer.features(review.scorer.source_of(terms))[0])
     prices = review.scorer.models.price(codes)
     months = _by_month(rows, since, valuation, dated)

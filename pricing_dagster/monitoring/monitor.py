@@ -103,8 +103,8 @@ def _mix(
     """Drift, unseen levels, and segments that depart from the book's own actual over expected."""
     spec, exposure = review.scorer.models.spec, by_term["exposure"]
     past, past_exposure = (
-        apply_spec(spec, review.table("features")),
-        review.table("policy_predictions").filter(basis="release")["exposure"].to_numpy(),
+        apply_spec(spec, review.columns("features")),
+        review.columns("policy_predictions").where("basis", "release")["exposure"].to_numpy(),
     )
     drifts = {}
     for feature, codes, past_codes in zip(spec.features, fresh.codes, past, strict=True):

@@ -9,10 +9,13 @@ from typing import Any
 
 import dagster as dg
 
-from pricing_dagster.errors import SettingsError
-from pricing_dagster.orchestration.assets import Graph, review_assets
+from pricing_dagster.errors import SettingsError, require_extra
+from pricing_dagster.orchestration.assets import review_assets
+from pricing_dagster.orchestration.by_peril import NothingPassed
+from pricing_dagster.orchestration.layout import Layout
 from pricing_dagster.orchestration.session import Session, session_resource
 from pricing_dagster.periods import Quarter
+from pricing_dagster.project.deployment import load_deployment
 from pricing_dagster.project.folder import Choices, load_choices
 from pricing_dagster.project.places import open_store
 
@@ -20,30 +23,42 @@ JOB = "rate_review"
 _FIRST = Quarter(date(2000, 1, 1))
 
 
-def quarters(choices: Choices, others: Iterable[Quarter]) -> dg.StaticPartitionsDefinition:
-    """From 2000 to the last completed quarter, and any beyond that are in use.
+def layout_of(choices: Choices, in_use: Iterable[Quarter], prefix: str = "") -> Layout:
+    """Partitions run from 2000 to the last completed quarter, and to any beyond that are in use.
 
-    A time-window key cannot spell a quarter.
+    They are static because a time-window key cannot spell a quarter.
     """
     valuation = choices.settings.valuation_date
-    known = [_FIRST, Quarter.last_completed(date.today()), *others, *([Quarter.of(valuation)] if valuation else [])]
+    known = [_FIRST, Quarter.last_completed(date.today()), *in_use, *([Quarter.of(valuation)] if valuation else [])]
     count = (max(known).start.year - min(known).start.year + 1) * 4
-    return dg.StaticPartitionsDefinition(
-        [str(quarter) for step in range(count) if (quarter := min(known).shifted(step)) <= max(known)]
-    )
+    keys = [str(quarter) for step in range(count) if (quarter := min(known).shifted(step)) <= max(known)]
+    return Layout(choices, load_deployment(choices.folder), dg.StaticPartitionsDefinition(keys), prefix)
 
 
-def review_definitions(graph: Graph, session: Session | None = None) -> tuple[dg.Definitions, Any]:
-    """The assets, their resource and the job.
+def _executor(layout: Layout) -> dg.ExecutorDefinition:
+    """On one machine steps share a process, as starting one costs more than most of them do."""
+    if not layout.deployment.has_workers:
+        return dg.in_process_executor
+    require_extra("dagster_celery", "broker_url_env")
+    from pricing_dagster.orchestration.executor import WatchfulExecutor
 
-    Steps share a process, as starting one costs more than most of them do.
-    """
+    @dg.executor(requirements=dg.multiple_process_executor_requirements())
+    def celery(context: dg.InitExecutorContext) -> dg.Executor:
+        return WatchfulExecutor(layout.choices.folder)
+
+    return celery
+
+
+def review_definitions(layout: Layout, session: Session | None = None) -> tuple[dg.Definitions, Any]:
+    """The assets, their resources and the job."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.PreviewWarning)  # partitions on an asset check
-        assets = review_assets(graph)
+        assets = review_assets(layout)
     description = "Reviews one valuation quarter, reusing whatever has not changed. The tag pricing/fresh redoes all."
-    job = dg.define_asset_job(graph.name(JOB), assets, description=description, executor_def=dg.in_process_executor)
-    resources = {graph.name("pricing"): session_resource(graph.choices.folder, session)}
+    job = dg.define_asset_job(layout.name(JOB), assets, description=description, executor_def=_executor(layout))
+    resources: dict[str, Any] = {layout.name("pricing"): session_resource(layout.choices.folder, session)}
+    if layout.deployment.has_workers:
+        resources[layout.name("nothing_passed")] = NothingPassed()
     return dg.Definitions(assets=assets, jobs=[job], resources=resources), job
 
 
@@ -58,8 +73,7 @@ def build_definitions(project: str | Path, *, prefix: str = "", set_executor: bo
     if not re.fullmatch(r"\w*", prefix, re.ASCII):
         raise SettingsError(f"The prefix {prefix!r} may hold only letters, digits and underscores.")
     choices = load_choices(folder := Path(project).resolve())
-    graph = Graph(choices, quarters(choices, map(Quarter.parse, open_store(folder).quarters())), prefix)
-    definitions, job = review_definitions(graph)
-    return dg.Definitions.merge(
-        definitions, automation(graph, job), dg.Definitions(executor=dg.in_process_executor if set_executor else None)
-    )
+    layout = layout_of(choices, map(Quarter.parse, open_store(folder).quarters()), prefix)
+    definitions, job = review_definitions(layout)
+    default = dg.Definitions(executor=job.executor_def if set_executor else None)
+    return dg.Definitions.merge(definitions, automation(layout, job), default)

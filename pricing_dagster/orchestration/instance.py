@@ -3,15 +3,18 @@
 import os
 import socket
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 import psutil
+import yaml
 
-from pricing_dagster.project.places import dagster_home
-from pricing_dagster.storage.files import replacing
+from pricing_dagster.errors import require_extra
+from pricing_dagster.project.deployment import Deployment, load_deployment
+from pricing_dagster.storage.files import replacing, write_file
+from pricing_dagster.storage.postgres import one_at_a_time
 
 PROCESS_TAG = "pricing/process"
-_CONFIG = "telemetry:\n  enabled: false\nnux:\n  enabled: false\nconcurrency:\n  runs:\n    max_concurrent_runs: 2\n"
 
 
 def process_tag(pid: int | None = None) -> str:
@@ -20,16 +23,42 @@ def process_tag(pid: int | None = None) -> str:
     return f"{socket.gethostname()} {process.pid} {process.create_time():.0f}"
 
 
-def open_instance(folder: Path) -> dg.DagsterInstance:
-    home = dagster_home(folder)
-    if not home.exists():
-        # Made aside and then moved: a database whose creation was interrupted cannot be opened.
-        with replacing(home) as draft:
-            draft.mkdir()
-            (draft / "dagster.yaml").write_text(_CONFIG)
-            with dg.DagsterInstance.from_config(str(draft)) as instance:
-                instance.get_runs_count()
+def _config(deployment: Deployment) -> bytes:
+    config: dict[str, Any] = {
+        "telemetry": {"enabled": False},
+        "nux": {"enabled": False},
+        "concurrency": {"runs": {"max_concurrent_runs": deployment.concurrent_runs if deployment.has_workers else 2}},
+    }
+    if deployment.dagster_url_env:
+        config["storage"] = {"postgres": {"postgres_url": {"env": deployment.dagster_url_env}}}
+    if deployment.has_workers:  # a worker would write a step's console output to this machine's path, on its own disk
+        config["compute_logs"] = {
+            "module": "dagster._core.storage.noop_compute_log_manager",
+            "class": "NoOpComputeLogManager",
+        }
+    return yaml.safe_dump(config).encode()
+
+
+def _opened(home: Path) -> dg.DagsterInstance:
     instance = dg.DagsterInstance.from_config(str(home))
+    instance.get_runs_count()  # Dagster makes its tables on first use
+    return instance
+
+
+def open_instance(folder: Path) -> dg.DagsterInstance:
+    deployment = load_deployment(folder)
+    if url := deployment.url("dagster_url_env"):
+        require_extra("dagster_postgres", "dagster_url_env")
+        write_file((home := folder / "store" / "dagster-postgres") / "dagster.yaml", _config(deployment))
+        with one_at_a_time(url, "Dagster"):
+            instance = _opened(home)
+    else:
+        if not (home := folder / "store" / "dagster").exists():
+            # Made aside and then moved: a database whose creation was interrupted cannot be opened.
+            with replacing(home) as draft:
+                write_file(draft / "dagster.yaml", _config(deployment))
+                _opened(draft).dispose()
+        instance = _opened(home)
     _fail_abandoned(instance)
     return instance
 

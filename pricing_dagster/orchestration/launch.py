@@ -1,22 +1,26 @@
-"""Running a review in this process, as a Dagster run that the UI then shows."""
+"""Starting a review from this process, as a Dagster run that the UI then shows."""
 
 import sqlite3
 from collections.abc import Callable
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 from sqlalchemy.exc import OperationalError
 
+from pricing_dagster.audit.approvals import review_of_run
+from pricing_dagster.audit.chain import read_chain
 from pricing_dagster.errors import PricingError, StoreError
 from pricing_dagster.graph.check import extract_notes
 from pricing_dagster.graph.data_steps import read_sources
 from pricing_dagster.graph.sealing import open_workbench
 from pricing_dagster.graph.steps import STEPS
 from pricing_dagster.graph.workbench import Workbench
-from pricing_dagster.orchestration.assets import Graph
-from pricing_dagster.orchestration.definitions import JOB, quarters, review_definitions
+from pricing_dagster.orchestration.definitions import JOB, layout_of, review_definitions
 from pricing_dagster.orchestration.instance import PROCESS_TAG, open_instance, process_tag
+from pricing_dagster.orchestration.layout import Layout
+from pricing_dagster.orchestration.progress import step_seconds
 from pricing_dagster.orchestration.session import FRESH_TAG, Session
 from pricing_dagster.orchestration.webhook import notify
 from pricing_dagster.periods import Quarter
@@ -55,38 +59,54 @@ def run_review(folder: Path, quarter: Quarter | None, fresh: bool, progress: Cal
 
 def _run(choices: Choices, quarter: Quarter | None, fresh: bool, progress: Callable[[str], None]) -> Review:
     bench = open_workbench(choices, open_store(choices.folder), quarter, date.today())
-    for line in (
-        *extract_notes(bench.draft(read_sources)["extract"].row(0, named=True)),
-        f"Reviewing {choices.settings.name} for {bench.quarter}.",
-    ):
+    for line in extract_notes(bench.build(read_sources).frames["extract"].row(0, named=True)):
         progress(line)
-    session, graph = Session(choices.folder, bench, progress), Graph(choices, quarters(choices, [bench.quarter]))
-    job = review_definitions(graph, session)[0].resolve_job_def(JOB)
+    progress(f"Reviewing {choices.settings.name} for {bench.quarter}.")
+    layout, store, quarter = layout_of(choices, [bench.quarter]), bench.store, bench.quarter
+    read = dict(bench.seconds)
+    tags = {PROCESS_TAG: process_tag()} | ({FRESH_TAG: "true"} if fresh else {})
+    options = {"run_config": _QUIET, "tags": tags, "raise_on_error": False}
     with quick_writes(choices.folder / "store"), open_instance(choices.folder) as instance:
-        settled = set() if fresh else _settled(bench, instance)
-        if settled:
-            progress(f"Reusing {len(settled)} unchanged assets.")
-        result = job.execute_in_process(
-            _QUIET,
-            instance=instance,
-            partition_key=str(bench.quarter),
-            raise_on_error=False,
-            asset_selection=[key for key in job.asset_layer.executable_asset_keys if key.path[-1] not in settled]
-            if settled
-            else None,
-            tags={PROCESS_TAG: process_tag()} | ({FRESH_TAG: "true"} if fresh else {}),
-        )
+        if layout.deployment.has_workers:
+            from pricing_dagster.orchestration.remote import run_on_workers
+
+            del bench  # the workers read the sources for themselves
+            result = run_on_workers(choices, quarter, instance, options, progress)
+        else:
+            result = _run_here(layout, bench, instance, options, progress)
+    if not result.success or (entry := review_of_run(read_chain(store), result.run_id)) is None:
+        raise StoreError(f"Dagster run {result.run_id} failed. `pricing ui` shows why.")
+    review = Review(choices.folder, store, entry)
+    if layout.deployment.has_workers:
+        review.write_pack()
+    review.reused = [name for name, version in review.assets.items() if version.dagster_run_id != result.run_id]
+    seconds = step_seconds(result.all_events)
+    review.seconds = {
+        name: round((seconds.get(step.name, 0.0) + read.get(step.name, 0.0)) / len(step.assets), 3)
+        for step in STEPS
+        for name in step.assets
+    } | {"audit_record": round(seconds["seal_review"], 3), "committee_pack": round(seconds["write_pack"], 3)}
+    return review
+
+
+def _run_here(
+    layout: Layout,
+    bench: Workbench,
+    instance: dg.DagsterInstance,
+    options: dict[str, Any],
+    progress: Callable[[str], None],
+) -> Any:
+    session = Session(layout.choices.folder, bench, progress)
+    job = review_definitions(layout, session)[0].resolve_job_def(JOB)
+    if settled := set() if FRESH_TAG in options["tags"] else _settled(bench, instance):
+        progress(f"Reusing {len(settled)} unchanged assets.")
+    rest = [key for key in job.asset_layer.executable_asset_keys if key.path[-1] not in settled]
+    result = job.execute_in_process(
+        instance=instance, partition_key=str(bench.quarter), asset_selection=rest if settled else None, **options
+    )
     if session.error:
         raise session.error
-    if not result.success or session.sealed is None:
-        raise StoreError(f"Dagster run {result.run_id} failed. `pricing ui` shows why.")
-    review = Review(choices.folder, bench.store, session.sealed)
-    review.reused = [name for name in review.assets if name not in bench.rebuilt]
-    review.seconds = {
-        name: round(bench.seconds.get(step.name, 0.0) / len(step.assets), 3) for step in STEPS for name in step.assets
-    }
-    review.seconds["committee_pack"] = round(bench.seconds["committee_pack"], 3)
-    return review
+    return result
 
 
 def _settled(bench: Workbench, instance: dg.DagsterInstance) -> set[str]:
@@ -98,7 +118,7 @@ def _settled(bench: Workbench, instance: dg.DagsterInstance) -> set[str]:
     for step in STEPS:
         versions = set(step.inputs) <= settled and all(map(bench.latest, step.assets)) and bench.reusable(step)
         if versions and all(v == bench.latest(name) and _is_shown(instance, v) for name, v in versions.items()):
-            bench.pinned |= versions
+            bench.pin(step, versions)
             settled |= set(versions)
     return settled
 

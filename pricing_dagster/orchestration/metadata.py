@@ -1,12 +1,14 @@
 """What the UI shows of an asset: its columns, key figures, versions, lineage and charts. Never a policy's row."""
 
 import base64
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import dagster as dg
 import polars as pl
 
+from pricing_dagster.columns import Columns
 from pricing_dagster.governance.verdicts import verdicts
 from pricing_dagster.graph.report_steps import drawn
 from pricing_dagster.graph.workbench import Workbench
@@ -17,7 +19,7 @@ from pricing_dagster.reports.words import markdown
 from pricing_dagster.schema import Table
 from pricing_dagster.storage.store import AssetVersion
 
-c = pl.col
+LEDGER_KEY = "ledger_key"
 _MOST_ROWS = 40
 _CHARTS = {
     "periods": "experience",
@@ -31,43 +33,43 @@ _CHARTS = {
 }
 
 
-def _sums(*names: str) -> Callable[[pl.DataFrame], Mapping[str, Any]]:
-    return lambda rows: rows.select(c(names).sum()).row(0, named=True)
+Figures = Callable[[Columns], Mapping[str, Any]]
 
 
-def _first(rows: pl.DataFrame) -> Mapping[str, Any]:
-    return rows.row(0, named=True)
+def _sums(*names: str) -> Figures:
+    return lambda rows: {name: rows[name].sum() for name in names}
 
 
-def _counts(column: str) -> Callable[[pl.DataFrame], Mapping[str, Any]]:
+def _counts(column: str) -> Figures:
     return lambda rows: dict(rows[column].value_counts().sort(column).rows())
 
 
-_CLAIMS = _sums("claim_count", "claim_amount")
-_FIGURES: dict[str, Callable[[pl.DataFrame], Mapping[str, Any]]] = {
+def _released(figures: Figures) -> Figures:
+    return lambda rows: figures(rows.where("basis", "release"))
+
+
+_FIGURES: dict[str, Figures] = {
     "raw_policies": _sums("exposure", "premium"),
-    "raw_claims": _CLAIMS,
-    "used_claims": _CLAIMS,
-    "capped_claims": lambda rows: _sums("claim_amount", "capped_amount")(rows.filter(basis="release")),
+    **dict.fromkeys(("raw_claims", "used_claims"), _sums("claim_count", "claim_amount")),
+    "capped_claims": _released(_sums("claim_amount", "capped_amount")),
     "experience": _sums("exposure", "premium", "claim_count", "claim_amount"),
     "set_aside": _counts("reason"),
     "features": lambda rows: {"features": ", ".join(rows.columns[1:])},
-    "adjusted_experience": lambda rows: _sums("capped_cost", "ultimate_cost", "projected_cost")(
-        rows.filter(basis="release")
-    ),
+    "adjusted_experience": _released(_sums("capped_cost", "ultimate_cost", "projected_cost")),
     **dict.fromkeys(
         ("frequency_tuning", "severity_tuning"),
         lambda rows: {"best_gain": rows["gain"].max(), "models_with_trees": rows["choice"].count()},
     ),
-    **dict.fromkeys(("frequency_model", "severity_model"), lambda rows: _counts("kind")(rows.filter(basis="release"))),
-    "policy_predictions": lambda rows: (
-        rows.filter(basis="release")
-        .select(c("frequency", "severity", "pure_premium").mean().name.prefix("mean_"))
-        .row(0, named=True)
+    **dict.fromkeys(("frequency_model", "severity_model"), _released(_counts("kind"))),
+    "policy_predictions": _released(
+        lambda rows: {f"mean_{name}": rows[name].mean() for name in ("frequency", "severity", "pure_premium")}
     ),
-    "coverage": coverage_summary,
-    "gates": lambda rows: _counts("verdict")(pl.DataFrame({"verdict": list(verdicts(rows).values())})),
-    **dict.fromkeys(("extract", "referral", "demand", "indication", "table_fit", "rate_action", "performance"), _first),
+    "coverage": lambda rows: coverage_summary(rows.frame()),
+    "gates": lambda rows: Counter(sorted(verdicts(rows.frame()).values())),
+    **dict.fromkeys(
+        ("extract", "referral", "demand", "indication", "table_fit", "rate_action", "performance"),
+        lambda rows: rows.frame().row(0, named=True),
+    ),
 }
 # Tables of totals, small enough to show whole.
 _SHOWN = {
@@ -86,7 +88,7 @@ _SHOWN = {
 }
 
 
-def column_schema(table: Table, frame: pl.DataFrame | None = None) -> dg.TableSchema:
+def column_schema(table: Table, frame: Columns | None = None) -> dg.TableSchema:
     dtypes = table.dtypes if frame is None else frame.schema
     described = {name: column.description for name, column in table.columns.items()}
     return dg.TableSchema([dg.TableColumn(name, str(dtype), described.get(name)) for name, dtype in dtypes.items()])
@@ -94,13 +96,9 @@ def column_schema(table: Table, frame: pl.DataFrame | None = None) -> dg.TableSc
 
 def markdown_table(rows: pl.DataFrame) -> dg.MetadataValue[str]:
     def cell(value: Any) -> str:
-        return (
-            ""
-            if value is None
-            else (f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}")
-            if isinstance(value, float)
-            else markdown(str(value))
-        )
+        if isinstance(value, float):
+            return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        return "" if value is None else markdown(str(value))
 
     lines = [map(cell, rows.columns), ["---"] * rows.width, *(map(cell, row) for row in rows.rows())]
     return dg.MetadataValue.md("\n".join(f"| {' | '.join(line)} |" for line in lines))
@@ -117,10 +115,11 @@ def versions_table(versions: Mapping[str, AssetVersion]) -> dg.MetadataValue[str
 def describe(
     table: Table, version: AssetVersion, bench: Workbench, key: Callable[[str], dg.AssetKey]
 ) -> dict[str, Any]:
-    name, frame = table.name, bench.frame(version)
+    name, frame = table.name, bench.open(version)
     metadata: dict[str, Any] = {
         "dagster/row_count": version.rows,
         **version.reference,
+        LEDGER_KEY: version.key,
         "dagster/column_schema": column_schema(table, frame),
     }
     figures = _FIGURES[name](frame) if name in _FIGURES else {}
@@ -134,10 +133,11 @@ def describe(
     if version.mlflow_run_id:
         metadata["mlflow_run_id"] = version.mlflow_run_id
     if name in _SHOWN and frame.height:
-        metadata["table"] = markdown_table(frame.select(pl.exclude(pl.List(pl.Int32))).head(_MOST_ROWS))
+        metadata["table"] = markdown_table(frame.frame().select(pl.exclude(pl.List(pl.Int32))).head(_MOST_ROWS))
     if name == "features":
         pairs = (
-            bench.frame(bench.pinned["feature_lineage"])
+            bench.open(bench.pinned["feature_lineage"])
+            .frame()
             .explode("features")
             .select("features", "column")
             .drop_nulls()

@@ -20,15 +20,15 @@ from pricing_dagster.graph.data_steps import read_sources
 from pricing_dagster.graph.sealing import open_workbench
 from pricing_dagster.monitoring.fresh import fresh_experience
 from pricing_dagster.monitoring.monitor import monitor
-from pricing_dagster.orchestration.assets import Graph
+from pricing_dagster.orchestration.layout import Layout
+from pricing_dagster.orchestration.session import PARTITION_TAG
 from pricing_dagster.orchestration.webhook import notify
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.folder import load_choices, load_settings
 from pricing_dagster.project.places import open_store
 from pricing_dagster.storage.files import write_file
-from pricing_dagster.storage.hashing import content_hash
 
-PARTITION_TAG, AUTOMATIC_TAG = "dagster/partition", "pricing/extract"
+AUTOMATIC_TAG = "pricing/extract"
 
 
 def due_quarter(today: date, days_after: int) -> Quarter:
@@ -54,13 +54,14 @@ def review_request(folder: Path, quarter: Quarter, today: date) -> dg.RunRequest
         bench = open_workbench(choices, store, quarter, today)
     except PricingError as error:
         return dg.SkipReason(f"Waiting for an extract that covers {quarter}. {error}")
-    raw = bench.draft(read_sources)
+    read = bench.build(read_sources)
+    raw = read.frames
     runs_to = raw["extract"]["extract_date"][0]
     if (quarter.end - runs_to).days > (
         0 if choices.settings.valuation_date else choices.settings.schedule.tolerance_days
     ):
         return dg.SkipReason(f"Waiting for an extract that covers all of {quarter}: this one runs to {runs_to}.")
-    hashes = [content_hash(raw[name]) for name in ("raw_policies", "raw_claims")]
+    hashes = [read.hashes[name] for name in ("raw_policies", "raw_claims")]
     # One long extract may serve several quarters, but only if its own rows reach into each.
     days = pl.concat([raw["raw_claims"]["date"], raw["raw_policies"]["start_date"]])
     reaches_in = days.is_between(quarter.start, quarter.end).any()
@@ -82,13 +83,13 @@ def _once(request: dg.RunRequest | dg.SkipReason, instance: dg.DagsterInstance) 
     return request
 
 
-def automation(graph: Graph, job: Any) -> dg.Definitions:
-    folder, plan = graph.choices.folder, graph.choices.settings.schedule
+def automation(layout: Layout, job: Any) -> dg.Definitions:
+    folder, plan = layout.choices.folder, layout.choices.settings.schedule
     on_schedule = dg.DefaultScheduleStatus.RUNNING if plan.enabled else dg.DefaultScheduleStatus.STOPPED
     sensing = dg.DefaultSensorStatus.RUNNING if plan.enabled else dg.DefaultSensorStatus.STOPPED
     timing: dict[str, Any] = {"execution_timezone": plan.timezone, "default_status": on_schedule}
 
-    @dg.schedule(crons(plan.days_after_quarter, plan.time), name=graph.name("quarterly_review"), job=job, **timing)
+    @dg.schedule(crons(plan.days_after_quarter, plan.time), name=layout.name("quarterly_review"), job=job, **timing)
     def quarterly(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         """Reviews the quarter just ended, if its extract has come."""
         today = context.scheduled_execution_time.date()
@@ -97,7 +98,7 @@ def automation(graph: Graph, job: Any) -> dg.Definitions:
             return dg.SkipReason("This is the day only in a leap year, or only outside one.")
         return _once(review_request(folder, quarter, today), context.instance)
 
-    @dg.sensor(name=graph.name("late_extract"), job=job, minimum_interval_seconds=900, default_status=sensing)
+    @dg.sensor(name=layout.name("late_extract"), job=job, minimum_interval_seconds=900, default_status=sensing)
     def late(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         """Once the scheduled time has passed with no review of the quarter, starts one when its extract comes."""
         now, (hour, minute) = datetime.now(ZoneInfo(plan.timezone)), map(int, plan.time.split(":"))
@@ -110,7 +111,7 @@ def automation(graph: Graph, job: Any) -> dg.Definitions:
             return dg.SkipReason(f"{quarter} has been reviewed.")
         return _once(review_request(folder, quarter, now.date()), context.instance)
 
-    @dg.op(name=graph.name("compare_with_approved"))
+    @dg.op(name=layout.name("compare_with_approved"))
     def compare(context: dg.OpExecutionContext) -> dg.Output[None]:
         store, today = open_store(folder), date.today()
         if (entry := approved_review(read_chain(store))) is None:
@@ -139,7 +140,7 @@ def automation(graph: Graph, job: Any) -> dg.Definitions:
         )
 
     @dg.job(
-        name=graph.name("monitor"),
+        name=layout.name("monitor"),
         description="Sets new experience against the approved review.",
         executor_def=dg.in_process_executor,
     )
@@ -147,7 +148,7 @@ def automation(graph: Graph, job: Any) -> dg.Definitions:
         compare()
 
     @dg.run_failure_sensor(
-        name=graph.name("failed_run"),
+        name=layout.name("failed_run"),
         monitored_jobs=[job, watch],
         default_status=dg.DefaultSensorStatus.RUNNING if plan.webhook_env else dg.DefaultSensorStatus.STOPPED,
     )
@@ -163,7 +164,7 @@ def automation(graph: Graph, job: Any) -> dg.Definitions:
 
     hour, minute = map(int, plan.time.split(":"))
     monthly = dg.ScheduleDefinition(
-        graph.name("monthly_monitoring"),
+        layout.name("monthly_monitoring"),
         cron_schedule=f"{minute} {hour} {min(plan.days_after_quarter, 28)} * *",
         job=watch,
         **timing,

@@ -14,15 +14,16 @@ from typing import Any
 import polars as pl
 from dagster import BetaWarning
 
-from pricing_dagster.graph.step import Step
+from pricing_dagster.audit.sealed import Sealed
+from pricing_dagster.graph.tables import Tables
 from pricing_dagster.intervals.summary import coverage_summary
 from pricing_dagster.periods import Quarter
 from pricing_dagster.storage.store import AssetVersion
 from pricing_dagster.storage.tracking import Tracking
 
 
-def _safe(name: str) -> str:
-    return re.sub(r"[^\w-]+", "_", name)[:60]
+def safe_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "_", name)[:60]
 
 
 class Tracker:
@@ -63,13 +64,14 @@ class Tracker:
             fluent._active_experiment_id = self._former_experiment
             os.environ.pop("MLFLOW_EXPERIMENT_ID", None)
 
-    def tag(self, name: str, value: str) -> None:
-        if "_mlflow" in vars(self):
-            self._mlflow.set_tag(name, value)
+    def name_review(self, review: Sealed) -> None:
+        """Tag this run's MLflow run, which other processes may have written."""
+        own = (v.mlflow_run_id for v in review.assets.values() if v.dagster_run_id == self._start.run_id)
+        for run_id in set(own) - {None}:
+            self._tracking.client().set_tag(run_id, "review_id", review.review_id)
 
-    def track(self, step: Step, frames: Mapping[str, pl.DataFrame], versions: Mapping[str, AssetVersion]) -> str | None:
-        """Log a step that was built, and return the run's id if there was anything to log."""
-        name, table = step.assets[0], frames[step.assets[0]]
+    def track(self, name: str, table: Tables, versions: Mapping[str, AssetVersion]) -> str | None:
+        """Log a step that was built, by its first table, and return the run's id if there was anything to log."""
         log = getattr(self, f"_log_{name.removeprefix('frequency_').removeprefix('severity_')}", None)
         if log is None:
             return None
@@ -79,13 +81,13 @@ class Tracker:
                 for asset, version in versions.items()
             }
         )
-        log(name.partition("_")[0], table, frames)
+        log(name.partition("_")[0], table(name))
         return str(self._mlflow.active_run().info.run_id)
 
-    def _log_feature_spec(self, _: str, table: pl.DataFrame, frames: Any) -> None:
+    def _log_feature_spec(self, _: str, table: pl.DataFrame) -> None:
         self._log_files("feature_spec", {f"{basis}.json": spec.encode() for basis, spec in table.rows()})
 
-    def _log_tuning(self, target: str, table: pl.DataFrame, frames: Any) -> None:
+    def _log_tuning(self, target: str, table: pl.DataFrame) -> None:
         from mlflow.entities import Metric, Param
 
         parent, now = self._mlflow.active_run().info, int(time.time() * 1000)
@@ -107,21 +109,21 @@ class Tracker:
         studies = table.group_by("peril", maintain_order=True).agg(pl.col("choice").drop_nulls().first(), pl.len())
         self._mlflow.log_params(
             {
-                f"{target}.{number}_{_safe(peril)}.trees": choice or "none"
+                f"{target}.{number}_{safe_name(peril)}.trees": choice or "none"
                 for number, (peril, choice, _) in enumerate(studies.rows())
             }
         )
 
-    def _log_model(self, target: str, table: pl.DataFrame, frames: Any) -> None:
+    def _log_model(self, target: str, table: pl.DataFrame) -> None:
         files = {}
         for basis in ("judged", "release"):
             for number, row in enumerate(table.filter(basis=basis).to_dicts()):
-                stem, trees = f"{basis}/{number}_{_safe(row['peril'])}", row.pop("trees")
+                stem, trees = f"{basis}/{number}_{safe_name(row['peril'])}", row.pop("trees")
                 files[f"{stem}.json"] = json.dumps(row | {"additive": json.loads(row["additive"])}).encode()
                 files |= {f"{stem}.cbm": trees} if trees else {}
         self._log_files(f"{target}_model", files)
 
-    def _log_conformal_calibration(self, _: str, table: pl.DataFrame, frames: Any) -> None:
+    def _log_conformal_calibration(self, _: str, table: pl.DataFrame) -> None:
         overall = table.filter(pl.col("peril").is_null(), basis="judged", interval="claim_cost")
         self._mlflow.log_params(
             {
@@ -131,13 +133,13 @@ class Tracker:
             }
         )
 
-    def _log_coverage(self, _: str, table: pl.DataFrame, frames: Any) -> None:
+    def _log_coverage(self, _: str, table: pl.DataFrame) -> None:
         self._log_figures("coverage", coverage_summary(table))
 
-    def _log_performance(self, _: str, table: pl.DataFrame, frames: Any) -> None:
+    def _log_performance(self, _: str, table: pl.DataFrame) -> None:
         self._log_figures("holdout", table.row(0, named=True))
 
-    def _log_indication(self, _: str, table: pl.DataFrame, frames: Any) -> None:
+    def _log_indication(self, _: str, table: pl.DataFrame) -> None:
         self._log_figures("indication", table.row(0, named=True))
 
     def _log_figures(self, prefix: str, figures: Mapping[str, Any]) -> None:

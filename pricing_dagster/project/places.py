@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pricing_dagster.errors import SettingsError
+from pricing_dagster.project.deployment import DEPLOYMENT_FILE, load_deployment
 from pricing_dagster.storage.store import Store
 from pricing_dagster.storage.tracking import Tracking
 
@@ -12,12 +13,14 @@ def open_store(folder: Path) -> Store:
         raise SettingsError(
             f"There is no project folder {folder}. Name one, or make one with `pricing init` or `pricing demo`."
         )
-    return Store(str(folder / "store"))
+    if (remote := load_deployment(folder).store) and (own := folder / "store" / "tables").exists():
+        raise SettingsError(
+            f"{DEPLOYMENT_FILE} puts the store at {remote}, so the reviews in {own} would be left behind. Copy that "
+            f"folder to {remote}/tables if they are wanted, and move it out of the project."
+        )
+    return Store(remote or str(folder / "store"))
 
 
 def open_tracking(folder: Path, book: str) -> Tracking:
-    return Tracking(folder / "store" / "mlflow", book)
-
-
-def dagster_home(folder: Path) -> Path:
-    return folder / "store" / "dagster"
+    deployment = load_deployment(folder)
+    return Tracking(folder / "store" / "mlflow", book, deployment.url("mlflow_url_env"), deployment.store)

@@ -14,9 +14,7 @@ from pricing_dagster.intervals.settings import Intervals
 from pricing_dagster.losses.settings import Losses
 from pricing_dagster.models.settings import Models
 from pricing_dagster.rates.settings import Rates
-from pricing_dagster.section import Names, Section
-
-ENV_NAME = r"^[A-Za-z_]\w*$"
+from pricing_dagster.section import ENV_NAME, Names, Section
 
 
 class Schedule(Section):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from pricing_dagster.columns import Columns
 from pricing_dagster.models.validation import Validation
 from pricing_dagster.rates.design import Design
 from pricing_dagster.rates.limits import Proposal, make_limits, propose
@@ -40,7 +41,7 @@ class Market:
 
 
 def market_of(
-    tables: pl.DataFrame, features: pl.DataFrame, latest: Validation, demand: dict[str, Any], settings: Rates
+    tables: pl.DataFrame, features: Columns, latest: Validation, demand: dict[str, Any], settings: Rates
 ) -> Market | None:
     """None for a book without premium."""
     if tables["current"].null_count():

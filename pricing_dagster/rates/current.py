@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.arrays import Floats
+from pricing_dagster.columns import Columns
 from pricing_dagster.errors import DataError, SettingsError
 from pricing_dagster.features.spec import FeatureSpec
 from pricing_dagster.folds.book import Book
@@ -46,15 +47,15 @@ def supplied_tariff(table: pl.DataFrame, spec: FeatureSpec) -> Tariff | None:
 
 
 def current_rates(
-    book: Book, features: pl.DataFrame, supplied: Tariff | None, by_year: bool, settings: Rates, term_months: int
+    book: Book, features: Columns, supplied: Tariff | None, by_year: bool, settings: Rates, term_months: int
 ) -> Floats | None:
     """Each term's annual premium at today's rates, or None for a book with neither premium nor a tariff."""
     if supplied:
         return supplied.rate(supplied.cells(features), features.height)
-    if book.experience["premium"].null_count():
+    if not book.has_premium:
         return None
     everything = book.training("release")
-    rate = book.by_term(book.experience["premium"].to_numpy(), everything) / book.by_term(book.exposure, everything)
+    rate = book.premium_by_term(everything) / book.by_term(book.exposure, everything)
     if rate @ book.by_term(book.exposure, book.latest) <= 0:
         raise DataError(
             "The latest year's premium adds up to nothing. Correct policies.premium in review.yaml, or remove it."

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.arrays import Floats, Ints, total_by
+from pricing_dagster.columns import Columns
 from pricing_dagster.features.spec import Feature
 from pricing_dagster.levels import level_key
 from pricing_dagster.models.pricing import PricingModels
@@ -22,7 +23,7 @@ _PAIR_CANDIDATES = 12
 class Priced:
     """Some terms, with an annual price for each."""
 
-    rows: pl.DataFrame
+    rows: Columns
     codes: Ints
     exposure: Floats
     price: Floats

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.arrays import Floats, Ints, total_by
+from pricing_dagster.columns import Columns
 from pricing_dagster.models.validation import Validation
 from pricing_dagster.rates.schemas import IMPACT
 from pricing_dagster.rates.tariff import Tariff
@@ -15,7 +16,7 @@ LEAST_TERMS = 30
 MOVERS = 5
 
 
-def impact(proposed_tables: pl.DataFrame, features: pl.DataFrame, latest: Validation) -> pl.DataFrame:
+def impact(proposed_tables: pl.DataFrame, features: Columns, latest: Validation) -> pl.DataFrame:
     if proposed_tables["current"].null_count():
         return IMPACT.from_rows([])
     current, proposed = (Tariff.from_frame(proposed_tables, column) for column in ("current", "relativity"))
@@ -48,9 +49,8 @@ def impact(proposed_tables: pl.DataFrame, features: pl.DataFrame, latest: Valida
         ]
 
     rows = summary("spread", None, *_buckets(after / before - 1))
-    premium = latest.book.experience["premium"]
-    if not premium.null_count():
-        charged = latest.book.by_term(premium.to_numpy(), latest.blocks)[latest.terms] / exposure
+    if latest.book.has_premium:
+        charged = latest.book.premium_by_term(latest.blocks)[latest.terms] / exposure
         charged = np.where(charged > 0, charged, before)
         rows += summary("against_charged", None, *_buckets(after / charged - 1), charged)
     for factor, cell in zip(current.factors, cells, strict=False):

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.arrays import Floats, Ints, Mask, total_by
+from pricing_dagster.columns import Columns
 from pricing_dagster.losses.trend import Z90
 from pricing_dagster.metrics import gini, unit_deviance
 from pricing_dagster.models.pricing import PricingModels
@@ -18,7 +19,7 @@ from pricing_dagster.rates.tariff import Tariff
 MOST_TERMS = 150_000  # the tables copy prices that have no noise, so a sample this large loses nothing
 
 
-def _priced(valid: Validation, features: pl.DataFrame, blocks: Mask, rates: Floats | None = None) -> Priced:
+def _priced(valid: Validation, features: Columns, blocks: Mask, rates: Floats | None = None) -> Priced:
     terms, exposure = valid.book.terms_in(blocks)
     picked = np.sort(np.random.default_rng(0).permutation(len(terms))[:MOST_TERMS])
     terms, codes = terms[picked], valid.all_codes.take(terms[picked], axis=1)
@@ -34,7 +35,7 @@ def rating_tables(
     holdout: Validation,
     release: Validation,
     latest: Validation,
-    features: pl.DataFrame,
+    features: Columns,
     rates: Floats | None,
     supplied: Tariff | None,
     settings: Rates,
@@ -53,9 +54,8 @@ def rating_tables(
             fit_relativities(technical, today, rates[latest.terms], latest.exposure, {}),
             "inferred",
         )
-    if current and not latest.book.experience["premium"].null_count():
-        book = latest.book
-        paid = book.by_term(book.experience["premium"].to_numpy(), latest.blocks)[latest.terms] / latest.exposure
+    if current and latest.book.has_premium:
+        paid = latest.book.premium_by_term(latest.blocks)[latest.terms] / latest.exposure
         fit |= _agreement(
             current.rate(today, len(paid)), paid if supplied or rates is None else rates[latest.terms], latest.exposure
         )
@@ -87,9 +87,7 @@ def _frame(technical: Tariff, current: Tariff | None, cells: list[Ints], release
     )
 
 
-def _skill_kept(
-    holdout: Validation, features: pl.DataFrame, supplied: Tariff | None, settings: Rates
-) -> dict[str, Any]:
+def _skill_kept(holdout: Validation, features: Columns, supplied: Tariff | None, settings: Rates) -> dict[str, Any]:
     """Tables made in the same way from the judged models, and judged beside them."""
     models: PricingModels = holdout.models
     tariff = distil(models, _priced(holdout, features, holdout.book.training("judged")), None, supplied, settings)

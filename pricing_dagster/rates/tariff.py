@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.arrays import Floats, Ints
+from pricing_dagster.columns import Tabular
 from pricing_dagster.features.spec import Feature, as_numbers, require_columns
 
 BASE = "base rate"
@@ -108,7 +109,7 @@ class Tariff:
         features = [factor.feature for factor in self.factors]
         return features + [f"{features[pair.first]} x {features[pair.second]}" for pair in self.pairs]
 
-    def cells(self, rows: pl.DataFrame) -> list[Ints]:
+    def cells(self, rows: Tabular) -> list[Ints]:
         """Each row's cell in each table."""
         require_columns(rows, [factor.feature for factor in self.factors])
         return self.with_pair_cells([factor.band_of(rows[factor.feature]) for factor in self.factors])

@@ -121,6 +121,7 @@ def write_pack(folder: Path, review: Sealed, chain: list[Entry]) -> pl.DataFrame
     }
     paths = {f"reviews/{review.review_id}/{name}": content for name, content in files.items()}
     write_folder(folder / "reviews" / review.review_id, files)
+    review.store.share(f"reviews/{review.review_id}", files)
     listed = [
         {"review_id": review.review_id, "file": path, "bytes": len(content), "sha256": sha256(content).hexdigest()}
         for path, content in paths.items()

@@ -16,7 +16,7 @@ from pricing_dagster.storage.tracking import Tracking
 def approve(review: Review, tracking: Tracking, by: str, why: str, waivers: Mapping[str, str]) -> Entry:
     check_waivers(review.entry, waivers)
     for name in review.assets:  # no one should sign for tables that have been tampered with
-        review.table(name)
+        review.columns(name)
     return _recorded(review, tracking, "approval", by, lambda chain: {"why": why, "waivers": dict(waivers)})
 
 

@@ -6,9 +6,11 @@ from typing import Any
 import polars as pl
 
 from pricing_dagster.audit.sealed import Sealed
+from pricing_dagster.columns import Columns
 
 c = pl.col
 _TERM = ["policy_id", "start_date"]
+_PLACES = ("policy_row", "source_row", "claim")  # a row that has only moved has not changed
 
 
 def _flat(values: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -24,29 +26,30 @@ def _changed(before: Any, after: Any) -> dict[str, list[Any]]:
     return {key: [was.get(key), now.get(key)] for key in was | now if was.get(key) != now.get(key)}
 
 
-def _row_changes(before: pl.DataFrame, after: pl.DataFrame, key: list[str]) -> dict[str, Any]:
+def _row_changes(before: Columns, after: Columns, key: list[str]) -> dict[str, Any]:
     """Identical rows are paired off first. Of the rest, those that share a key were corrected."""
-    shared = [name for name in before.columns if name in after.columns]
-    unlike = [name for name in shared if before[name].dtype != after[name].dtype]
-    common = (
-        c(name).cast(pl.Float64 if before[name].dtype.is_numeric() and after[name].dtype.is_numeric() else pl.String)
-        for name in unlike
-    )
-    casts = list(common)
+    shared = [name for name in before.columns if name in after.columns and name not in _PLACES]
 
-    def numbered(rows: pl.DataFrame, by: list[str]) -> pl.DataFrame:
-        return rows.with_columns(_key=pl.struct(by).hash()).with_columns(_repeat=pl.int_range(pl.len()).over("_key"))
+    def cells(rows: Columns, name: str) -> pl.Series:
+        was, now = before.schema[name], after.schema[name]
+        return rows[name].cast(
+            was if was == now else pl.Float64 if was.is_numeric() and now.is_numeric() else pl.String
+        )
 
-    was, now = (numbered(rows.select(shared).with_columns(casts), shared) for rows in (before, after))
-    gone, new = (
-        numbered(own.join(other, on=["_key", "_repeat"], how="anti", maintain_order="left"), key)
-        for own, other in ((was, now), (now, was))
-    )
-    pairs = gone.join(new, on=["_key", "_repeat"], suffix=" now")
+    def numbered(rows: Columns, by: list[str]) -> pl.DataFrame:
+        hashed = pl.zeros(rows.height, pl.UInt64, eager=True)
+        for name in by:
+            hashed = pl.DataFrame({"so_far": hashed, "next": cells(rows, name)}).hash_rows()
+        return hashed.to_frame("hash").with_row_index("row").with_columns(repeat=pl.int_range(pl.len()).over("hash"))
+
+    was, now, same = numbered(before, shared), numbered(after, shared), ["hash", "repeat"]
+    gone = before[was.join(now, on=same, how="anti", maintain_order="left")["row"]]
+    new = after[now.join(was, on=same, how="anti", maintain_order="left")["row"]]
+    pairs = numbered(gone, key).join(numbered(new, key), on=same)
     columns = {
         name.removeprefix("file_"): number
-        for name in shared
-        if (number := int(pairs[name].ne_missing(pairs[f"{name} now"]).sum()))
+        for name in (shared if pairs.height else ())
+        if (number := int(cells(gone[pairs["row"]], name).ne_missing(cells(new[pairs["row_right"]], name)).sum()))
     }
     return {
         "added": new.height - pairs.height,
@@ -56,21 +59,18 @@ def _row_changes(before: pl.DataFrame, after: pl.DataFrame, key: list[str]) -> d
     }
 
 
-def _claims(review: Sealed) -> pl.DataFrame:
-    terms = review.table("raw_policies").select("policy_row", *_TERM)
-    return (
-        review.table("raw_claims")
-        .join(terms, on="policy_row", how="left", maintain_order="left")
-        .drop("claim", "source_row", "policy_row")
-    )
+def _with_terms(rows: pl.DataFrame, review: Sealed) -> pl.DataFrame:
+    return rows.hstack(review.columns("raw_policies")[rows["policy_row"]].frame(_TERM))
+
+
+def _claims(review: Sealed) -> Columns:
+    return Columns.of(_with_terms(review.table("raw_claims"), review))
 
 
 def _prices(before: Sealed, after: Sealed) -> dict[str, Any]:
     def priced(review: Sealed) -> pl.DataFrame:
-        prices = (
-            review.table("policy_predictions").filter(basis="release").select("policy_row", "exposure", "pure_premium")
-        )
-        return prices.join(review.table("raw_policies").select("policy_row", *_TERM), on="policy_row")
+        released = review.columns("policy_predictions").where("basis", "release")
+        return _with_terms(released.frame(["policy_row", "exposure", "pure_premium"]), review)
 
     both = priced(before).join(priced(after), on=_TERM, nulls_equal=True, suffix="_now")
     move = c("pure_premium_now") / c("pure_premium") - 1
@@ -84,7 +84,7 @@ def _prices(before: Sealed, after: Sealed) -> dict[str, Any]:
 
 
 def diff(before: Sealed, after: Sealed) -> dict[str, Any]:
-    policies = (review.table("raw_policies").drop("policy_row", "source_row") for review in (before, after))
+    policies = (review.columns("raw_policies") for review in (before, after))
     features = [review.record["features"] for review in (before, after)]
     metrics = [
         {key: review.results[key] for key in ("totals", "holdout", "coverage", "gates", "rate_change", "pure_premium")}

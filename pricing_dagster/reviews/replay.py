@@ -1,5 +1,6 @@
 """Making a review's numbers again from its record, and trying its models on corrected data."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
@@ -10,13 +11,13 @@ import polars as pl
 
 from pricing_dagster.audit.record import libraries
 from pricing_dagster.audit.sealed import Sealed
+from pricing_dagster.columns import Columns, Tabular
 from pricing_dagster.errors import DataError, PricingError
 from pricing_dagster.folds.split import PARTS
 from pricing_dagster.governance.performance import measure
 from pricing_dagster.graph import data_steps, decision_steps, model_steps, report_steps
 from pricing_dagster.graph.draft import Draft
 from pricing_dagster.graph.steps import STEPS
-from pricing_dagster.losses.development import month_count
 from pricing_dagster.losses.settings import Selection
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.folder import Choices
@@ -60,11 +61,11 @@ def recorded_choices(review: Sealed) -> Choices:
     )
 
 
-def difference(recorded: pl.DataFrame, replayed: pl.DataFrame) -> str | None:
+def difference(recorded: Tabular, replayed: Tabular, ignored: Collection[str] = _SAVED_FORMS) -> str | None:
     """How two tables differ by more than 1e-8, if they do."""
     if recorded.height != replayed.height:
         return f"it has {replayed.height:,} rows, and had {recorded.height:,}"
-    for name in (name for name in recorded.columns if name not in _SAVED_FORMS):
+    for name in (name for name in recorded.columns if name not in ignored):
         if name not in replayed.columns:
             return f"it has no column {name}"
         was, now = recorded[name], replayed[name]
@@ -84,7 +85,7 @@ def _equal(was: pl.Series, now: pl.Series) -> Any:
     ).to_numpy()
 
 
-def _begin(review: Sealed) -> tuple[Replay, dict[str, pl.DataFrame]]:
+def _begin(review: Sealed) -> tuple[Replay, dict[str, Columns]]:
     """Read every table at its version, which checks its hash."""
     now, then = libraries(), review.record["libraries"]
     changed = {name: [version, now.get(name, "absent")] for name, version in then.items() if now.get(name) != version}
@@ -92,7 +93,7 @@ def _begin(review: Sealed) -> tuple[Replay, dict[str, pl.DataFrame]]:
         review.review_id, recorded={name: review.results["holdout"][name] for name in _METRICS}, other_libraries=changed
     )
     try:
-        return replay, {name: review.table(name) for name in review.assets}
+        return replay, {name: review.columns(name) for name in review.assets}
     except DamageError as error:
         return replay.differs(error.asset, str(error)), {}
 
@@ -113,6 +114,9 @@ def reproduce(review: Sealed, today: date, *, refit: bool = False) -> Replay:
             for name in (name for name in built if name in stored):
                 if detail := difference(stored[name], built[name]):
                     replay = replay.differs(name, f"{name} was made again, and {detail}.")
+                elif stored[name].is_large:  # the stored copy is the same, and takes no memory
+                    draft.put({name: stored[name]})
+            del built
     return _compared(replay, draft, "audit_record")
 
 
@@ -133,7 +137,7 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
     then = recorded_choices(review)
     caps = [
         Selection(what="cap", value=cap or 1e300, peril=peril, reason="as reviewed")
-        for peril, cap in stored["large_losses"].filter(basis="judged").select("peril", "cap").rows()
+        for peril, cap in review.table("large_losses").filter(basis="judged").select("peril", "cap").rows()
     ]
     mapping = {key: getattr(current.settings, key) for key in ("valuation_date", "policies", "claims", "data_quality")}
     settings = then.settings.model_copy(
@@ -147,7 +151,7 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
     if extract["extract_date"][0] > stored["extract"]["extract_date"][0]:
         draft.put({"extract": extract.with_columns(extract_date=review.valuation_date, runs_later=True)})
     for name in ("raw_policies", "raw_claims"):
-        if detail := difference(stored[name].drop("source_row"), draft.frames[name]):
+        if detail := difference(stored[name], draft.frames[name], ["source_row"]):
             replay = replay.differs(name, f"Today's {name} differs from the review's: {detail}.")
     for step in (
         data_steps.earn_experience,
@@ -160,8 +164,8 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
         raise DataError(
             f"Today's claims have other perils than review {review.review_id} has models for. Run a new review instead."
         )
-    ages = pl.DataFrame({"age": range(month_count(draft.table.book))}, schema={"age": pl.Int32})
-    patterns = stored["development"].partition_by("basis", "peril")
+    ages = pl.DataFrame({"age": range(draft.table.book.month_count)}, schema={"age": pl.Int32})
+    patterns = review.table("development").partition_by("basis", "peril")
     draft.put(
         {
             "development": pl.concat(
@@ -176,13 +180,13 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
     return _compared(replay, draft, "experience")
 
 
-def _same_groups(stored: dict[str, pl.DataFrame], now: dict[str, pl.DataFrame]) -> pl.DataFrame:
+def _same_groups(stored: Mapping[str, Tabular], now: Mapping[str, Tabular]) -> pl.DataFrame:
     """Corrected claims would deal the groups out anew, and put training rows in the holdout.
 
     New policies are unseen, so they join it.
     """
 
-    def ids(frames: dict[str, pl.DataFrame]) -> pl.Series:
+    def ids(frames: Mapping[str, Tabular]) -> pl.Series:
         return frames["raw_policies"]["policy_id"].gather(frames["experience"]["policy_row"])
 
     parts = pl.DataFrame([ids(stored), stored["fold_blocks"]["block"] % PARTS]).unique("policy_id")

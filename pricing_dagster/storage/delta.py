@@ -1,6 +1,7 @@
 """Delta tables whose versions never expire, and whose commits either follow a known version or fail."""
 
 import random
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Sc
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 
 from pricing_dagster.errors import DataError, StoreError
+from pricing_dagster.storage import bucket
 
 Result = TypeVar("Result")
 # "100 years" is silently ignored, and so is configuration given for a table that exists.
@@ -24,19 +26,28 @@ _ONCE = CommitProperties(max_commit_retries=0)
 
 
 @contextmanager
-def reporting(doing: str) -> Iterator[None]:
+def reporting(doing: str, cause: str = "") -> Iterator[None]:
     try:
         yield
     except (OSError, DeltaError, pl.exceptions.PolarsError) as error:
         reason = str(error).strip().splitlines()[0][:300]
+        if re.search("S3 error|Error performing", str(error)) and "404 Not Found" not in str(error):
+            raise bucket.outage(doing, reason) from None
         raise StoreError(
-            f"Could not {doing}: {reason}. Check the store's free space and permissions, or restore it from a backup."
+            f"Could not {doing}{f', as {cause}' if cause else ''}: {reason}. Check the store's free space and "
+            "permissions, or restore it from a backup."
         ) from None
+
+
+def _options(uri: str) -> dict[str, str] | None:
+    """Stated, so that no AWS_* variable can switch safe commits off. Requests give up after about ten seconds."""
+    safe = {"aws_conditional_put": "etag", "AWS_S3_ALLOW_UNSAFE_RENAME": "false", "max_retries": "7"}
+    return safe if bucket.is_remote(uri) else None
 
 
 def open_table(uri: str, version: int | None = None) -> DeltaTable | None:
     try:
-        return DeltaTable(uri, version)
+        return DeltaTable(uri, version, _options(uri))
     except TableNotFoundError:
         return None
 
@@ -61,6 +72,7 @@ def ensure_table(
             uri,
             Schema.from_arrow(_arrow(like.clear()).schema),
             mode="ignore",
+            storage_options=_options(uri),
             partition_by=partition_by,
             configuration=_KEEP | (properties or {}),
             raise_if_key_not_exists=False,
@@ -84,12 +96,14 @@ def commit(
     return table.version()
 
 
-def read_rows(table: DeltaTable, partition: tuple[str, str] | None = None) -> pl.DataFrame:
+def scan(table: DeltaTable, partition: tuple[str, str] | None = None) -> pl.LazyFrame:
     """Our own tables are plain Parquet files, and reading them directly is quickest. Partition columns are left out."""
     files = table.file_uris(file_pruning_predicate=[(partition[0], "=", partition[1])] if partition else None)
     if not files:
-        return pl.DataFrame(schema=pl.Schema(table.schema().to_arrow()))
-    return pl.read_parquet(files, glob=False, hive_partitioning=False)
+        return pl.LazyFrame(schema=pl.Schema(table.schema().to_arrow()))
+    if bucket.is_remote(files[0]):
+        return pl.scan_parquet(bucket.download(files))
+    return pl.scan_parquet(files, glob=False, hive_partitioning=False)
 
 
 def read_latest(uri: str) -> tuple[pl.DataFrame, int]:

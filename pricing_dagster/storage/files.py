@@ -26,9 +26,10 @@ def replacing(path: Path) -> Iterator[Path]:
             f"Could not write {path}: {error.strerror or error}. Check the free space and permissions."
         ) from None
     finally:
-        shutil.rmtree(draft, ignore_errors=True) if draft.is_dir() else draft.unlink(
-            missing_ok=True
-        ) if draft.exists() else None
+        if draft.is_dir():
+            shutil.rmtree(draft, ignore_errors=True)
+        elif draft.exists():
+            draft.unlink()
 
 
 def write_file(path: Path, content: bytes) -> None:

@@ -6,12 +6,14 @@ from typing import Any
 
 import polars as pl
 
+from pricing_dagster.columns import Tabular
+
 
 def json_hash(value: Any) -> str:
     return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def content_hash(frame: pl.DataFrame) -> str:
+def content_hash(frame: Tabular) -> str:
     """SHA-256 over each column's name, kind, empty cells and values, in row order. Stored records rely on it."""
     return json_hash([frame.height, *([column.name, *_column_hash(column)] for column in frame)])
 

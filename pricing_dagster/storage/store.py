@@ -1,16 +1,18 @@
 """A project's tables, and the ledger of every version written to them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import polars as pl
 from deltalake import DeltaTable
 
+from pricing_dagster.columns import Columns, is_large
 from pricing_dagster.errors import StoreError
-from pricing_dagster.storage import delta
-from pricing_dagster.storage.hashing import content_hash
+from pricing_dagster.storage import bucket, delta
+from pricing_dagster.storage.hashing import content_hash, json_hash
 
 FORMAT = 1
 LEDGER = "asset_versions"
@@ -44,6 +46,14 @@ class AssetVersion:
     mlflow_run_id: str | None
     written_at: str
 
+    def __str__(self) -> str:
+        return f"{self.asset} at Delta version {self.delta_version}"
+
+    @property
+    def key(self) -> str:
+        """Names this row of the ledger."""
+        return json_hash(vars(self))[:16]
+
     @property
     def input_hashes(self) -> dict[str, str]:
         return {name: version["content_hash"] for name, version in self.inputs.items()}
@@ -57,8 +67,8 @@ class Store:
     """Each write replaces a table's rows as a new version, so quarters never mix and features may change freely."""
 
     def __init__(self, root: str) -> None:
-        self.root = root.rstrip("/")
-        with delta.reporting(f"open {self.uri(LEDGER)}"):
+        self.root, self._is_ready = root.rstrip("/"), False
+        with delta.reporting(f"open {self.uri(LEDGER)}", "its bucket may not exist" * bucket.is_remote(root)):
             self._ledger = delta.open_table(self.uri(LEDGER))
         found = int(self._ledger.metadata().configuration.get(_FORMAT_KEY, FORMAT)) if self._ledger else FORMAT
         if found > FORMAT:
@@ -79,30 +89,54 @@ class Store:
         self._ledger.update_incremental()
         return self._ledger
 
+    def prepare_to_write(self) -> None:
+        """Commits are seen to be safe, and the format is on record, before any data is written."""
+        if not self._is_ready:
+            if bucket.is_remote(self.root):
+                bucket.require_conditional_writes(self.root)
+            self._open_ledger()
+            self._is_ready = True
+
     def write(self, asset: str, frame: pl.DataFrame) -> int:
         rows = frame.with_columns(pl.int_range(pl.len(), dtype=pl.Int32).alias(_POSITION))
         with delta.reporting(f"write {asset}"):
-            self._open_ledger()  # the format is on record before any data is
+            self.prepare_to_write()
             return delta.retrying(lambda: delta.commit(delta.ensure_table(self.uri(asset), rows), rows, "overwrite"))
 
-    def read(self, version: AssetVersion) -> pl.DataFrame:
+    def read(self, version: AssetVersion) -> Columns:
         """The rows of exactly this version, checked against its hash."""
-        name = f"{version.asset} at Delta version {version.delta_version}"
-        try:
-            with delta.reporting(f"read {name}, as a file of it is missing or damaged"):
-                if (table := delta.open_table(self.uri(version.asset), version.delta_version)) is None:
-                    raise FileNotFoundError(f"there is no table {self.uri(version.asset)}")
-                rows = delta.read_rows(table)
-                frame = (rows if rows[_POSITION].is_sorted() else rows.sort(_POSITION)).drop(_POSITION)
-        except StoreError as error:
-            raise DamageError(version.asset, str(error)) from None
-        if content_hash(frame) != version.content_hash:
+        if content_hash(table := self.read_unchecked(version)) != version.content_hash:
             raise DamageError(
                 version.asset,
-                f"{name} does not match its recorded hash: a data file was changed or swapped. Restore it from "
+                f"{version} does not match its recorded hash: a data file was changed or swapped. Restore it from "
                 "a backup.",
             )
-        return frame
+        return table
+
+    def read_unchecked(self, version: AssetVersion) -> Columns:
+        """For a version that this process wrote. A large table stays in its files until a column is asked for."""
+
+        def column(name: str) -> pl.Series:
+            with _reading(version):
+                cells = rows.select(name).collect().to_series().rechunk()
+            return cells if order is None else cells.gather(order)
+
+        with _reading(version):
+            if (table := delta.open_table(self.uri(version.asset), version.delta_version)) is None:
+                raise FileNotFoundError(f"there is no table {self.uri(version.asset)}")
+            rows = delta.scan(table)
+            schema = rows.drop(_POSITION).collect_schema()
+            if not is_large(version.rows, len(schema)):
+                frame = rows.collect().rechunk()
+                return Columns.of((frame if frame[_POSITION].is_sorted() else frame.sort(_POSITION)).drop(_POSITION))
+            position = rows.select(_POSITION).collect().to_series()
+            order = None if position.is_sorted() else position.arg_sort()
+        return Columns(schema, len(position), column)
+
+    def share(self, folder: str, files: Mapping[str, bytes]) -> None:
+        """Where machines share no disk, files for people go beside the tables."""
+        if bucket.is_remote(self.root):
+            bucket.upload(f"{self.root}/{folder}", files)
 
     def log(self, versions: Sequence[AssetVersion]) -> None:
         rows = [asdict(version) | {"inputs": json.dumps(version.inputs)} for version in versions]
@@ -113,6 +147,7 @@ class Store:
             return delta.commit(ledger, frame, "append", "quarter")
 
         with delta.reporting(f"write {LEDGER}"):
+            self.prepare_to_write()
             delta.retrying(attempt)
 
     def versions(self, quarter: str) -> list[AssetVersion]:
@@ -120,13 +155,11 @@ class Store:
         with delta.reporting(f"read {LEDGER}"):
             if self._ledger is None and delta.open_table(self.uri(LEDGER)) is None:
                 return []
-            rows = (
-                delta.read_rows(self._open_ledger(), ("quarter", quarter)).sort("sequence").drop("sequence").to_dicts()
-            )
-        return [AssetVersion(quarter=quarter, inputs=json.loads(row.pop("inputs")), **row) for row in rows]
+            rows = delta.scan(self._open_ledger(), ("quarter", quarter)).sort("sequence").drop("sequence").collect()
+        return [AssetVersion(quarter=quarter, inputs=json.loads(row.pop("inputs")), **row) for row in rows.to_dicts()]
 
     def quarters(self) -> list[str]:
-        names = [partition["quarter"] for partition in self._open_ledger().partitions()] if self._ledger else []
+        names = [partition["quarter"] for partition in self._ledger.partitions()] if self._ledger else []
         return sorted(name for name in names if name[0].isdigit())
 
 
@@ -136,3 +169,12 @@ class DamageError(StoreError):
     def __init__(self, asset: str, message: str) -> None:
         super().__init__(message)
         self.asset = asset
+
+
+@contextmanager
+def _reading(version: AssetVersion) -> Iterator[None]:
+    try:
+        with delta.reporting(f"read {version}", "a file of it is missing or damaged"):
+            yield
+    except StoreError as error:
+        raise DamageError(version.asset, str(error)) from None

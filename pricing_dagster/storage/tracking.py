@@ -5,11 +5,12 @@ import os
 import sqlite3
 import tempfile
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pricing_dagster.storage.files import replacing
+from pricing_dagster.storage.postgres import one_at_a_time
 
 ALIAS = "champion"
 _PATH_COLUMNS = {"experiments": "artifact_location", "runs": "artifact_uri", "model_versions": "storage_location"}
@@ -17,16 +18,20 @@ _PATH_COLUMNS = {"experiments": "artifact_location", "runs": "artifact_uri", "mo
 
 @dataclass(frozen=True)
 class Tracking:
+    """In `folder`, unless it has a PostgreSQL `database`. Its artefacts then go with the tables, if those are on S3."""
+
     folder: Path
     experiment: str
+    database: str | None = field(default=None, repr=False)
+    store: str | None = None
 
     @property
     def uri(self) -> str:
-        return f"sqlite:///{self.folder / 'mlflow.db'}"
+        return self.database or f"sqlite:///{self.folder / 'mlflow.db'}"
 
     @property
     def artifacts(self) -> str:
-        return (self.folder / "artifacts").as_uri()
+        return f"{self.store}/mlflow" if self.database and self.store else (self.folder / "artifacts").as_uri()
 
     def client(self) -> Any:
         """A client, once the database and the experiment exist."""
@@ -36,13 +41,12 @@ class Tracking:
 
         for name in ("mlflow", "alembic"):
             logging.getLogger(name).setLevel(logging.ERROR)
-        if not self.folder.exists():
-            # Made aside and then moved: a database whose first migration was interrupted cannot be opened.
-            with replacing(self.folder) as draft:
-                draft.mkdir()
-                _create_database(draft / "mlflow.db", self.artifacts)
-        self._follow_move()
-        client = MlflowClient(self.uri, self.uri)
+        if self.database:
+            with one_at_a_time(self.database, "MLflow"):
+                client = MlflowClient(self.uri, self.uri)
+        else:
+            self._prepare_folder()
+            client = MlflowClient(self.uri, self.uri)
         try:
             if client.get_experiment_by_name(self.experiment) is None:
                 client.create_experiment(self.experiment, self.artifacts)
@@ -50,6 +54,14 @@ class Tracking:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         return client
+
+    def _prepare_folder(self) -> None:
+        if not self.folder.exists():
+            # Made aside and then moved: a database whose first migration was interrupted cannot be opened.
+            with replacing(self.folder) as draft:
+                draft.mkdir()
+                _create_database(draft / "mlflow.db", self.artifacts)
+        self._follow_move()
 
     def _follow_move(self) -> None:
         """MLflow keeps absolute paths and has no call to change them, but project folders get moved and copied."""

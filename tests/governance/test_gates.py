@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.books import make_project, review_in_memory
 from benchmarks.faults import GATE_OF, faults_in_the_data, faults_in_the_review, is_flagged
+from pricing_dagster.columns import Columns
 from pricing_dagster.governance import behaviour
 from pricing_dagster.governance.gates import run_gates
 from pricing_dagster.governance.settings import METRICS, SCORES, Governance
@@ -113,7 +114,9 @@ def test_a_mispriced_group_is_caught_and_a_small_one_is_not_scored(evidence):
     claimed[evidence.holdout.column("policy_row")] = evidence.holdout.count > 0
 
     def grouped(group):
-        return with_table(evidence, "raw_policies", evidence.table("raw_policies").with_columns(file_gender=group))
+        return replace(
+            evidence, raw_policies=Columns.of(evidence.table("raw_policies").with_columns(file_gender=group))
+        )
 
     assert {"calibration_parity", "error_parity"} <= failed(
         grouped(
@@ -127,7 +130,7 @@ def test_a_mispriced_group_is_caught_and_a_small_one_is_not_scored(evidence):
 
 def test_a_mean_gap_alone_only_warns(evidence):
     capital = evidence.table("raw_policies").with_columns(file_gender=c("file_region") == "Capital")
-    assert verdicts(run_gates(with_table(evidence, "raw_policies", capital)))["group_mean_gap"] == "warn"
+    assert verdicts(run_gates(replace(evidence, raw_policies=Columns.of(capital))))["group_mean_gap"] == "warn"
 
 
 def test_a_gate_that_crashes_has_failed(evidence, monkeypatch):

@@ -1,19 +1,10 @@
 """The real webserver and daemon."""
 
-import os
 import re
-import signal
-import socket
-import subprocess
-import sys
-import time
-from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 import dagster as dg
-import psutil
 import pytest
-import requests
 from playwright.sync_api import expect
 
 from benchmarks.books import make_project
@@ -22,47 +13,11 @@ from pricing_dagster.orchestration.instance import open_instance
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.demo import simulate_book
 from tests.browser import open_page
+from tests.processes import ask, backfill, eventually, serving
 from tests.support import ROOT
 
 pytestmark = pytest.mark.servers
 QUICK = {"models.trials": 1, "claims.peril": None, "rates.frontier": []}
-
-
-def eventually(check, seconds=300):
-    deadline = time.monotonic() + seconds
-    while not (found := check()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(1)
-    return found
-
-
-def ask(address, query):
-    try:
-        return requests.post(f"{address}/graphql", json={"query": query}, timeout=60).json()["data"]
-    except requests.ConnectionError:
-        return None
-
-
-@contextmanager
-def serving(*command, folder=None):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    server = subprocess.Popen(
-        [sys.executable, "-m", *map(str, command), "--port", str(port)], cwd=folder, start_new_session=True
-    )
-    try:
-        eventually(lambda: (ask(f"http://127.0.0.1:{port}", "{assetNodes {id}}") or {}).get("assetNodes"), 120)
-        processes = psutil.Process(server.pid).children(recursive=True)
-        assert {
-            each.laddr.ip for process in processes for each in process.net_connections() if each.status == "LISTEN"
-        } == {"127.0.0.1"}
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        children = psutil.Process(server.pid).children(recursive=True)
-        os.killpg(server.pid, signal.SIGINT)
-        for straggler in psutil.wait_procs([psutil.Process(server.pid), *children], 20)[1]:
-            straggler.kill()
 
 
 def test_the_graph_is_materialised_from_the_ui_and_its_checks_pass(small_book, tmp_path):
@@ -102,18 +57,7 @@ def test_the_daemon_fires_the_schedule_and_backfills_four_quarters(tmp_path):
     project = Project(make_project(tmp_path, simulate_book(3_000, quarter.end), QUICK | {"schedule": plan}))
     earlier = [quarter.shifted(-back) for back in (4, 3, 2, 1)]
     with serving("pricing_dagster", "ui", tmp_path) as address:
-        repository = ask(address, "{repositoriesOrError {... on RepositoryConnection {nodes {name location {name}}}}}")[
-            "repositoriesOrError"
-        ]["nodes"][0]
-        selector = (
-            f'{{repositoryName: "{repository["name"]}", repositoryLocationName: "{repository["location"]["name"]}"}}'
-        )
-        names = ", ".join(f'"{each}"' for each in earlier)
-        partitions = f'{{partitionSetName: "rate_review_partition_set", repositorySelector: {selector}}}'
-        backfill = f"{{selector: {partitions}, partitionNames: [{names}]}}"
-        assert ask(address, f"mutation {{launchPartitionBackfill(backfillParams: {backfill}) {{__typename}}}}") == {
-            "launchPartitionBackfill": {"__typename": "LaunchBackfillSuccess"}
-        }
+        backfill(address, earlier)
         with open_instance(tmp_path) as instance:
             eventually(lambda: instance.get_runs(dg.RunsFilter(tags={"dagster/schedule_name": "quarterly_review"})))
             eventually(lambda: all(run.is_finished for run in instance.get_runs()), 480)

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import random
 import subprocess
-import sys
 import time
 
 import polars as pl
@@ -14,6 +13,7 @@ from benchmarks.books import VALUATION, make_project
 from pricing_dagster import Project
 from pricing_dagster.orchestration.instance import open_instance
 from pricing_dagster.project.demo import simulate_book
+from tests.processes import started
 from tests.support import copy_of
 
 pytestmark = pytest.mark.servers
@@ -37,7 +37,7 @@ PROCESSES.set_forkserver_preload(
 )
 
 
-def started(folder):
+def forked(folder):
     process = PROCESSES.Process(target=Project(folder).run)
     process.start()
     return process
@@ -55,7 +55,7 @@ def old_store(book, tmp_path_factory):
     (warm := PROCESSES.Process(target=int)).start()
     warm.join()
     began = time.monotonic()
-    started(folder).join()
+    forked(folder).join()
     seconds = time.monotonic() - began
     make_project(folder, book, QUICK, claims=book.claims.with_columns(pl.col("incurred") * 1.1))
     return folder, seconds
@@ -73,24 +73,15 @@ def assert_whole(folder, reviews):
 def test_kill_9_at_any_moment_harms_nothing(seed, book, old_store, tmp_path):
     is_old = seed % 2
     folder = copy_of(old_store[0], tmp_path / "motor") if is_old else make_project(tmp_path, book, QUICK)
-    victim = started(folder)
+    victim = forked(folder)
     victim.join((seed + random.Random(seed).random()) / 50 * old_store[1])
     victim.kill()
     victim.join()
-    (after := started(folder)).join()
+    (after := forked(folder)).join()
     assert after.exitcode == 0
     assert_whole(folder, (is_old + 1, is_old + 2))
     with open_instance(folder) as instance:
         assert all(run.is_finished for run in instance.get_runs())
-
-
-def run_command(folder, *options):
-    return subprocess.Popen(
-        [sys.executable, "-m", "pricing_dagster", "run", folder, *options],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
 
 
 @pytest.mark.parametrize("room", [0, 400_000, 1_500_000, 3_000_000])
@@ -100,10 +91,10 @@ def test_a_full_disk_is_one_message_and_harms_nothing(room, old_store, tmp_path)
     try:
         folder, free = copy_of(old_store[0], tmp_path / "motor"), os.statvfs(tmp_path)
         (tmp_path / "filler").write_bytes(bytes(free.f_bavail * free.f_frsize - room))
-        error = (full := run_command(folder)).communicate()[1]
+        error = (full := started("run", folder)).communicate()[1]
         assert (full.returncode, "Traceback" in error, "free space" in error) == (1, False, True), error
         (tmp_path / "filler").unlink()
-        (after := started(folder)).join()
+        (after := forked(folder)).join()
         assert after.exitcode == 0
         assert_whole(folder, (2, 3))
     finally:
@@ -114,7 +105,7 @@ def test_a_full_disk_is_one_message_and_harms_nothing(room, old_store, tmp_path)
 @pytest.mark.parametrize("quarters", [("2025Q4", "2025Q4"), ("2025Q4", "2025Q2")])
 def test_two_runs_at_once_each_give_a_correct_review(quarters, is_old, book, old_store, tmp_path):
     folder = copy_of(old_store[0], tmp_path / "motor") if is_old else make_project(tmp_path, book, QUICK)
-    for run in [run_command(folder, "--quarter", quarter) for quarter in quarters]:
+    for run in [started("run", folder, "--quarter", quarter) for quarter in quarters]:
         error = run.communicate()[1]
         assert run.returncode in (0, 3), error
     assert_whole(folder, (2 + is_old,))

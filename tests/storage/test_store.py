@@ -33,7 +33,7 @@ def test_every_version_keeps_its_rows_order_and_columns(tmp_path):
     store = Store(str(tmp_path / "a store #1 é%20"))
     frames = [ROWS, ROWS.reverse().rename({"x": "y"}).with_columns(pl.col("a b").cast(pl.String)), ROWS.clear()]
     versions = [written(store, frame) for frame in frames]
-    assert all(store.read(version).equals(frame) for version, frame in zip(versions, frames, strict=True))
+    assert all(store.read(version).frame().equals(frame) for version, frame in zip(versions, frames, strict=True))
 
 
 def test_the_hash_sees_each_kind_of_change_and_not_the_layout():
@@ -59,7 +59,7 @@ def test_writers_that_race_never_mix_their_rows(tmp_path):
     with ThreadPoolExecutor(8) as threads:
         versions = list(threads.map(write, range(8)))
     store = Store(str(tmp_path))
-    assert [store.read(version).row(0) for version in versions] == [(number,) for number in range(8)]
+    assert [store.read(version).frame().row(0) for version in versions] == [(number,) for number in range(8)]
     assert len(store.versions("2024Q4")) == 8
 
 
@@ -79,7 +79,7 @@ def test_old_versions_do_not_expire(tmp_path):
     table.create_checkpoint()
     table.cleanup_metadata()
     table.vacuum(dry_run=False)
-    assert store.read(first).equals(ROWS)
+    assert store.read(first).frame().equals(ROWS)
 
 
 def test_a_newer_format_is_refused(tmp_path):

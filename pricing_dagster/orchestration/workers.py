@@ -1,0 +1,61 @@
+"""The Celery app that a run and its workers share. It loads no Polars or Delta, which must not be forked."""
+
+import os
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from pricing_dagster.errors import OutageError, SettingsError, require_extra
+from pricing_dagster.project.deployment import DEPLOYMENT_FILE, Deployment, load_deployment
+
+WORKER_PROJECT = "PRICING_WORKER_PROJECT"
+_CELERY = {
+    "task_track_started": True,
+    "worker_disable_prefetch": True,  # a study must not wait behind a busy worker while another is idle
+    "worker_max_memory_per_child": 1_500_000,  # in kB; a process that a large step has swollen is replaced after it
+    "worker_redirect_stdouts": False,
+}
+
+
+def queue_of(deployment: Deployment) -> str:
+    """One for each store, so that projects can share a broker."""
+    return f"pricing-{sha256(str(deployment.store).encode()).hexdigest()[:12]}"
+
+
+def celery_settings(deployment: Deployment) -> dict[str, Any]:
+    require_extra("dagster_celery", "broker_url_env")
+    url = deployment.url("broker_url_env")
+    return {"broker": url, "backend": url, "config_source": _CELERY | {"task_default_queue": queue_of(deployment)}}
+
+
+def require_broker(app: Any, deployment: Deployment) -> None:
+    from kombu.exceptions import OperationalError
+
+    try:
+        with app.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=1)
+    except (OperationalError, ValueError):
+        raise OutageError(
+            f"Redis, at ${deployment.broker_url_env}, does not answer. Check that it is up, and the URL's password."
+        ) from None
+
+
+def serve(folder: Path, steps_at_once: int) -> None:
+    """Do steps of this project's runs, until stopped."""
+    if not (deployment := load_deployment(folder)).has_workers:
+        raise SettingsError(f"A worker needs {DEPLOYMENT_FILE} in {folder}, with broker_url_env. Add it.")
+    for key in ("dagster_url_env", "mlflow_url_env"):
+        deployment.url(key)
+    settings = celery_settings(deployment)
+    from dagster_celery.executor import CeleryExecutor
+    from dagster_celery.make_app import make_app
+    from dagster_celery.tasks import create_task
+
+    os.environ |= {"PRICING_PROJECT": str(folder), WORKER_PROJECT: str(folder)}
+    create_task(app := make_app(CeleryExecutor.for_cli(**settings).app_args()))
+    require_broker(app, deployment)
+    queue = queue_of(deployment)
+    options = {"queues": queue, "hostname": f"{queue}@%h.{os.getpid()}", "concurrency": steps_at_once}
+    app.worker_main(
+        ["--quiet", "worker", "--without-mingle", "--without-gossip", *(f"--{k}={v}" for k, v in options.items())]
+    )

@@ -1,0 +1,77 @@
+"""Files on S3-compatible storage. The address and the keys come from the standard AWS_* variables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from pricing_dagster.errors import OutageError, StoreError, require_extra
+
+_AT_ONCE = 8
+
+
+def is_remote(uri: str) -> bool:
+    return uri.startswith("s3://")
+
+
+def outage(doing: str, reason: str) -> OutageError:
+    return OutageError(
+        f"Could not {doing}: the object store failed or refused ({reason}). Check that it is up, that the bucket in "
+        "deployment.yaml exists, and the AWS_* variables."
+    )
+
+
+@cache
+def _client() -> Any:
+    require_extra("boto3", "store")
+    import boto3
+
+    return boto3.client("s3")
+
+
+def _place(uri: str) -> dict[str, str]:
+    bucket, _, key = uri.removeprefix("s3://").partition("/")
+    return {"Bucket": bucket, "Key": key}
+
+
+@contextmanager
+def _requests(doing: str) -> Iterator[Any]:
+    client = _client()
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    try:
+        yield client
+    except client.exceptions.NoSuchKey:
+        raise FileNotFoundError("a file is not in the bucket") from None
+    except ClientError as error:
+        raise outage(doing, error.response["Error"]["Code"]) from None
+    except BotoCoreError as error:
+        raise outage(doing, type(error).__name__) from None
+
+
+def download(uris: Sequence[str]) -> list[bytes]:
+    with _requests(f"read {uris[0]}") as client, ThreadPoolExecutor(_AT_ONCE) as threads:
+        return list(threads.map(lambda uri: client.get_object(**_place(uri))["Body"].read(), uris))
+
+
+def upload(folder: str, files: Mapping[str, bytes]) -> None:
+    with _requests(f"write {folder}") as client:
+        for name, content in files.items():
+            client.put_object(**_place(f"{folder}/{name}"), Body=content)
+
+
+def require_conditional_writes(root: str) -> None:
+    """A Delta commit is a file made only if it is absent. A server that ignores the condition loses commits."""
+    with _requests(f"write to {root}") as client:
+        for _ in range(2):
+            try:
+                client.put_object(**_place(f"{root}/conditional-write-check"), Body=b"", IfNoneMatch="*")
+            except client.exceptions.ClientError as error:
+                if error.response["Error"]["Code"] in ("PreconditionFailed", "ConditionalRequestConflict"):
+                    return
+                raise
+    raise StoreError(
+        f"The server of {root} overwrites a file when told to write it only if it is absent, so runs could destroy "
+        "each other's records. Use one that honours If-None-Match."
+    )
