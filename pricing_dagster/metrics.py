@@ -74,7 +74,8 @@ def murphy(claims: Floats, expected_claims: Floats, exposure: Floats) -> dict[st
     """Poisson deviance = uncertainty - discrimination + miscalibration, by isotonic recalibration."""
     from scipy.optimize import isotonic_regression
 
-    tie = np.unique(expected_claims / exposure, return_inverse=True)[1]
+    # To seven digits, or the division's rounding would rank risks that have one and the same rate.
+    tie = np.unique((expected_claims / exposure).astype(np.float32), return_inverse=True)[1]
     years = np.bincount(tie, exposure)
     recalibrated = isotonic_regression(np.bincount(tie, claims) / years, weights=years).x[tie] * exposure
     deviance = poisson_deviance(claims, expected_claims, exposure)

@@ -72,3 +72,8 @@ def test_murphy_decomposition_matches_model_diagnostics():
 
 def test_r2_with_no_claims_is_nothing():
     assert metrics.r2(np.zeros(3), np.ones(3), np.ones(3)) == 0
+
+
+def test_a_flat_rate_discriminates_nothing():
+    found = metrics.murphy(COUNTS, 0.2371 * WEIGHT, WEIGHT)
+    assert found["discrimination"] == pytest.approx(0, abs=1e-12)

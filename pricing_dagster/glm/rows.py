@@ -67,7 +67,8 @@ class Rows:
 def sample_in_proportion(size: Floats, count: float) -> tuple[Ints, Floats]:
     """About `count` rows, at even steps through their running size, and the rows each stands for."""
     chance = np.minimum(size * (count / size.sum()), 1.0)
-    kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chance) + 0.5), prepend=0.0))
+    running = np.cumsum(chance)
+    kept = np.unique(np.searchsorted(running, np.arange(0.5, running[-1])))
     return kept, 1 / chance[kept]
 
 

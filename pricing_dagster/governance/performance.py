@@ -66,7 +66,7 @@ def performance(holdout: Validation, glm: Validation, folds: Mapping[str, Valida
         }
 
     judged = [row("judged", "model", holdout), row("judged", "glm", glm), row("judged", "flat", holdout)]
-    return PERFORMANCE.from_rows(judged + [row(name, "model", valid) for name, valid in folds.items()])
+    return PERFORMANCE.from_rows(judged + [row(name, "model", valid.afresh()) for name, valid in folds.items()])
 
 
 def lift(holdout: Validation, glm: Validation, rates: Floats | None) -> pl.DataFrame:
@@ -231,18 +231,18 @@ def challenger_approved(evidence: Evidence) -> Iterator[Result]:
 
 
 def stability(evidence: Evidence) -> Iterator[Result]:
-    folds = {name: valid for name, valid in evidence.folds.items() if valid.count.sum() >= LEAST_CLAIMS}
+    folds = {name: valid for name, valid in evidence.folds.items() if valid.afresh().count.sum() >= LEAST_CLAIMS}
     if len(folds) < 2:
         yield Result("stability", "insufficient_data", f"Fewer than two folds validate on {LEAST_CLAIMS} claims.")
         return
-    gini = {name: measure(valid, "capped_gini") or 0.0 for name, valid in folds.items()}
+    gini = {name: measure(valid.afresh(), "capped_gini") or 0.0 for name, valid in folds.items()}
     # A later fold has more to learn from, so only a fall is a sign of trouble.
     names = list(folds)
     earlier, later = max(
         ((a, b) for i, a in enumerate(names) for b in names[i + 1 :]), key=lambda pair: gini[pair[0]] - gini[pair[1]]
     )
     fall, limit = max(gini[earlier] - gini[later], 0.0), evidence.settings.stability
-    errors = (standard_error(folds[name], "capped_gini") for name in (earlier, later))
+    errors = (standard_error(folds[name].afresh(), "capped_gini") for name in (earlier, later))
     is_clear = fall > limit and fall > clear(len(names)) * math.hypot(*errors)
     yield Result(
         "stability",

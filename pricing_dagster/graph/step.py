@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import polars as pl
+import pyarrow as pa
 
 from pricing_dagster.audit.record import NUMERICAL_LIBRARIES
 from pricing_dagster.graph.tables import Tables
@@ -82,6 +83,7 @@ class Step:
     def run(self, context: Context) -> dict[str, pl.DataFrame]:
         with one_blas_thread():
             built = self.build(context)
+        pa.system_memory_pool().release_unused()  # the C library would keep a gigabyte that a large step has freed
         return dict(zip(self.assets, [built] if isinstance(built, pl.DataFrame) else built, strict=True))
 
 

@@ -13,6 +13,7 @@ from pricing_dagster.errors import SettingsError
 from pricing_dagster.features.spec import FeatureSpec
 from pricing_dagster.folds.book import BASES, Book
 from pricing_dagster.glm.fit import fit_additive
+from pricing_dagster.glm.rows import thinned
 from pricing_dagster.losses.development import known_shares
 from pricing_dagster.losses.peril import TARGETS, PerilExperience
 from pricing_dagster.losses.schemas import TREND, TREND_POINTS
@@ -128,7 +129,9 @@ def _points(
     book, rows = experience.book, experience.rows(target, blocks, codes)
     if rows.claims < 20 or len(np.unique(book.period_of_block[blocks & (book.block_exposure > 0)])) < 2:
         return []
-    mix = fit_additive(rows, spec.features, detail=False)
+    # The model only has to say how the mix moved, and half a million claim-free terms are plenty for that.
+    sample = thinned(rows, np.ones(len(rows)), per_claim=1, least=500_000)[0] if rows.is_poisson else rows
+    mix = fit_additive(sample, spec.features, detail=False)
     relativity = np.exp(mix.log_relativity(rows.codes))
     dispersion = rows.dispersion(rows.levelled(relativity))
     if target == "frequency":

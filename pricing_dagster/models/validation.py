@@ -1,7 +1,7 @@
 """A model's predictions set beside what happened, on rows that it was not fitted to."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -54,6 +54,10 @@ class Validation:
     @cached_property
     def prices(self) -> Prices:
         return self.models.price(self.codes, glm=self.glm)
+
+    def afresh(self) -> "Validation":
+        """A copy whose figures are freed with it. A large book has no room for those of every fold at once."""
+        return replace(self)
 
     def column(self, name: str) -> Ints:
         """A column of the experience that is the same throughout a term."""

@@ -25,14 +25,17 @@ def fanned_out(layout: Layout, step: Step, code_version: str, gather: Callable[.
     (check,), passed = layout.check_specs(step.outputs), layout.name("nothing_passed")
     shared: dict[str, Any] = layout.op_options | {"code_version": code_version}
 
-    @dg.op(ins={name: dg.In(dg.Nothing) for name in step.inputs}, out=dg.DynamicOut(io_manager_key=passed), **shared)
+    def op(role: str, **options: Any) -> Callable[[Any], Any]:
+        return lambda work: dg.op(name=layout.name(f"{step.name}_{role}"), **options, **shared)(work).alias(role)
+
+    @op("perils", ins={name: dg.In(dg.Nothing) for name in step.inputs}, out=dg.DynamicOut(io_manager_key=passed))
     def perils(context: dg.OpExecutionContext) -> Iterator[dg.DynamicOutput[None]]:
         with layout.working(context) as bench:
             if layout.is_fresh(context) or not bench.reusable(step):
                 for number, part in enumerate(bench.by_peril(step)):
                     yield dg.DynamicOutput(None, f"{number}_{safe_name(str(part.peril))}")
 
-    @dg.op(out=dg.Out(io_manager_key=passed), **shared)
+    @op("peril", out=dg.Out(io_manager_key=passed))
     def peril(context: dg.OpExecutionContext, listed: Any) -> Any:
         with layout.working(context) as bench:
             part = bench.by_peril(step)[int(str(context.get_mapping_key()).partition("_")[0])]
@@ -40,7 +43,7 @@ def fanned_out(layout: Layout, step: Step, code_version: str, gather: Callable[.
 
     outputs = (asset, check.get_python_identifier())
 
-    @dg.op(out={name: dg.Out(dg.Nothing, is_required=False) for name in outputs}, **shared)
+    @op("gathered", out={name: dg.Out(dg.Nothing, is_required=False) for name in outputs})
     def gathered(context: dg.OpExecutionContext, parts: Any) -> Iterator[Any]:
         with layout.working(context) as bench:
             if parts:

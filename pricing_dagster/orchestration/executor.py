@@ -1,6 +1,7 @@
 """dagster-celery's executor, which waits for ever on a step whose worker has gone, with a watch for that."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
@@ -17,7 +18,7 @@ from kombu.exceptions import ChannelError
 
 from pricing_dagster.errors import OutageError
 from pricing_dagster.graph.fingerprint import choices_fingerprint, files_fingerprint
-from pricing_dagster.orchestration.session import CHOICES_TAG, FILES_TAG
+from pricing_dagster.orchestration.session import CHOICES_TAG, FILES_TAG, PARTITION_TAG
 from pricing_dagster.orchestration.workers import celery_settings, queue_of, require_broker
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.deployment import load_deployment
@@ -34,7 +35,10 @@ class WatchfulExecutor(CeleryExecutor):
 
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
         self._await_a_worker(make_app(self.app_args()))  # type: ignore[no-untyped-call]
-        choices, quarter = load_choices(self.folder), Quarter.parse(plan_context.partition_key)
+        choices, quarter = (
+            load_choices(self.folder),
+            Quarter.parse(plan_context.dagster_run.tags.get(PARTITION_TAG, "")),
+        )
         tags = {CHOICES_TAG: choices_fingerprint(choices), FILES_TAG: files_fingerprint(choices, quarter)}
         plan_context.instance.add_run_tags(plan_context.run_id, tags)
         for event in core_celery_execution_loop(plan_context, execution_plan, self._submit):
@@ -61,7 +65,9 @@ class WatchfulExecutor(CeleryExecutor):
             )
             return self.log_failure_or_retry_event_after_error(context.for_step(step), error, known_state)
 
-        return _Task(self, _submit_task(app, context, step, queue, priority, known_state), gone)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Task name")  # dagster-celery declares its task anew for each step
+            return _Task(self, _submit_task(app, context, step, queue, priority, known_state), gone)
 
 
 class _Task:

@@ -66,7 +66,7 @@ class Tracker:
 
     def name_review(self, review: Sealed) -> None:
         """Tag this run's MLflow run, which other processes may have written."""
-        own = (v.mlflow_run_id for v in review.assets.values() if v.dagster_run_id == self._start.run_id)
+        own = (v.mlflow_run_id for v in review.assets.values() if v.dagster_run_id == review.record["dagster_run_id"])
         for run_id in set(own) - {None}:
             self._tracking.client().set_tag(run_id, "review_id", review.review_id)
 

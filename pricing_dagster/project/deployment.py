@@ -13,7 +13,7 @@ from pricing_dagster.section import ENV_NAME, Section, checked
 
 DEPLOYMENT_FILE = "deployment.yaml"
 _SCHEMES = {
-    "dagster_url_env": ("postgresql://", "postgresql+"),
+    "dagster_url_env": ("postgresql+psycopg2://",),  # SQLAlchemy's default, psycopg 3, rejects Dagster's NOTIFY
     "mlflow_url_env": ("postgresql://", "postgresql+"),
     "broker_url_env": ("redis://", "rediss://"),
 }
@@ -62,7 +62,8 @@ class Deployment(Section):
                 f"{DEPLOYMENT_FILE}: {key} names the environment variable {name}. Set it to a URL that starts with "
                 f"{_SCHEMES[key][0]}."
             )
-        if twins := [other for other in _SCHEMES if other != key and os.environ.get(getattr(self, other) or "") == url]:
+        places = {other: os.environ.get(getattr(self, other) or "", "").partition("://")[2] for other in _SCHEMES}
+        if twins := [other for other, place in places.items() if other != key and place == places[key]]:
             raise SettingsError(
                 f"{DEPLOYMENT_FILE}: {key} and {twins[0]} give the same database, and their tables would clash. Make "
                 "one for each."

@@ -22,11 +22,10 @@ def store():
 @pytest.fixture
 def deployment(store, monkeypatch):
     """The settings of a deployment with an empty store and empty databases."""
-    server = sqlalchemy.make_url(os.environ["PRICING_DAGSTER_URL"])
+    server = os.environ["PRICING_DAGSTER_URL"]
     with sqlalchemy.create_engine(server, isolation_level="AUTOCOMMIT").connect() as connection:
-        for name in ("DAGSTER", "MLFLOW"):
+        for key in ("PRICING_DAGSTER_URL", "PRICING_MLFLOW_URL"):
             connection.exec_driver_sql(f"CREATE DATABASE {(database := f'test_{secrets.token_hex(4)}')}")
-            url = server.set(database=database).render_as_string(hide_password=False)
-            monkeypatch.setenv(f"PRICING_{name}_URL", url)
+            monkeypatch.setenv(key, f"{os.environ[key].rpartition('/')[0]}/{database}")
     names = {f"{name}_url_env": f"PRICING_{name.upper()}_URL" for name in ("dagster", "mlflow", "broker")}
     return {"store": store, **names, "patience_seconds": 15}

@@ -10,12 +10,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import boto3
 import pytest
 
+from benchmarks.processes import started
 from pricing_dagster import Project
 from pricing_dagster.audit.chain import append, read_chain
 from pricing_dagster.errors import StoreError
 from pricing_dagster.storage import bucket
 from pricing_dagster.storage.store import Store
-from tests.processes import started
 from tests.support import pricing
 
 
@@ -82,12 +82,12 @@ def behind_a_proxy(monkeypatch, status_for):
             (connection := http.client.HTTPConnection(server)).request(self.command, self.path, body, self.headers)
             reply = connection.getresponse()
             content = reply.read()
-            self.send_response(status_for(self, reply.status))
-            for name, value in reply.getheaders():
+            self.send_response(status := status_for(self, reply.status))
+            for name, value in reply.getheaders() if status == reply.status else ():
                 if name.lower() != "transfer-encoding":
                     self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(content)
+            self.wfile.write(content * (status == reply.status))
 
         do_GET = do_PUT = do_HEAD = forward
 
@@ -108,7 +108,7 @@ def behind_a_proxy(monkeypatch, status_for):
 def test_a_server_that_ignores_conditions_is_refused(store, monkeypatch):
     with behind_a_proxy(monkeypatch, lambda request, status: 200 if status == 412 else status):
         with pytest.raises(StoreError, match="honours If-None-Match"):
-            append(Store(store), "review", "first", "2025Q4", lambda chain: {})
+            append(Store(store), "review", "first", "2025Q4", lambda chain: {"by": "a test"})
         assert not keys(f"{store}/tables")
 
 
@@ -124,5 +124,5 @@ def test_a_commit_whose_reply_is_lost_is_not_made_twice(store, monkeypatch):
         return status
 
     with behind_a_proxy(monkeypatch, lose_one):
-        append(Store(store), "approval", "first", "2025Q4", lambda chain: {})
+        append(Store(store), "approval", "first", "2025Q4", lambda chain: {"by": "a test"})
         assert (len(lost), len(read_chain(Store(store)))) == (1, 1)

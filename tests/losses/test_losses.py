@@ -200,3 +200,14 @@ def test_a_triangle_s_ages_are_read_in_their_own_unit(tmp_path, written, months)
     rows = (f"{2021 + year},{age},100" for year in range(3) for age in written[: 3 - year])
     (tmp_path / "t.csv").write_text("\n".join(["origin,development,values", *rows]))
     assert read_triangle(tmp_path, "t.csv").filter(origin=2021)["age"].to_list() == months
+
+
+def test_a_low_cap_does_not_hide_inflation(large_book, tmp_path):
+    """Claims at the cap do not move, so capped cost rises more slowly than whole claims do."""
+
+    def trend(cap):
+        changes = {"losses.selections": [{"what": "cap", "value": cap, "reason": "a test"}]}
+        found = review_in_memory(make_project(tmp_path, large_book, changes), "estimate_trend").frames["trend"]
+        return found.filter(basis="release", peril="glass", target="severity")["fitted"].item()
+
+    assert trend(500) == pytest.approx(trend(1e9), abs=0.006)

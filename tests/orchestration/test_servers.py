@@ -8,12 +8,12 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.books import make_project
+from benchmarks.processes import ask, backfill, eventually, serving
 from pricing_dagster import Project
 from pricing_dagster.orchestration.instance import open_instance
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.demo import simulate_book
 from tests.browser import open_page
-from tests.processes import ask, backfill, eventually, serving
 from tests.support import ROOT
 
 pytestmark = pytest.mark.servers

@@ -14,7 +14,7 @@ SHARED = "store: s3://bucket/motor\ndagster_url_env: ONE\nmlflow_url_env: TWO\n"
         ("dagster_url_env: postgresql://me:hunter2@host/db", "reviews", "dagster_url_env"),
         ("broker_url_env: REDIS", "reviews", "also needs store and dagster_url_env and mlflow_url_env"),
         ("store: s3://bucket/motor", "reviews", "would be left behind"),
-        ("dagster_url_env: UNSET_URL", "run", "Set it to a URL that starts with postgresql://"),
+        ("dagster_url_env: UNSET_URL", "run", "Set it to a URL that starts with postgresql+psycopg2://"),
         ("dagster_url_env: ONE\nmlflow_url_env: ONE", "run", "give the same database"),
         ("", "worker", "needs deployment.yaml"),
         (SHARED + "broker_url_env: THREE", "worker", "starts with redis://"),
@@ -22,7 +22,7 @@ SHARED = "store: s3://bucket/motor\ndagster_url_env: ONE\nmlflow_url_env: TWO\n"
 )
 def test_a_mistake_is_one_message_that_holds_no_secret(text, command, words, project, monkeypatch):
     for name in ("ONE", "TWO", "THREE"):
-        monkeypatch.setenv(name, f"postgresql://me:hunter2@127.0.0.1/{name}")
+        monkeypatch.setenv(name, f"postgresql+psycopg2://me:hunter2@127.0.0.1/{name}")
     (project.folder / "deployment.yaml").write_text(text)
     ran = pricing(command, project.folder)
     assert (ran.status, words in ran.err, "hunter2" in ran.err) == (1, True, False), ran.err

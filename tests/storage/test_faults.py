@@ -10,10 +10,10 @@ import polars as pl
 import pytest
 
 from benchmarks.books import VALUATION, make_project
+from benchmarks.processes import started
 from pricing_dagster import Project
 from pricing_dagster.orchestration.instance import open_instance
 from pricing_dagster.project.demo import simulate_book
-from tests.processes import started
 from tests.support import copy_of
 
 pytestmark = pytest.mark.servers
