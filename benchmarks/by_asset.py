@@ -5,34 +5,33 @@ python -m benchmarks.by_asset PROJECT
 
 import json
 import sys
-import threading
 import time
 from itertools import pairwise
 from pathlib import Path
 
 import psutil
 
+from benchmarks.report import Peak
+
 
 def main(folder: Path) -> None:
-    started, process, peak, steps = time.perf_counter(), psutil.Process(), [0], []
-
-    def sample():
-        while True:
-            peak[0] = max(peak[0], process.memory_info().rss)
-            time.sleep(0.02)
+    times, steps, process = [time.perf_counter()], {}, psutil.Process()
 
     def progress(line):
-        steps.append([line.partition(",")[0].partition(":")[0], time.perf_counter() - started, peak[0] / 2**20])
-        peak[0] = process.memory_info().rss
-        print(line, f"{steps[-1][1]:.1f} s, {steps[-1][2]:.0f} MB", file=sys.stderr)
+        """Each step's time takes in Dagster's own, up to the line that says it is done."""
+        name = line.partition(":")[0].partition(",")[0] if line.endswith(" s") else "start-up and reading"
+        times.append(time.perf_counter())
+        seconds, megabytes = steps.get(name, (0, 0))
+        steps[name] = (seconds + times[-1] - times[-2], max(megabytes, peak.take()))
+        print(line, f"({steps[name][1]:.0f} MB)", file=sys.stderr)
 
-    threading.Thread(target=sample, daemon=True).start()
+    with Peak(lambda: [process]) as peak:
+        from pricing_dagster import Project
+
+        review = Project(folder).run(progress=progress)
+        progress(f"audit_record and committee_pack: {review.seconds['committee_pack']:.1f} s")
     import polars as pl
 
-    from pricing_dagster import Project
-
-    review = Project(folder).run(progress=progress)
-    progress("audit_record and committee_pack")
     quotes = pl.read_parquet(folder / "policies.parquet", n_rows=1_000_000)
     review.score(quotes[:1])
     times = [time.perf_counter()]
@@ -40,7 +39,7 @@ def main(folder: Path) -> None:
         review.score(batch)
         times.append(time.perf_counter())
     each = sorted(after - before for before, after in pairwise(times[1:]))
-    print(json.dumps({"steps": steps, "seconds": review.seconds, "batch": times[1] - times[0], "quote": each[100]}))
+    print(json.dumps({"steps": steps, "batch": times[1] - times[0], "quote": each[100]}))
 
 
 if __name__ == "__main__":

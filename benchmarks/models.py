@@ -165,7 +165,7 @@ def whole_reviews(results):
         rows.append(
             [
                 book,
-                f"{review.seconds:.1f} s, {review.megabytes:.0f} MB",
+                review,
                 f"{NAMES[peer]}, {theirs:.0f} s",
                 f"{theirs / review.seconds:.1f}x",
             ]

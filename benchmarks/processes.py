@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 import requests
@@ -34,7 +34,10 @@ def serving(*command, folder=None):
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
     server = subprocess.Popen(
-        [sys.executable, "-m", *map(str, command), "--port", str(port)], cwd=folder, start_new_session=True
+        [sys.executable, "-m", *map(str, command), "--port", str(port)],
+        cwd=folder,
+        stdout=subprocess.DEVNULL,
+        start_new_session=True,
     )
     try:
         eventually(lambda: (ask(f"http://127.0.0.1:{port}", "{assetNodes {id}}") or {}).get("assetNodes"), 120)
@@ -50,11 +53,24 @@ def serving(*command, folder=None):
             straggler.kill()
 
 
-def backfill(address, quarters):
+def _repository(address):
     query = "{repositoriesOrError {... on RepositoryConnection {nodes {name location {name}}}}}"
     (found,) = ask(address, query)["repositoriesOrError"]["nodes"]
-    selector = f'{{repositoryName: "{found["name"]}", repositoryLocationName: "{found["location"]["name"]}"}}'
-    partitions = f'{{partitionSetName: "rate_review_partition_set", repositorySelector: {selector}}}'
+    return f'repositoryName: "{found["name"]}", repositoryLocationName: "{found["location"]["name"]}"'
+
+
+def launch(address, quarter):
+    """Start the job as the UI does, and give the run's id."""
+    tags = f'{{tags: [{{key: "dagster/partition", value: "{quarter}"}}]}}'
+    wanted = f'{{selector: {{{_repository(address)}, jobName: "rate_review"}}, executionMetadata: {tags}}}'
+    reply = ask(
+        address, f"mutation {{launchRun(executionParams: {wanted}) {{... on LaunchRunSuccess {{run {{id}}}}}}}}"
+    )
+    return reply["launchRun"]["run"]["id"]
+
+
+def backfill(address, quarters):
+    partitions = f'{{partitionSetName: "rate_review_partition_set", repositorySelector: {{{_repository(address)}}}}}'
     wanted = f"{{selector: {partitions}, partitionNames: {json.dumps(list(map(str, quarters)))}}}"
     launched = ask(address, f"mutation {{launchPartitionBackfill(backfillParams: {wanted}) {{__typename}}}}")
     assert launched == {"launchPartitionBackfill": {"__typename": "LaunchBackfillSuccess"}}
@@ -64,3 +80,17 @@ def started(*arguments, **options):
     """A `pricing` command, whose output can be read once it ends."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
     return subprocess.Popen([sys.executable, "-m", "pricing_dagster", *map(str, arguments)], **options)
+
+
+@contextmanager
+def working(folders):
+    """A worker for each copy of a project."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
+    workers = [started("worker", folder, cwd=folder, **quiet) for folder in folders]
+    try:
+        yield workers
+    finally:
+        for worker in workers:
+            with suppress(ProcessLookupError):
+                os.killpg(worker.pid, signal.SIGKILL)
+            worker.wait()

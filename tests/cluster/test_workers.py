@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import ExitStack
 from itertools import combinations
 
 import dagster as dg
@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 from benchmarks.books import edit_settings, make_project
-from benchmarks.processes import backfill, eventually, serving, started
+from benchmarks.processes import backfill, eventually, serving, started, working
 from pricing_dagster import Project
 from pricing_dagster.orchestration.instance import open_instance
 from pricing_dagster.project.places import open_tracking
@@ -28,7 +28,7 @@ QUICK = {"models.trials": 2, "rates.frontier": []}
 class Cluster:
     def __init__(self, folder, book, deployment):
         self.folder, *self.copies = (make_project(folder / name, book, QUICK) for name in ("start", "one", "two"))
-        self.workers = []
+        self.running = ExitStack()
         self.deploy(deployment)
 
     def deploy(self, deployment):
@@ -40,8 +40,7 @@ class Cluster:
             edit_settings(folder, changes)
 
     def start(self):
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self.workers = [started("worker", copy, cwd=copy, start_new_session=True, **quiet) for copy in self.copies]
+        self.running.enter_context(working(self.copies))
         return self
 
     def seal_here(self, deployment):
@@ -76,11 +75,8 @@ def overlap(spans):
 
 @pytest.fixture
 def cluster(small_book, deployment, tmp_path):
-    yield (made := Cluster(tmp_path, small_book, deployment))
-    for worker in made.workers:
-        with suppress(ProcessLookupError):
-            os.killpg(worker.pid, signal.SIGKILL)
-        worker.wait()
+    with (made := Cluster(tmp_path, small_book, deployment)).running:
+        yield made
 
 
 def test_two_workers_give_the_local_review_and_a_third_process_replays_it(cluster, small_book, tmp_path):
@@ -128,9 +124,9 @@ def test_two_workers_give_the_local_review_and_a_third_process_replays_it(cluste
 
 
 def test_a_worker_killed_in_a_study_costs_only_a_retry(cluster, deployment):
-    sealed = cluster.start().seal_here(deployment)
+    sealed = cluster.seal_here(deployment)
     cluster.edit({"models.trials": 150})
-    run = started("run", cluster.folder, "--json")
+    run = started("run", cluster.start().folder, "--json")
     os.killpg(cluster.worker_in("tune_frequency.peril[0", 1), signal.SIGKILL)
     out, err = run.communicate()
     assert (run.returncode in (0, 3), "tune_frequency.peril[0_damage] will be tried again" in err) == (True, True), err
@@ -141,9 +137,9 @@ def test_a_worker_killed_in_a_study_costs_only_a_retry(cluster, deployment):
 
 
 def test_an_outage_of_the_object_store_is_waited_out_or_fails_cleanly(cluster, deployment):
-    sealed = cluster.start().seal_here(deployment | {"patience_seconds": 60})
+    sealed = cluster.seal_here(deployment | {"patience_seconds": 60})
     cluster.edit({"models.trials": 3})
-    run = started("run", cluster.folder)
+    run = started("run", cluster.start().folder)
     cluster.worker_in("tune_frequency", 1)
     subprocess.run([ROOT / "scripts/services", "stop-s3"], check=True)
     try:
