@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from pricing_dagster.audit.chain import AUDIT_RECORD
 from pricing_dagster.graph.steps import STEPS
+from pricing_dagster.project.deployment import Deployment
 from pricing_dagster.project.settings import Settings
 from pricing_dagster.reports.exhibit import COMMITTEE_PACK
 from pricing_dagster.section import Section, sections_in
@@ -53,7 +54,9 @@ def _section(model: type[Section], key: str, described: dict[type[Section], str]
 
 def settings_page() -> str:
     intro = "An unknown key is an error. Where a key names a column, it may be a Polars SQL expression instead."
-    return "\n".join(["# Settings", "", intro, _MADE, "", *_section(Settings, "", {})])
+    return "\n".join(
+        ["# Settings", "", intro, _MADE, "", *_section(Settings, "", {}), *_section(Deployment, "deployment.yaml", {})]
+    )
 
 
 def tables_page() -> str:

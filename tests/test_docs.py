@@ -7,6 +7,7 @@ import shlex
 import pytest
 import yaml
 
+from pricing_dagster.project.deployment import Deployment
 from pricing_dagster.project.settings import Settings
 from tests.support import DATED, ROOT, copy_of, pricing
 
@@ -36,7 +37,7 @@ def test_the_yaml_examples_are_valid_settings():
     examples = [yaml.safe_load(block) for page in PAGES for block in blocks(page, "yaml")]
     assert len(examples) >= 5
     for example in examples:
-        Settings.model_validate(DATED | example)
+        Deployment.model_validate(example) if "store" in example else Settings.model_validate(DATED | example)
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import block_diag, lapack
 
 from pricing_dagster.arrays import Floats, total_by
-from pricing_dagster.glm.rows import sample_in_proportion
+from pricing_dagster.glm.rows import sampled
 from pricing_dagster.glm.terms import Term
+from pricing_dagster.glm.wide import Levels
 
 MAX_WIDTH = 240  # past this, more blocks: the cost then grows with the features and not with their cube
 CURVATURE_ROWS = 20_000
@@ -24,23 +24,30 @@ class _Posterior:
     spread: Floats
     covariance: Floats
     wide_precision: Floats
-    wide_cross: Floats
+    levels: Levels
+
+    @property
+    def _scales(self) -> tuple[Floats, Floats]:
+        """What turns the levels' means into the shift in each level for a unit of each dense coefficient."""
+        dense, wide = np.split(self.spread, [len(self.covariance)])
+        return dense, wide * self.levels.information / self.wide_precision
 
     def solve(self, pull: Floats) -> Floats:
-        dense, wide = np.split(pull * self.spread, [len(self.covariance)])
-        solved = self.covariance @ (dense - wide @ self.wide_cross)
-        return np.concatenate([solved, wide / self.wide_precision - self.wide_cross @ solved])
+        (dense, wide), (across, down) = np.split(pull * self.spread, [len(self.covariance)]), self._scales
+        solved = self.covariance @ (dense - (wide * down) @ self.levels.mean * across)
+        return np.concatenate([solved, wide / self.wide_precision - self.levels.mean @ (solved * across) * down])
 
     @property
     def variance(self) -> Floats:
-        through_dense = np.einsum("ij,ij->i", self.wide_cross @ self.covariance, self.wide_cross)
+        across, down = self._scales
+        through_dense = down**2 * self.levels.quadratic(self.covariance * np.outer(across, across))
         return np.concatenate([np.diag(self.covariance), 1 / self.wide_precision + through_dense])
 
 
 class Block:
     """Some dense terms and at most one wide factor, with the curvature of the likelihood in them.
 
-    Curvature comes from a sample of a large book. That changes the path of Newton's method and not
+    Curvature is rounded, and comes from a sample of a large book. That changes the path of Newton's method and not
     its end, because slopes always come from every row.
     """
 
@@ -52,31 +59,18 @@ class Block:
         self._measure(information)
 
     def _measure(self, information: Floats) -> None:
+        """`dense` is the curvature within the wide factor's levels, and `levels` has that between them."""
         dense = [(term, term.basis) for term in self.terms if term.basis is not None]
-        width, levels = sum(term.width for term, _ in dense), self.wide.size if self.wide else 0
-        count = max(CURVATURE_ROWS, 30 * levels)
-        kept, weight = np.arange(len(information)), information
-        if len(kept) > 1.5 * count:
-            kept, stands_for = sample_in_proportion(information, count)
-            weight = information[kept] * stands_for
-        self.dense, self.cross = np.zeros((width, width)), np.zeros((levels, width))
-        for start in range(0, len(kept), max(_CHUNK, levels)):
-            part = slice(start, start + max(_CHUNK, levels))
-            at, root = kept[part], np.sqrt(weight[part])
+        width = sum(term.width for term, _ in dense)
+        self.levels = Levels.of(self.wide, dense, information, CURVATURE_ROWS) if self.wide else Levels.none(width)
+        self.dense, (kept, weight) = np.zeros((width, width)), sampled(information, CURVATURE_ROWS)
+        for start in range(0, len(kept), _CHUNK):
+            at, root = kept[start : start + _CHUNK], np.sqrt(weight[start : start + _CHUNK])
             design = np.hstack([basis.take(term.codes[at], axis=0) for term, basis in dense])
+            if self.wide:
+                design -= self.levels.mean.take(self.wide.codes[at], axis=0)
             design *= root[:, None]
             self.dense += design.T @ design
-            if self.wide:
-                self.cross += (
-                    sparse.csc_array((root, self.wide.codes[at], np.arange(len(at) + 1)), (levels, len(at))) @ design
-                )
-        self.diagonal = np.zeros(0)
-        if self.wide:  # each level takes its exact total, and its sampled rows' mean of the other columns
-            sampled = total_by(self.wide.codes[kept], weight, levels)
-            self.diagonal = self.wide.total(information)
-            mean = self.cross / np.maximum(sampled, 1e-300)[:, None]
-            self.dense += mean.T @ (mean * (self.diagonal - sampled)[:, None])
-            self.cross = mean * self.diagonal[:, None]
         if len(kept) < len(information):  # a level too rare for the sample must not look free to move
             for (term, basis), place in zip(dense, self.places, strict=False):
                 exact = total_by(term.codes, information, term.size)
@@ -94,20 +88,18 @@ class Block:
     def pull(self, score: Floats) -> Floats:
         """The right-hand side of Newton's equations."""
         dense, wide = np.split(self.coefficients, [len(self.dense)])
-        held = np.concatenate([self.dense @ dense + wide @ self.cross, self.cross @ dense + self.diagonal * wide])
+        by_level = self.levels.information * (self.levels.mean @ dense + wide)
+        held = np.concatenate([self.dense @ dense + by_level @ self.levels.mean, by_level])
         return np.asarray(np.concatenate([term.total(score) for term in self.terms]) + held)
 
     def posterior(self, prior: Floats, dispersion: float) -> _Posterior:
         spread = np.sqrt(prior / dispersion)
         dense, wide = np.split(spread, [len(self.dense)])
-        precision = self.dense * np.outer(dense, dense)
+        graded, wide_variance = self.levels.graded_information, wide[0] ** 2 if self.wide else 0.0
+        precision = (self.dense + self.levels.gram(graded / (1 + graded * wide_variance))) * np.outer(dense, dense)
         precision.flat[:: len(dense) + 1] += 1
-        wide_precision = 1 + self.diagonal * wide**2
-        cross = self.cross * np.outer(wide / np.sqrt(wide_precision), dense)
-        if self.wide:
-            precision -= cross.T @ cross
         root = lapack.dtrtri(np.linalg.cholesky(precision), lower=1)[0]
-        return _Posterior(spread, root.T @ root, wide_precision, cross / np.sqrt(wide_precision)[:, None])
+        return _Posterior(spread, root.T @ root, 1 + self.levels.information * wide_variance, self.levels)
 
     def target(self, pull: Floats, dispersion: float) -> Floats:
         """The coefficients at the end of a full Newton step."""

@@ -72,6 +72,14 @@ def sample_in_proportion(size: Floats, count: float) -> tuple[Ints, Floats]:
     return kept, 1 / chance[kept]
 
 
+def sampled(information: Floats, count: int) -> tuple[Ints, Floats]:
+    """About `count` rows, or all if there are not many more, and the information that each stands for."""
+    if len(information) <= 1.5 * count:
+        return np.arange(len(information)), information
+    kept, stands_for = sample_in_proportion(information, count)
+    return kept, information[kept] * stands_for
+
+
 def thinned(rows: Rows, predicted: Floats, per_claim: float, least: int) -> tuple[Rows, Floats]:
     """Every claimant and a reweighted sample of the claim-free, who each say very little.
 
