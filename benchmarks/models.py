@@ -157,10 +157,8 @@ def whole_reviews(results):
         (WORK / book).mkdir()
         for file in (BOOKS / book).iterdir():
             shutil.copyfile(file, WORK / book / file.name)
-        review, peer = (
-            measure(sys.executable, "-m", "pricing_dagster", "run", WORK / book),
-            "textbook" if "textbook" in results[book] else "lightgbm",
-        )
+        review = measure(sys.executable, "-m", "pricing_dagster", "run", WORK / book)
+        peer = "textbook" if "textbook" in results[book] else "lightgbm"
         theirs = results[book][peer][0]
         rows.append(
             [

@@ -11,9 +11,13 @@ if TYPE_CHECKING:
     from pricing_dagster.reviews.review import Review
 
 __all__ = ["PricingError", "Project", "Review", "build_definitions", "fit_models"]
-_MODULES = dict(
-    zip(__all__, ("errors", "api", "reviews.review", "orchestration.definitions", "models.frames"), strict=True)
-)
+_MODULES = {
+    "PricingError": "errors",
+    "Project": "api",
+    "Review": "reviews.review",
+    "build_definitions": "orchestration.definitions",
+    "fit_models": "models.frames",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -47,6 +47,14 @@ def standing_approvals(chain: list[Entry]) -> list[Entry]:
     return standing
 
 
+def approval_of(chain: list[Entry], review_id: str) -> Entry | None:
+    return next((entry for entry in standing_approvals(chain) if entry.review_id == review_id), None)
+
+
+def waivers_of(chain: list[Entry], review_id: str) -> dict[str, str]:
+    return dict(approval.body["waivers"]) if (approval := approval_of(chain, review_id)) else {}
+
+
 def approved_review(chain: list[Entry]) -> Entry | None:
     standing = standing_approvals(chain)
     return find_review(chain, standing[-1].review_id) if standing else None

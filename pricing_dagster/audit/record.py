@@ -39,10 +39,8 @@ def libraries() -> dict[str, str]:
 def results(table: Callable[[str], pl.DataFrame], predictions: Columns) -> dict[str, Any]:
     """The figures that `pricing run --json` prints, and that page one of the pack shows."""
     read = dict(table("reconciliation").select("measure", "read").rows())
-    judged, holdout = (
-        table("performance").filter(basis="judged", model="model").row(0, named=True),
-        table("cv_folds").row(-1, named=True),
-    )
+    judged = table("performance").filter(basis="judged", model="model").row(0, named=True)
+    holdout = table("cv_folds").row(-1, named=True)
     indication, action = table("indication").row(0, named=True), table("rate_action").row(0, named=True)
     prices = predictions.where("basis", "release")
     spread = weighted_quantile(

@@ -29,10 +29,8 @@ def command(
 
     if withdraw and waived:
         raise click.UsageError("--waive goes with an approval, and not with --withdraw.")
-    opened, waivers = (
-        open_project(project),
-        {name.strip(): reason.strip() for name, _, reason in (text.partition("=") for text in waived)},
-    )
+    opened = open_project(project)
+    waivers = {name.strip(): reason.strip() for name, _, reason in (text.partition("=") for text in waived)}
     entry = opened.withdraw(review_id, by, why) if withdraw else opened.approve(review_id, by, why, waivers)
     in_force = approved_review(opened.chain())
     result = {

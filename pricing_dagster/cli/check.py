@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 def _report(found: "Findings") -> str:
+    from pricing_dagster.ingest.reconciliation import describe_fault
+
     parts = ["\n".join(found.notes)]
     if found.reconciliation:
         sides = ("read", "used", "not_yet_earned", "set_aside")
@@ -33,13 +35,7 @@ def _report(found: "Findings") -> str:
             for row in found.reconciliation
         ]
         parts.append(columns(["Control totals", *map(spaced, sides)], rows))
-    parts.append(
-        "\n".join(
-            f"Set aside, {row['reason']}: {row['rows']:,} rows of {row['file']}, such as row "
-            f"{', '.join(map(str, row['examples']))} ({row['meaning']})."
-            for row in found.set_aside
-        )
-    )
+    parts.append("\n".join(f"Set aside, {describe_fault(row)}." for row in found.set_aside))
     if found.by_year:
         rows = [
             [

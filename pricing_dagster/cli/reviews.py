@@ -16,14 +16,11 @@ def command(project: Path, as_json: bool) -> None:
     from pricing_dagster.audit import approvals
 
     chain = open_project(project).chain()
-    waivers = {entry.review_id: entry.body["waivers"] for entry in approvals.standing_approvals(chain)}
     listed, rows = [], []
     for entry in approvals.reviews(chain):
-        results, status, waived = (
-            entry.body["results"],
-            approvals.status(chain, entry.review_id),
-            waivers.get(entry.review_id, {}),
-        )
+        results = entry.body["results"]
+        status = approvals.status(chain, entry.review_id)
+        waived = approvals.waivers_of(chain, entry.review_id)
         failed = approvals.failed_gates(results)
         listed.append(
             {

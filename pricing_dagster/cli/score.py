@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from pricing_dagster.cli.shared import finish, format_options, json_option, note, open_project, project_argument
+from pricing_dagster.reports.words import cost_level
 
 
 @click.command("score")
@@ -34,7 +35,7 @@ def command(
     **form: Any,
 ) -> None:
     """Price rows shaped like the policy file. Outcomes are not needed."""
-    from pricing_dagster.audit.approvals import default_review, find_review, standing_approvals
+    from pricing_dagster.audit.approvals import default_review, find_review, waivers_of
     from pricing_dagster.ingest.settings import Query
     from pricing_dagster.scoring.files import score_file
     from pricing_dagster.section import checked
@@ -45,15 +46,7 @@ def command(
     chain = opened.chain()
     entry, why = (find_review(chain, review_id), "as named") if review_id is not None else default_review(chain)
     review = opened.review(entry.review_id)
-    waivers: dict[str, str] = next(
-        (approval.body["waivers"] for approval in standing_approvals(chain) if approval.review_id == entry.review_id),
-        {},
-    )
-    level = (
-        f"at the cost level of {review.results['priced_date']}"
-        if review.results["priced_date"]
-        else "at the data's own cost level"
-    )
+    waivers, level = waivers_of(chain, entry.review_id), cost_level(review.results["priced_date"])
     note(f"Using review {review.review_id} ({why}). Prices are for a year of cover, {level}.")
     for name, objection in review.record["objections"].items():
         note(f"Warning, {name}: {objection}" + (f" Waived: {waivers[name]}" if name in waivers else ""))

@@ -64,10 +64,8 @@ def draft_project(
     folder: Path, policy_source: str, claim_source: str | None, options: Mapping[str, Any], claims_sheet: str | None
 ) -> tuple[list[str], list[str]]:
     """Returns the files written, and what the draft is unsure of."""
-    folder, given = (
-        folder.absolute(),
-        {key: list(value) if isinstance(value, tuple) else value for key, value in options.items() if value},
-    )
+    folder = folder.absolute()
+    given = {key: list(value) if isinstance(value, tuple) else value for key, value in options.items() if value}
     if (folder / SETTINGS_FILE).exists():
         raise SettingsError(
             f"{folder / SETTINGS_FILE} is already there, and init overwrites nothing. Move it, or name another folder."
@@ -123,11 +121,8 @@ def _trial(folder: Path, text: str, transforms: str | None) -> tuple[dict[str, s
     found = check_project(choices, Store(str(folder / "store")), None, date.today())
     over = [problem for problem in found.problems if f"the limit is {LIMIT:.0%}" in problem]
     faults = {
-        row[
-            "reason"
-        ]: f"{row['rows']:,} rows of {row['file']} would be set aside as {row['reason']} ({row['meaning']})."
+        row["reason"]: "{rows:,} rows of {file} would be set aside as {reason} ({meaning}).".format(**row)
         for row in found.set_aside
+        if any(f"{row['reason']}:" in problem for problem in over)
     }
-    return {name: doubt for name, doubt in faults.items() if any(f"{name}:" in problem for problem in over)}, [
-        problem for problem in found.problems if problem not in over
-    ]
+    return faults, [problem for problem in found.problems if problem not in over]

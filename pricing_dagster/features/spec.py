@@ -63,6 +63,12 @@ class Feature:
     def _code_of(self) -> dict[str | None, int]:
         return {None: MISSING} | {level_key(level): code for code, level in enumerate(self.levels, 1)}
 
+    def never_shown(self, weight: Floats) -> Mask:
+        """The codes with no weight that must be priced as average. A number takes its neighbours' price instead."""
+        unseen: Mask = weight == 0
+        unseen[1:] &= not self.is_numeric
+        return unseen
+
     def encode(self, cells: pl.Series) -> Ints:
         if self.is_numeric:
             return self.encode_numbers(as_numbers(cells))

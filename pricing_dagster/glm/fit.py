@@ -90,10 +90,7 @@ def _tabulate(solver: Solver, features: Sequence[Feature]) -> Additive:
         effect = ordered.get(index, effect)
         if effect.any():
             effect = effect - np.log(np.average(np.exp(effect), weights=weights[index]))
-        # A level or an empty cell that no row showed is priced as average. A number takes its neighbours' curve.
-        unseen = weights[index] == 0
-        unseen[1:] &= not feature.is_numeric
-        effects.append(np.where(unseen, 0.0, effect))
+        effects.append(np.where(feature.never_shown(weights[index]), 0.0, effect))
     interactions = (
         Interaction(
             (term.features[0], term.features[1]),

@@ -67,12 +67,10 @@ class Evidence:
     @cached_property
     def costs(self) -> Total:
         """A holdout that happens to lack large claims would look steadier than it is, so all years set a floor."""
-        claims = self.release.claims
-        spread = (
-            np.average(claims.capped**2, weights=claims.count) / np.average(claims.capped, weights=claims.count) ** 2
-        )
         mean_claim = self.holdout.expected_capped.sum() / self.holdout.expected_count.sum()
-        return self._total(self.holdout.capped, self.holdout.expected_capped, float(spread * mean_claim))
+        return self._total(
+            self.holdout.capped, self.holdout.expected_capped, float(self.release.claims.spread * mean_claim)
+        )
 
     @cached_property
     def learning_share(self) -> float:

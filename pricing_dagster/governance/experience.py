@@ -43,10 +43,8 @@ def _last_quarter(actual: Floats, expected: Floats, dispersion: float) -> tuple[
         return None
     due, doubt = due * before[0] / before[1], dispersion / before[0]
     if min(*season, *rest) > 10 * dispersion:
-        due, doubt = (
-            due * (season[0] / season[1]) / (rest[0] / rest[1]),
-            doubt + dispersion / season[0] + dispersion / rest[0],
-        )
+        due = due * (season[0] / season[1]) / (rest[0] / rest[1])
+        doubt = doubt + dispersion / season[0] + dispersion / rest[0]
     return float(recent / due), float(surprise(recent, due, dispersion, doubt))
 
 

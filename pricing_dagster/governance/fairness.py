@@ -63,10 +63,8 @@ def fairness_table(evidence: Evidence) -> pl.DataFrame:
     rows: list[dict[str, Any]] = []
     for column in evidence.protected:
         group, names = _groups(evidence, column)
-        terms, exposure = (
-            np.bincount(group, minlength=len(names)),
-            total_by(group, evidence.holdout.exposure, len(names)),
-        )
+        terms = np.bincount(group, minlength=len(names))
+        exposure = total_by(group, evidence.holdout.exposure, len(names))
         totals = {
             name: [total_by(group, part, len(names)) for part in parts] for name, parts in _ratios(evidence).items()
         }

@@ -101,9 +101,8 @@ def predicts_claims(
     )
     mean = count.sum() / exposure.sum()
     barren = np.where(learned + claims == 0, (learned_years + years) * mean, 0)
-    return gini(claims, (learned + 1) / (learned_years + 1 / mean), years), int(
-        barren.argmax()
-    ) if barren.max() >= 200 else None
+    power = gini(claims, (learned + 1) / (learned_years + 1 / mean), years)
+    return power, int(barren.argmax()) if barren.max() >= 200 else None
 
 
 def _correlation(first: Floats, second: Floats) -> float:

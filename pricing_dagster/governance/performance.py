@@ -27,12 +27,10 @@ def measure(valid: Validation, metric: str, keep: Mask | None = None, *, flat: b
     if metric in ("gamma_deviance", "mape"):
         claims = valid.claims
         own = np.ones(len(claims.at), dtype=bool) if keep is None else keep[claims.at]
-        cost, count, peril, expected = (
-            claims.capped[own],
-            claims.count[own],
-            claims.peril[own],
-            claims.expected_capped[own],
-        )
+        cost = claims.capped[own]
+        count = claims.count[own]
+        peril = claims.peril[own]
+        expected = claims.expected_capped[own]
         if flat:
             expected = (np.bincount(peril, count * expected) / np.maximum(np.bincount(peril, count), 1e-300))[peril]
         return float(getattr(metrics, metric)(cost, expected, count)) if own.any() else None
@@ -130,10 +128,8 @@ def metric_gates(evidence: Evidence) -> Iterator[Result]:
         elif figure is None or evidence.holdout.count.sum() < LEAST_CLAIMS:
             yield Result(metric, "insufficient_data", f"The holdout has under {LEAST_CLAIMS} claims.", figure)
         else:
-            limit, error = (
-                (bound.min_score if metric in SCORES else bound.max_error) or 0.0,
-                standard_error(evidence.holdout, metric),
-            )
+            limit = (bound.min_score if metric in SCORES else bound.max_error) or 0.0
+            error = standard_error(evidence.holdout, metric)
             miss = limit - figure if metric in SCORES else figure - limit
             finding = (
                 f"It is {figure:.4g} on the holdout, against a {'floor' if metric in SCORES else 'ceiling'} of "
@@ -158,11 +154,9 @@ def _challenge(evidence: Evidence, gate: str, name: str, rival: Floats, cost: Fl
         return found
 
     ours, theirs = deviances(holdout.prices.pure_premium), deviances(rival)
-    gap, error, limit = (
-        (ours - theirs).sum() / theirs.sum(),
-        np.sqrt(evidence.squares(ours - theirs)) / theirs.sum(),
-        evidence.settings.challenger,
-    )
+    gap = (ours - theirs).sum() / theirs.sum()
+    error = np.sqrt(evidence.squares(ours - theirs)) / theirs.sum()
+    limit = evidence.settings.challenger
     finding = (
         f"The model's deviance is {abs(gap):.2%} {'above' if gap > 0 else 'below'} {name}'s."
         if abs(gap) > 1e-9

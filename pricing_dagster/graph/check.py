@@ -74,19 +74,15 @@ def check_project(choices: Choices, store: Store, quarter: Quarter | None, today
         extract = data_steps.extract_of(draft.context(data_steps.read_sources))
         draft.put({name: getattr(extract, name) for name in data_steps.RAW})
         found.problems += extract.problems
-        found.totals, found.notes = (
-            totals_read(extract.raw_policies, extract.raw_claims),
-            extract_notes(draft.table.row("extract")),
-        )
+        found.totals = totals_read(extract.raw_policies, extract.raw_claims)
+        found.notes = extract_notes(draft.table.row("extract"))
         found.quarter = str(draft.settle_quarter())
 
     def earn() -> None:
         earned, problems = data_steps.earned_and_problems(draft.context(data_steps.earn_experience))
         found.problems += problems
-        found.valuation_date, found.reconciliation = (
-            str(earned.periods["valuation_date"][0]),
-            earned.reconciliation.to_dicts(),
-        )
+        found.valuation_date = str(earned.periods["valuation_date"][0])
+        found.reconciliation = earned.reconciliation.to_dicts()
         found.set_aside = (
             faults(earned.set_aside, earned.reconciliation)
             .select("file", "reason", "rows", "examples", meaning=pl.col("reason").replace(REMEDIES))

@@ -15,7 +15,13 @@ from pricing_dagster.graph.tables import BOOK, CODES
 from pricing_dagster.ingest import schemas as ingest
 from pricing_dagster.ingest.experience import Earned, earn
 from pricing_dagster.ingest.extract import Extract, Uses, read_extract
-from pricing_dagster.ingest.reconciliation import control_problems, missing_years, quality_problems, totals_read
+from pricing_dagster.ingest.reconciliation import (
+    control_problems,
+    missing_years,
+    quality_problems,
+    repeated_claims,
+    totals_read,
+)
 from pricing_dagster.losses import schemas as losses
 from pricing_dagster.losses.adjusted import adjust_experience
 from pricing_dagster.losses.development import fit_development
@@ -71,6 +77,7 @@ def earned_and_problems(c: Context) -> tuple[Earned, list[str]]:
         )
     )
     found = quality_problems(earned.set_aside, earned.reconciliation, quality) or missing_years(earned.periods)
+    found += repeated_claims(claims, quality.control_totals)
     return earned, problems + [f"{sources}: {problem}" for problem in found]
 
 

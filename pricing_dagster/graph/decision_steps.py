@@ -122,9 +122,8 @@ def measure_impact(c: Context) -> pl.DataFrame:
 @step("governance", [PERFORMANCE, LIFT], _RATED, _RATE_KEYS)
 def measure_performance(c: Context) -> Frames:
     t = c.table
-    return performance.performance(t.holdout, t.holdout_glm, t.folds()), performance.lift(
-        t.holdout, t.holdout_glm, _rates(c)
-    )
+    measured = performance.performance(t.holdout, t.holdout_glm, t.folds())
+    return measured, performance.lift(t.holdout, t.holdout_glm, _rates(c))
 
 
 @step("governance", [APPROVED_PRICES], [*BOOK, "raw_policies"], reads_outside=True)

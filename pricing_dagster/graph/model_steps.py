@@ -80,9 +80,8 @@ def explain_models(c: Context) -> Frames:
 @step("intervals", [CONFORMAL_CALIBRATION, REFERRAL], PRICED, ["intervals"])
 def calibrate_intervals(c: Context) -> Frames:
     (calibration,) = c.table.folds("calibration").values()
-    return calibrate(calibration, c.table.holdout, c.settings.intervals), fit_referral(
-        c.table.latest, c.settings.intervals.referral_share
-    )
+    referral = fit_referral(c.table.latest, c.settings.intervals.referral_share)
+    return calibrate(calibration, c.table.holdout, c.settings.intervals), referral
 
 
 @step("intervals", [COVERAGE], [*PRICED, "conformal_calibration"])

@@ -1,5 +1,7 @@
 """The account of every row read, and the limit on how much may be set aside."""
 
+from typing import Any
+
 import polars as pl
 
 from pricing_dagster.columns import Tabular
@@ -7,6 +9,7 @@ from pricing_dagster.ingest.schemas import MEASURES, RECONCILIATION, SET_ASIDE
 from pricing_dagster.ingest.settings import ControlTotals, DataQuality
 
 LIMIT = 0.01
+_UNNUMBERED_REPEATS = 0.4  # with no claim number, two like rows are usually two claims
 SURELY_SOME = 15  # expected claims, at which having none is not luck
 # Where a claim leaves together with its term's exposure, the rest of the book is priced rightly without it.
 _LOADED_BY_DEFAULT = ("invalid_claims", "unmatched_claims", "ambiguous_claims", "claims_without_exposure")
@@ -102,11 +105,11 @@ def faults(set_aside: pl.DataFrame, reconciliation: pl.DataFrame) -> pl.DataFram
     return grouped.sort("file", "reason", descending=[True, False])
 
 
-def describe_fault(fault: dict[str, object]) -> str:
-    examples = ", ".join(map(str, fault["examples"]))  # type: ignore[call-overload]
+def describe_fault(fault: dict[str, Any]) -> str:
+    examples = ", ".join(map(str, fault["examples"]))
     return (
         f"{fault['reason']}: {fault['rows']:,} rows of {fault['file']}, such as row {examples} "
-        f"({REMEDIES[str(fault['reason'])]})"
+        f"({REMEDIES[fault['reason']]})"
     )
 
 
@@ -143,6 +146,23 @@ def missing_years(periods: pl.DataFrame) -> list[str]:
         f"The year {label} has no claims, where about {due:,.0f} would be expected. Export policies and claims for "
         "the same years."
         for label, due in years.filter(c("claim_count") == 0, c("due") >= SURELY_SOME).select("label", "due").rows()
+    ]
+
+
+def repeated_claims(raw_claims: pl.DataFrame, controls: ControlTotals) -> list[str]:
+    """Equal payments and flat-fee claims do repeat, but many repeats mean an export that holds its rows twice."""
+    same = pl.struct("claim_id", "match_key", "policy_row", "peril", "date", "booked", "claim_amount")
+    costed = raw_claims.filter(c("claim_amount") != 0).with_columns(
+        c("claim_amount").abs(), again=~same.is_first_distinct()
+    )
+    repeats = costed.filter("again")
+    share = float(repeats["claim_amount"].sum()) / (float(costed["claim_amount"].sum()) or 1)
+    if controls.claim_amount is not None or share <= (LIMIT if costed["claim_id"].count() else _UNNUMBERED_REPEATS):
+        return []
+    return [
+        f"{share:.1%} of claim amount is in {repeats.height:,} rows that repeat another's claim, dates and amount, "
+        f"such as row {repeats['source_row'][0]}. Remove them or, if each is real, confirm the total in "
+        "review.yaml with data_quality.control_totals.claim_amount."
     ]
 
 

@@ -10,7 +10,7 @@ from pricing_dagster.arrays import Floats, Ints, total_by
 from pricing_dagster.errors import SettingsError
 from pricing_dagster.folds.book import BASES, Book
 from pricing_dagster.losses.schemas import DEVELOPMENT
-from pricing_dagster.losses.settings import Losses
+from pricing_dagster.losses.settings import Losses, for_peril
 from pricing_dagster.losses.triangles import to_ultimate, triangle_factors
 from pricing_dagster.periods import DAY, month_start
 
@@ -77,10 +77,7 @@ def _pattern(
         counts = _from_factors(book, triangle_factors(supplied, "counts"), counts)
     columns: dict[str, Any] = {"estimated_count_share": counts, "estimated_cost_share": costs}
     tail, reason = settings.select("tail", peril, 1.0)
-    given = [
-        factors for factors in settings.development.factors if (factors.peril or peril).casefold() == peril.casefold()
-    ]
-    if factors := max(reversed(given), key=lambda factors: factors.peril is not None, default=None):
+    if factors := for_peril(settings.development.factors, peril):
         source, reason = "factors", "; ".join(filter(None, (factors.reason, reason)))
         counts, costs = _from_factors(book, factors.counts, counts), _from_factors(book, factors.amounts, costs)
     return columns | {"source": source, "count_share": counts, "cost_share": costs / (tail or 1), "reason": reason}

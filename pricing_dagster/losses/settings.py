@@ -1,7 +1,7 @@
 """The `losses` section of `review.yaml`."""
 
 from datetime import date
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
@@ -46,6 +46,15 @@ class Factors(Section):
     reason: Reason
 
 
+Given = TypeVar("Given", Selection, Factors)
+
+
+def for_peril(given: list[Given], peril: str) -> Given | None:
+    """A peril's own beats one for all perils, and a later one beats an earlier."""
+    fitting = [item for item in given if (item.peril or peril).casefold() == peril.casefold()]
+    return max(reversed(fitting), key=lambda item: item.peril is not None, default=None)
+
+
 class Development(Section):
     """Factors are used first, then a triangle, then the claims' own dates. With none, claims are taken as final."""
 
@@ -86,9 +95,8 @@ class Losses(Section):
     term_months: int = Field(12, ge=1, le=60, description="How long a policy runs.")
 
     def select(self, what: str, peril: str, estimate: float | None) -> tuple[float | None, str | None]:
-        """The figure to use, and the reason if it is not the estimate. A peril's own selection beats one for all."""
-        fitting = [s for s in self.selections if s.what == what and (s.peril or peril).casefold() == peril.casefold()]
-        chosen = max(reversed(fitting), key=lambda selection: selection.peril is not None, default=None)
+        """The figure to use, and the reason if it is not the estimate."""
+        chosen = for_peril([selection for selection in self.selections if selection.what == what], peril)
         return (chosen.value, chosen.reason) if chosen else (estimate, None)
 
     @property

@@ -101,13 +101,10 @@ def display_bands(feature: Feature, exposure: Floats, count: int = CURVE_BANDS) 
 
 
 def short(number: float) -> str:
-    return (
-        f"{number:.0f}"
-        if 1_000 <= abs(number) < 10_000
-        else f"{number:,.0f}"
-        if abs(number) >= 1_000
-        else f"{number:.4g}"
-    )
+    """Four figures have no comma, as they are often a year."""
+    if abs(number) < 1_000:
+        return f"{number:.4g}"
+    return f"{number:.0f}" if abs(number) < 10_000 else f"{number:,.0f}"
 
 
 def curves(models: PricingModels, codes: Ints, sample: Ints, totals: dict[str, Floats]) -> list[dict[str, Any]]:

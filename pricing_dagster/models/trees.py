@@ -57,10 +57,8 @@ def tree_inputs(rows: Rows, features: Sequence[Feature], additive: Additive) -> 
             and (feature.is_numeric or np.count_nonzero(weight) <= MAX_TREE_LEVELS)
         ):
             place = np.arange(feature.size) if feature.is_numeric else effect.argsort(kind="stable").argsort()
-            unseen = weight == 0
-            unseen[1:] &= not feature.is_numeric
             middle = weighted_quantile(place.astype(float), weight, 0.5)
-            chosen[index] = np.where(unseen, middle, place).astype(np.float32)
+            chosen[index] = np.where(feature.never_shown(weight), middle, place).astype(np.float32)
     return TreeInputs(tuple(chosen), tuple(chosen.values()))
 
 

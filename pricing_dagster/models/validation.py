@@ -23,6 +23,11 @@ class Claims:
     capped: Floats
     expected_capped: Floats
 
+    @property
+    def spread(self) -> float:
+        """The mean square of a capped claim over the square of its mean: what sizes add to a total's variance."""
+        return float(np.average(self.capped**2, weights=self.count) / np.average(self.capped, weights=self.count) ** 2)
+
 
 @dataclass(frozen=True)
 class Validation:

@@ -55,10 +55,8 @@ def monitor(review: Sealed, fresh: Fresh | None, settings: Governance) -> Monito
         return found
     cells, terms = fresh.cells, fresh.codes.shape[1]
     by_term = {name: total_by(cells["term"].to_numpy(), cells[name].to_numpy(), terms) for name in _MEASURES}
-    found.valuation_date, found.overall = (
-        str(fresh.valuation_date),
-        _with_ratios({name: float(values.sum()) for name, values in by_term.items()}),
-    )
+    found.valuation_date = str(fresh.valuation_date)
+    found.overall = _with_ratios({name: float(values.sum()) for name, values in by_term.items()})
     found.by_period = [
         _with_ratios(row) for row in cells.group_by("quarter").agg(pl.col(_MEASURES).sum()).sort("quarter").to_dicts()
     ]
@@ -73,10 +71,8 @@ def monitor(review: Sealed, fresh: Fresh | None, settings: Governance) -> Monito
     reasons = {"refit": _mix(review, fresh, by_term, dispersion, settings, found), ACTIONS[1]: [], ACTIONS[2]: []}
     if found.overall["expected_count"] >= LEAST_CLAIMS:
         reasons["refit"] += _ranking(fresh, by_term, found)
-        reasons[ACTIONS[1]], reasons[ACTIONS[2]] = (
-            _level(found.overall, dispersion, settings),
-            _coverage(review, fresh, found),
-        )
+        reasons[ACTIONS[1]] = _level(found.overall, dispersion, settings)
+        reasons[ACTIONS[2]] = _coverage(review, fresh, found)
     found.conclusion = next((action for action in ACTIONS if reasons[action]), "no action")
     calm = (
         "No departure is both material and clear."
@@ -102,10 +98,8 @@ def _mix(
 ) -> list[str]:
     """Drift, unseen levels, and segments that depart from the book's own actual over expected."""
     spec, exposure = review.scorer.models.spec, by_term["exposure"]
-    past, past_exposure = (
-        apply_spec(spec, review.columns("features")),
-        review.columns("policy_predictions").where("basis", "release")["exposure"].to_numpy(),
-    )
+    past = apply_spec(spec, review.columns("features"))
+    past_exposure = review.columns("policy_predictions").where("basis", "release")["exposure"].to_numpy()
     drifts = {}
     for feature, codes, past_codes in zip(spec.features, fresh.codes, past, strict=True):
         before = total_by(past_codes, past_exposure, feature.size)

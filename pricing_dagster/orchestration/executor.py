@@ -35,10 +35,8 @@ class WatchfulExecutor(CeleryExecutor):
 
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
         self._await_a_worker(make_app(self.app_args()))  # type: ignore[no-untyped-call]
-        choices, quarter = (
-            load_choices(self.folder),
-            Quarter.parse(plan_context.dagster_run.tags.get(PARTITION_TAG, "")),
-        )
+        choices = load_choices(self.folder)
+        quarter = Quarter.parse(plan_context.dagster_run.tags.get(PARTITION_TAG, ""))
         tags = {CHOICES_TAG: choices_fingerprint(choices), FILES_TAG: files_fingerprint(choices, quarter)}
         plan_context.instance.add_run_tags(plan_context.run_id, tags)
         for event in core_celery_execution_loop(plan_context, execution_plan, self._submit):

@@ -1,6 +1,4 @@
-"""Running unattended: the quarterly schedule, the sensor for a late extract, monthly monitoring, and word of
-failures.
-"""
+"""Running unattended: the quarterly schedule, the sensor for a late extract, monitoring, and word of failures."""
 
 import json
 from dataclasses import asdict
@@ -26,6 +24,7 @@ from pricing_dagster.orchestration.webhook import notify
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.folder import load_choices, load_settings
 from pricing_dagster.project.places import open_store
+from pricing_dagster.project.settings import Schedule
 from pricing_dagster.storage.files import write_file
 
 AUTOMATIC_TAG = "pricing/extract"
@@ -36,15 +35,14 @@ def due_quarter(today: date, days_after: int) -> Quarter:
     return Quarter.last_completed(today - timedelta(days=days_after - 1))
 
 
-def crons(days_after: int, time: str) -> list[str]:
+def crons(plan: Schedule) -> list[str]:
     """Cron has no 'days after', so each day that can be is listed, for leap years too."""
-    hour, minute = map(int, time.split(":"))
     days = {
-        Quarter(date(year, month, 1)).end + timedelta(days=days_after)
+        Quarter(date(year, month, 1)).end + timedelta(days=plan.days_after_quarter)
         for year in (2022, 2023)
         for month in (1, 4, 7, 10)
     }
-    return sorted({f"{minute} {hour} {day.day} {day.month} *" for day in days})
+    return sorted({f"{plan.minute} {plan.hour} {day.day} {day.month} *" for day in days})
 
 
 def review_request(folder: Path, quarter: Quarter, today: date) -> dg.RunRequest | dg.SkipReason:
@@ -89,7 +87,7 @@ def automation(layout: Layout, job: Any) -> dg.Definitions:
     sensing = dg.DefaultSensorStatus.RUNNING if plan.enabled else dg.DefaultSensorStatus.STOPPED
     timing: dict[str, Any] = {"execution_timezone": plan.timezone, "default_status": on_schedule}
 
-    @dg.schedule(crons(plan.days_after_quarter, plan.time), name=layout.name("quarterly_review"), job=job, **timing)
+    @dg.schedule(crons(plan), name=layout.name("quarterly_review"), job=job, **timing)
     def quarterly(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         """Reviews the quarter just ended, if its extract has come."""
         today = context.scheduled_execution_time.date()
@@ -101,8 +99,10 @@ def automation(layout: Layout, job: Any) -> dg.Definitions:
     @dg.sensor(name=layout.name("late_extract"), job=job, minimum_interval_seconds=900, default_status=sensing)
     def late(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         """Once the scheduled time has passed with no review of the quarter, starts one when its extract comes."""
-        now, (hour, minute) = datetime.now(ZoneInfo(plan.timezone)), map(int, plan.time.split(":"))
-        quarter = due_quarter((now - timedelta(hours=hour, minutes=minute + 5)).date(), plan.days_after_quarter)
+        now = datetime.now(ZoneInfo(plan.timezone))
+        quarter = due_quarter(
+            (now - timedelta(hours=plan.hour, minutes=plan.minute + 5)).date(), plan.days_after_quarter
+        )
         sealed = (entry for entry in reviews(read_chain(open_store(folder))) if entry.quarter == str(quarter))
         if any(
             (quarter.end - date.fromisoformat(entry.body["results"]["valuation_date"])).days <= plan.tolerance_days
@@ -162,10 +162,9 @@ def automation(layout: Layout, job: Any) -> dg.Definitions:
             context.log.warning,
         )
 
-    hour, minute = map(int, plan.time.split(":"))
     monthly = dg.ScheduleDefinition(
         layout.name("monthly_monitoring"),
-        cron_schedule=f"{minute} {hour} {min(plan.days_after_quarter, 28)} * *",
+        cron_schedule=f"{plan.minute} {plan.hour} {min(plan.days_after_quarter, 28)} * *",
         job=watch,
         **timing,
     )

@@ -128,10 +128,8 @@ def _true_risk(policies: pl.DataFrame) -> tuple[dict[str, Floats], dict[str, Flo
     vehicle_age = (policies["start_date"].dt.year() - policies["registered"]).to_numpy() - 6.5
     young, old, new = np.exp(-(age - 18) / 8), np.maximum(age - 68, 0) / 20, np.exp(-licence / 4)
     sporty = np.log((policies["power_kw"] / policies["weight_kg"]).to_numpy() / 0.064)
-    value, distance = (
-        np.log(policies["vehicle_value"].to_numpy() / 15_000),
-        np.log(policies["annual_km"].fill_null(13_000).to_numpy() / 12_000 + 0.02),
-    )
+    value = np.log(policies["vehicle_value"].to_numpy() / 15_000)
+    distance = np.log(policies["annual_km"].fill_null(13_000).to_numpy() / 12_000 + 0.02)
     place = by(
         "region", {"Capital": 0.35, "Coast": -0.1, "Highlands": -0.3, "North": 0.12, "South": -0.05, "West": -0.15}
     )

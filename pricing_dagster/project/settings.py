@@ -43,6 +43,14 @@ class Schedule(Section):
             raise ValueError(f"{timezone!r} is not a time zone; write it as Europe/London")
         return timezone
 
+    @property
+    def hour(self) -> int:
+        return int(self.time[:2])
+
+    @property
+    def minute(self) -> int:
+        return int(self.time[3:])
+
 
 class Reports(Section):
     """The committee pack."""

@@ -34,10 +34,8 @@ def parallelogram(year: int, changes: Sequence[RateChange], term_months: int) ->
 def supplied_tariff(table: pl.DataFrame, spec: FeatureSpec) -> Tariff | None:
     if table.is_empty():
         return None
-    tariff, kinds = (
-        Tariff.from_frame(table, "relativity"),
-        {feature.name: feature.is_numeric for feature in spec.features},
-    )
+    tariff = Tariff.from_frame(table, "relativity")
+    kinds = {feature.name: feature.is_numeric for feature in spec.features}
     for factor in (factor for factor in tariff.factors if kinds.get(factor.feature) != (factor.levels is None)):
         section = "numeric" if factor.levels is None else "categorical"
         raise SettingsError(

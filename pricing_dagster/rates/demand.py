@@ -57,10 +57,8 @@ def _control_columns(cells: pl.Series) -> Floats:
 
 def price_sensitivity(offers: pl.DataFrame) -> tuple[float, float]:
     """Beta and its standard error, from a logistic regression of renewal on the log price change and the controls."""
-    renewed, change = (
-        offers["renewed"].to_numpy(),
-        np.log(offers["price"].to_numpy() / offers["previous_price"].to_numpy()),
-    )
+    renewed = offers["renewed"].to_numpy()
+    change = np.log(offers["price"].to_numpy() / offers["previous_price"].to_numpy())
     controls = (_control_columns(offers[name]) for name in offers.columns if name.startswith("control_"))
     design = np.column_stack([-change, np.ones(len(change)), *controls])
     coefficients, ridge = np.zeros(design.shape[1]), np.r_[1e-9, 1e-9, np.full(design.shape[1] - 2, 1e-3)]

@@ -87,10 +87,8 @@ def distil(
     factors, spread = {factor.feature: factor for factor in tariff.factors}, {}
     rule = settings.renewal_rule
     for index, feature in enumerate(features):
-        weight, effects = (
-            total_by(technical.codes[index], share, feature.size),
-            np.column_stack([signal[index] for signal in signals]),
-        )
+        weight = total_by(technical.codes[index], share, feature.size)
+        effects = np.column_stack([signal[index] for signal in signals])
         sizes = np.sqrt(weight @ (effects - weight @ effects) ** 2)
         spread[feature.name], is_tenure = sizes[0], rule is not None and rule.feature == feature.name
         if feature.name in factors:
@@ -106,10 +104,8 @@ def distil(
     free = sorted(
         (i for i, name in enumerate(factors) if name not in fixed), key=lambda i: -spread[tariff.factors[i].feature]
     )
-    bands, directions = (
-        tariff.cells(technical.rows)[: len(factors)],
-        {feature.name: feature.monotone for feature in features},
-    )
+    bands = tariff.cells(technical.rows)[: len(factors)]
+    directions = {feature.name: feature.monotone for feature in features}
     while True:
         cells = tariff.with_pair_cells(bands)
         tariff = fit_relativities(tariff, cells, technical.price, technical.exposure, directions)
@@ -144,10 +140,8 @@ def _additive_effects(models: PricingModels, technical: Priced) -> list[Floats]:
 
 def _effects(priced: Priced, effects: list[Floats], sweeps: int) -> list[Floats]:
     """Each code's effect on the log price, by backfitting from a first guess."""
-    weight, left = (
-        priced.exposure / priced.exposure.mean(),
-        np.log(np.maximum(priced.price, np.median(priced.price) / 100 + 1e-9)),
-    )
+    weight = priced.exposure / priced.exposure.mean()
+    left = np.log(np.maximum(priced.price, np.median(priced.price) / 100 + 1e-9))
     left = left - sum(effect.take(codes) for effect, codes in zip(effects, priced.codes, strict=True))
     for _ in range(sweeps):
         for effect, codes in zip(effects, priced.codes, strict=True):

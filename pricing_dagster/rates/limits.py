@@ -49,10 +49,8 @@ def _orderings(
                 "to features."
             )
         at = features.index(rule.feature)
-        factor, new = (
-            current.factors[at],
-            int(current.factors[at].band_of(pl.Series(rule.feature, [rule.new_business]))[0]),
-        )
+        factor = current.factors[at]
+        new = int(current.factors[at].band_of(pl.Series(rule.feature, [rule.new_business]))[0])
         if new >= factor.ordinary or any(at in (pair.first, pair.second) for pair in current.pairs):
             raise SettingsError(
                 f"review.yaml: rates.renewal_rule needs {rule.new_business!r} to be a value of {rule.feature}, and "
@@ -129,20 +127,10 @@ def _solved(cells: Cells, limits: Limits, order_names: list[str], start: Solutio
     except ConflictError:
         if not order_names:
             raise
-    if (
-        "monotone" in order_names
-    ):  # today's tables are too far out of order to mend in one review; the monotonicity gate says so
-        return _solved(
-            cells,
-            replace(
-                limits,
-                order_room=np.where(
-                    np.array(order_names) == "monotone", np.maximum(limits.order_room, 0), limits.order_room
-                ),
-            ),
-            ["renewal_rule"],
-            start,
-        )
+    if "monotone" in order_names:
+        # Today's tables are too far out of order to mend in one review; the monotonicity gate says so.
+        room = np.where(np.array(order_names) == "monotone", np.maximum(limits.order_room, 0), limits.order_room)
+        return _solved(cells, replace(limits, order_room=room), ["renewal_rule"], start)
     raise SettingsError(
         "review.yaml: today's renewal prices are too far above new business for rates.renewal_rule to be met. "
         "Widen rates.level_bound or policy_bound."

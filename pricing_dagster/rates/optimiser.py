@@ -171,12 +171,10 @@ def _derivatives(cells: Cells, limits: Limits, at: Outcome, last: Solution) -> t
     ratio, volume = (cost - at.loss_ratio * premium) / at.premium, design.totals(exposure * slope)
     on_cost, on_premium = last.target / at.premium, -last.target * at.loss_ratio / at.premium
     if limits.most_margin:
-        gradient, hessian, on_cost, on_premium = (
-            cost - cells.kept * premium,
-            0 * cells.gram,
-            on_cost + 1,
-            on_premium - cells.kept,
-        )
+        gradient = cost - cells.kept * premium
+        hessian = 0 * cells.gram
+        on_cost = on_cost + 1
+        on_premium = on_premium - cells.kept
     else:
         gradient, hessian = 2 * design.totals(cells.weight * (at.change - cells.indicated)), 2 * cells.gram
     if on_cost or last.volume:

@@ -50,10 +50,8 @@ def rating_tables(
     if supplied:
         current, fit["current_from"] = on_layout(supplied, technical), "supplied"
     elif rates is not None:
-        current, fit["current_from"] = (
-            fit_relativities(technical, today, rates[latest.terms], latest.exposure, {}),
-            "inferred",
-        )
+        current = fit_relativities(technical, today, rates[latest.terms], latest.exposure, {})
+        fit["current_from"] = "inferred"
     if current and latest.book.has_premium:
         paid = latest.book.premium_by_term(latest.blocks)[latest.terms] / latest.exposure
         fit |= _agreement(
@@ -73,8 +71,7 @@ def _frame(technical: Tariff, current: Tariff | None, cells: list[Ints], release
         )
 
     # Compound Poisson: the variance of a band's cost is its expected claims times the mean square of a claim.
-    claims = release.claims
-    spread = np.average(claims.capped**2, weights=claims.count) / np.average(claims.capped, weights=claims.count) ** 2
+    spread = release.claims.spread
     expected, relativity = totals(release.expected_count), technical.column(layout)
     reach = np.where(expected >= 1, np.exp(Z90 * np.sqrt(min(spread, 100) / np.maximum(expected, 1))), np.nan)
     columns = {"exposure": totals(release.exposure), "claims": totals(release.count), "technical": relativity}

@@ -34,10 +34,8 @@ def indication_sheet(sheet: Sheet, review: Sealed) -> None:
         "profit": "Profit",
     }
     if rates["expenses"]:
-        given, needed = (
-            {label: rates["expenses"][key] for key, label in names.items()},
-            "=(B7*(1+B13)+B14+B15)/(1-B16-B17)-1",
-        )
+        given = {label: rates["expenses"][key] for key, label in names.items()}
+        needed = "=(B7*(1+B13)+B14+B15)/(1-B16-B17)-1"
     else:
         target = ASSUMED["target_loss_ratio"] if whole["assumed"] else whole["target_loss_ratio"]
         given, needed = {"Target loss ratio" + " (assumed)" * whole["assumed"]: target}, "=B7/B13-1"
@@ -76,10 +74,8 @@ def _losses(sheet: Sheet, review: Sealed, perils: list[dict[str, Any]], first: i
     )
     start = first + len(perils) + 2
     for row, peril in enumerate(perils, first):
-        own, loads = (
-            adjusted.filter(peril=peril["peril"]),
-            review.table("large_losses").filter(basis="release", peril=peril["peril"]).row(0, named=True),
-        )
+        own = adjusted.filter(peril=peril["peril"])
+        loads = review.table("large_losses").filter(basis="release", peril=peril["peril"]).row(0, named=True)
         trends = review.table("trend").filter(basis="release", peril=peril["peril"]).sort("target")["selected"]
         total = float(own["projected_cost"].sum())
         loaded = total * (1 + loads["excess_load"] + loads["catastrophe_load"]) * (1 + loads["set_aside_cost_load"])
@@ -119,11 +115,9 @@ def calculator_sheet(sheet: Sheet, tables: pl.DataFrame, first: int) -> None:
     what = "Pure premium" if tables["current"].null_count() else "Premium"
     sheet.title("Calculator", "Type a risk into the blue cells. Leave a cell empty for a missing value.")
     sheet.header(["Table", "The risk", "Row of its table", "Band", "Relativity"])
-    top, values, bands = (
-        sheet.add(["Base rate", None, None, None, Formula(f"='{TABLES}'!H{first}", tariff.base)], [""] * 4 + [RATIO]),
-        [tariff.base],
-        [],
-    )
+    top = sheet.add(["Base rate", None, None, None, Formula(f"='{TABLES}'!H{first}", tariff.base)], [""] * 4 + [RATIO])
+    values = [tariff.base]
+    bands = []
     for factor in tariff.factors:
         rows, at = numbered.filter(pl.col("kind") != "pair", feature=factor.feature), sheet.next_row
         example = rows.filter(pl.col("kind").is_in(["range", "level"])).sort("exposure").row(-1, named=True)

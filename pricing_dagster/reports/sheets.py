@@ -63,10 +63,8 @@ class Sheet:
             number_format = (
                 "yyyy-mm-dd" if isinstance(value, date) else formats[column] if column < len(formats) else ""
             )
-            place, look = (
-                (self.next_row - 1, column),
-                self._format(num_format=number_format or "General", **style, **extra),
-            )
+            place = (self.next_row - 1, column)
+            look = self._format(num_format=number_format or "General", **style, **extra)
             if isinstance(value, Formula):
                 self.sheet.write_formula(*place, value.text, look, value.value)
             elif isinstance(value, str | list):

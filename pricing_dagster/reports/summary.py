@@ -3,7 +3,7 @@
 import textwrap
 from dataclasses import dataclass
 
-from pricing_dagster.audit.approvals import failed_gates, standing_approvals, status
+from pricing_dagster.audit.approvals import approval_of, failed_gates, status, waivers_of
 from pricing_dagster.audit.chain import Entry
 from pricing_dagster.audit.sealed import Sealed
 from pricing_dagster.reports import words
@@ -45,8 +45,7 @@ class Summary:
 def summarise(review: Sealed, chain: list[Entry]) -> Summary:
     results, failed = review.results, failed_gates(review.results)
     action, state = results["rate_action"], status(chain, review.review_id)
-    approval = next((entry for entry in standing_approvals(chain) if entry.review_id == review.review_id), None)
-    waivers: dict[str, str] = approval.body["waivers"] if approval else {}
+    approval, waivers = approval_of(chain, review.review_id), waivers_of(chain, review.review_id)
     if action["change"] is None:
         decision = "Technical prices only: the book has no premium to change."
     else:
@@ -91,10 +90,8 @@ def summarise(review: Sealed, chain: list[Entry]) -> Summary:
 
 
 def _performance(review: Sealed) -> str:
-    holdout, judged = (
-        review.results["holdout"],
-        {row["model"]: row for row in review.table("performance").filter(basis="judged").to_dicts()},
-    )
+    holdout = review.results["holdout"]
+    judged = {row["model"]: row for row in review.table("performance").filter(basis="judged").to_dicts()}
     where = (
         f"On the unseen year to {holdout['end']}"
         if holdout["split"] == "out_of_time"
@@ -126,12 +123,9 @@ def _coverage(review: Sealed) -> str:
 def _pure_premium(review: Sealed) -> str:
     results, currency = review.results, review.record["settings"]["reports"]["currency"]
     p25, p75, p95 = (words.money(results["pure_premium"][name], currency) for name in ("p25", "p75", "p95"))
-    level = (
-        f"at the cost level of {results['priced_date']}" if results["priced_date"] else "at the data's own cost level"
-    )
     return (
         f"Half of the book is expected to cost from {p25} to {p75} a year (P25 to P75), and one risk in twenty over "
-        f"{p95} (P95), {level}."
+        f"{p95} (P95), {words.cost_level(results['priced_date'])}."
     )
 
 

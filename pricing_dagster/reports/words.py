@@ -35,6 +35,10 @@ def decimal(value: float | None, digits: int = 3) -> str:
     return NONE if value is None else _signed(f"{value:,.{digits}f}")
 
 
+def cost_level(priced_date: str | None) -> str:
+    return f"at the cost level of {priced_date}" if priced_date else "at the data's own cost level"
+
+
 def spaced(name: str) -> str:
     return name.replace("_", " ")
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pricing_dagster.audit.approvals import approved_review, check_waivers, standing_approvals
+from pricing_dagster.audit.approvals import approval_of, approved_review, check_waivers
 from pricing_dagster.audit.chain import Entry, append, read_chain
 from pricing_dagster.errors import PricingError
 from pricing_dagster.reviews.review import Review
@@ -22,7 +22,7 @@ def approve(review: Review, tracking: Tracking, by: str, why: str, waivers: Mapp
 
 def withdraw(review: Review, tracking: Tracking, by: str, why: str) -> Entry:
     def body(chain: list[Entry]) -> dict[str, Any]:
-        if review.review_id not in (entry.review_id for entry in standing_approvals(chain)):
+        if approval_of(chain, review.review_id) is None:
             raise PricingError(f"Review {review.review_id} is not approved, so there is nothing to withdraw.")
         return {"why": why}
 

@@ -6,6 +6,7 @@ import sqlite3
 import tempfile
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,12 @@ from pricing_dagster.storage.files import replacing
 from pricing_dagster.storage.postgres import one_at_a_time
 
 ALIAS = "champion"
-_PATH_COLUMNS = {"experiments": "artifact_location", "runs": "artifact_uri", "model_versions": "storage_location"}
+_PATH_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "storage_location"),
+    ("model_versions", "source"),
+)
 
 
 @dataclass(frozen=True)
@@ -66,13 +72,10 @@ class Tracking:
     def _follow_move(self) -> None:
         """MLflow keeps absolute paths and has no call to change them, but project folders get moved and copied."""
         with closing(sqlite3.connect(self.folder / "mlflow.db", timeout=60)) as database, database:
-            for (old,) in database.execute(
-                "SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location LIKE '%/mlflow/artifacts'"
-            ).fetchall():
-                for table, column in (
-                    (*_PATH_COLUMNS.items(), ("model_versions", "source")) if old != self.artifacts else ()
-                ):
-                    database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, self.artifacts))  # noqa: S608
+            places = database.execute("SELECT artifact_location FROM experiments")
+            moved = {old for (old,) in places if old.endswith("/mlflow/artifacts")} - {self.artifacts}
+            for old, (table, column) in product(moved, _PATH_COLUMNS):
+                database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, self.artifacts))  # noqa: S608
 
     def register(self, name: str, review_id: str, loader_module: str, data: Path, requirements: list[str]) -> str:
         """The version of the registered model that holds this review, made if there is none."""

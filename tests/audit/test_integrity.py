@@ -63,10 +63,8 @@ TAMPERING = {
 def test_a_changed_record_is_named(named, chained, project, review):
     assert pricing("reviews", project.folder, "--json").json["chain_head"] == project.chain()[-1].hash
     TAMPERING[named](chained, project)
-    listed, replayed = (
-        pricing("reviews", project.folder),
-        pricing("reproduce", project.folder, review.review_id, "--json"),
-    )
+    listed = pricing("reviews", project.folder)
+    replayed = pricing("reproduce", project.folder, review.review_id, "--json")
     assert (listed.status, replayed.status, replayed.json["first_difference"]) == (1, 3, "audit_record")
     assert named.replace("ID", review.review_id) in listed.err
 

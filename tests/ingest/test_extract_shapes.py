@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import review_in_memory
+from benchmarks.books import edit_settings, make_project, review_in_memory
+from pricing_dagster import Project
 from pricing_dagster.errors import DataError
 from tests.support import DATED, with_changes, write_files
 
@@ -122,3 +123,13 @@ def test_an_event_column_may_be_a_flag(tmp_path):
     rows = CLAIMS.with_columns(storm=c("number") < 7)
     used = tables(tmp_path, rows=rows, until="earn_experience", claims={"event": "storm"})["used_claims"]
     assert used["event"].count() == 7
+
+
+@pytest.mark.parametrize(("numbered", "twice"), [(True, 0.05), (False, 1.0)])
+def test_claims_exported_twice_stop_the_run_unless_the_total_is_confirmed(numbered, twice, small_book, tmp_path):
+    claims, changes = small_book.claims.with_row_index("number"), {"claims.id": "number"} if numbered else {}
+    doubled = pl.concat([claims, claims.head(int(twice * claims.height))])
+    (problem,) = Project(make_project(tmp_path, small_book, changes, claims=doubled)).check().problems
+    assert "rows that repeat" in problem
+    edit_settings(tmp_path, {"data_quality.control_totals.claim_amount": doubled["incurred"].sum()})
+    assert not Project(tmp_path).check().problems

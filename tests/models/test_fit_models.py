@@ -18,11 +18,9 @@ NUMERIC = ["a", "b", "c"]
 def rows_with(log_frequency, log_severity=lambda f: 0 * f["a"], size=40_000, seed=0):
     rng = np.random.default_rng(seed)
     features = {name: rng.uniform(0, 1, size).round(2) for name in NUMERIC} | {"zone": rng.choice(list("NSEW"), size)}
-    exposure, frequency, severity = (
-        rng.uniform(0.1, 1, size),
-        0.2 * np.exp(log_frequency(features)),
-        3_000 * np.exp(log_severity(features)),
-    )
+    exposure = rng.uniform(0.1, 1, size)
+    frequency = 0.2 * np.exp(log_frequency(features))
+    severity = 3_000 * np.exp(log_severity(features))
     count = rng.poisson(frequency * exposure)
     outcomes = {
         "exposure": exposure,

@@ -162,10 +162,8 @@ def coverage(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
         if rows["noise_lower"].null_count():
             yield Exhibit("coverage", f"coverage:{subject}", f"{what} have too few outcomes to chart their coverage.")
             continue
-        axes, level = (
-            cv.canvas("Holdout outcomes, from the lowest prediction to the highest", "Share covered"),
-            rows["level"][0],
-        )
+        axes = cv.canvas("Holdout outcomes, from the lowest prediction to the highest", "Share covered")
+        level = rows["level"][0]
         axes.bar(
             rows["decile"],
             rows["noise_upper"] - rows["noise_lower"],

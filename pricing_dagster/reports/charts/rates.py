@@ -31,11 +31,9 @@ def _short_band(band: str) -> str:
 
 
 def _one_way(name: str, rows: pl.DataFrame) -> Exhibit:
-    has_premium, ordered, levels = (
-        not rows["current"].null_count(),
-        "range" in rows["kind"],
-        rows.filter(kind="level").height,
-    )
+    has_premium = not rows["current"].null_count()
+    ordered = "range" in rows["kind"]
+    levels = rows.filter(kind="level").height
     bands = rows.unique("cell", keep="first", maintain_order=True).filter(c("exposure") > 0)
     bands = bands.with_columns(
         c("current", "relativity") / ((c("current", "relativity") * c("exposure")).sum() / c("exposure").sum())
