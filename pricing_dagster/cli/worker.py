@@ -16,5 +16,5 @@ def command(project: Path, steps: int) -> None:
     from pricing_dagster.project.folder import load_choices
 
     choices = load_choices(project.resolve())
-    note(f"Starting a worker for {choices.settings.name}. Ctrl-C stops it once its steps are done.")
+    note(f"Starting a worker for {choices.settings.name}. Ctrl-C stops it, and its step is then tried again.")
     serve(choices.folder, steps)

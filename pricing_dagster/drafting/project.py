@@ -21,8 +21,9 @@ from pricing_dagster.ingest.reconciliation import LIMIT
 from pricing_dagster.ingest.settings import Format
 from pricing_dagster.ingest.sources import ROW, read_source
 from pricing_dagster.ingest.spellings import id_text
-from pricing_dagster.project.folder import SETTINGS_FILE, Choices
+from pricing_dagster.project.folder import Choices
 from pricing_dagster.project.settings import Settings
+from pricing_dagster.project.yaml_files import SETTINGS_FILE
 from pricing_dagster.section import checked
 from pricing_dagster.storage.files import write_folder
 from pricing_dagster.storage.store import Store
@@ -91,6 +92,7 @@ def draft_project(
         features.numeric, features.derived = [name for name in features.numeric if name not in features.derived], {}
     if not features.numeric + features.categorical:
         raise DataError(f"{policy_source} has no column left to price on. Export the rating factors with the policies.")
+    del policies, claims  # the trial reads them again, and a large book has no room for both
     parts = (folder.resolve().name, policy_settings, claim_settings, features)
     faults, problems = _trial(folder, review_yaml(*parts, {}), transforms_py(features) if features.derived else None)
     files = {

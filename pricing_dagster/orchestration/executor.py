@@ -9,17 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
+from celery.exceptions import TaskRevokedError, WorkerLostError
 from dagster._core.execution.retries import RetryMode
 from dagster_celery.core_execution_loop import core_celery_execution_loop
 from dagster_celery.executor import CeleryExecutor, _submit_task
 from dagster_celery.make_app import make_app
 from dagster_shared.error import SerializableErrorInfo
-from kombu.exceptions import ChannelError
+from kombu.exceptions import ChannelError, OperationalError
+from redis import RedisError
 
 from pricing_dagster.errors import OutageError
 from pricing_dagster.graph.fingerprint import choices_fingerprint, files_fingerprint
 from pricing_dagster.orchestration.session import CHOICES_TAG, FILES_TAG, PARTITION_TAG
-from pricing_dagster.orchestration.workers import celery_settings, queue_of, require_broker
+from pricing_dagster.orchestration.workers import broker_outage, celery_settings, queue_of, require_broker
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.deployment import load_deployment
 from pricing_dagster.project.folder import load_choices
@@ -39,10 +41,13 @@ class WatchfulExecutor(CeleryExecutor):
         quarter = Quarter.parse(plan_context.dagster_run.tags.get(PARTITION_TAG, ""))
         tags = {CHOICES_TAG: choices_fingerprint(choices), FILES_TAG: files_fingerprint(choices, quarter)}
         plan_context.instance.add_run_tags(plan_context.run_id, tags)
-        for event in core_celery_execution_loop(plan_context, execution_plan, self._submit):
-            if listener := LISTENER.get():
-                listener(event)
-            yield event
+        try:
+            for event in core_celery_execution_loop(plan_context, execution_plan, self._submit):
+                if listener := LISTENER.get():
+                    listener(event)
+                yield event
+        except (RedisError, OperationalError):
+            raise broker_outage(self.deployment) from None
 
     def workers(self, app: Any, **options: Any) -> Any:
         return app.control.inspect(pattern=f"{queue_of(self.deployment)}@*", **options)
@@ -55,12 +60,8 @@ class WatchfulExecutor(CeleryExecutor):
                 raise OutageError(f"No worker for {self.deployment.store} answers. Start one with `pricing worker`.")
 
     def _submit(self, app: Any, context: Any, step: Any, queue: str, priority: int, known_state: Any) -> "_Task":
-        def gone() -> dg.DagsterEvent:
-            error = SerializableErrorInfo(
-                f"No worker finished {step.key}. Look for one that stopped or ran out of memory, and run again.",
-                [],
-                OutageError.__name__,
-            )
+        def gone(why: str) -> dg.DagsterEvent:
+            error = SerializableErrorInfo(f"No worker finished {step.key}. {why}", [], OutageError.__name__)
             return self.log_failure_or_retry_event_after_error(context.for_step(step), error, known_state)
 
         with warnings.catch_warnings():
@@ -71,13 +72,14 @@ class WatchfulExecutor(CeleryExecutor):
 class _Task:
     """Stands for Celery's result. If no worker has the task for too long, it ends as the step's retry or failure."""
 
-    def __init__(self, executor: WatchfulExecutor, result: Any, gone: Callable[[], dg.DagsterEvent]) -> None:
+    def __init__(self, executor: WatchfulExecutor, result: Any, gone: Callable[[str], dg.DagsterEvent]) -> None:
         self._executor, self._result, self._gone = executor, result, gone
         self._seen = self._asked = time.monotonic()
+        self._is_cancelled = False
 
     def ready(self) -> bool:
         patience = self._executor.deployment.patience_seconds
-        if self._result.ready():
+        if self._is_cancelled or self._result.ready():
             return True
         if time.monotonic() - self._asked > patience / 4:
             self._asked = time.monotonic()
@@ -96,10 +98,18 @@ class _Task:
         return False
 
     def get(self) -> list[str]:
-        if self._result.successful():
-            return list(self._result.get())
+        if self._is_cancelled:
+            raise TaskRevokedError
+        state, outcome = self._result.state, self._result.result
+        self._result.forget()
+        if state == "SUCCESS":
+            return list(outcome)
         self.revoke()
-        return [dg.serialize_value(self._gone())]
+        why = "Look for one that stopped or ran out of memory."
+        if state == "FAILURE" and not isinstance(outcome, WorkerLostError):
+            why = f"One failed with {type(outcome).__name__}. See its output, and check its environment variables."
+        return [dg.serialize_value(self._gone(why))]
 
     def revoke(self) -> None:
+        self._is_cancelled = True
         self._result.revoke(terminate=True)

@@ -11,7 +11,7 @@ from sqlalchemy.exc import OperationalError
 
 from pricing_dagster.audit.approvals import review_of_run
 from pricing_dagster.audit.chain import read_chain
-from pricing_dagster.errors import PricingError, StoreError
+from pricing_dagster.errors import OutageError, PricingError, StoreError
 from pricing_dagster.graph.check import extract_notes
 from pricing_dagster.graph.data_steps import read_sources
 from pricing_dagster.graph.sealing import open_workbench
@@ -44,17 +44,22 @@ def run_review(folder: Path, quarter: Quarter | None, fresh: bool, progress: Cal
             f"The review of {quarter or 'the latest quarter'} could not finish.",
             progress,
         )
-        causes: list[BaseException] = [error]
-        while cause := causes[-1].__cause__ or causes[-1].__context__:
-            causes.append(cause)
-        if not isinstance(error, PricingError) and (
-            cause := next((c for c in causes if isinstance(c, OSError | OperationalError | sqlite3.Error)), None)
-        ):
-            raise StoreError(
-                f"Could not write to {folder / 'store'}: {str(cause).splitlines()[0]}. Check its free space and "
-                "permissions."
-            ) from None
+        if not isinstance(error, PricingError) and (plain := _in_plain_words(error, folder)):
+            raise plain from None
         raise
+
+
+def _in_plain_words(error: BaseException | None, folder: Path) -> PricingError | None:
+    """Dagster and MLflow wrap a full disk or a lost database in errors of their own."""
+    while error is not None and not isinstance(error, OSError | OperationalError | sqlite3.Error):
+        error = error.__cause__ or error.__context__
+    if error is None:
+        return None
+    if isinstance(error, OperationalError) and not isinstance(error.orig, sqlite3.Error):
+        return OutageError("PostgreSQL stopped answering during the run. Check that it is up, and run again.")
+    return StoreError(
+        f"Could not write to {folder / 'store'}: {str(error).splitlines()[0]}. Check its free space and permissions."
+    )
 
 
 def _run(choices: Choices, quarter: Quarter | None, fresh: bool, progress: Callable[[str], None]) -> Review:

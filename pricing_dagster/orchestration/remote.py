@@ -65,5 +65,7 @@ def _reason(event: dg.DagsterEvent) -> str:
         error = error.cause
     if error is None:
         return f"{event.message} `pricing ui` shows more."
+    if error.cls_name in ("KeyboardInterrupt", "DagsterExecutionInterruptedError"):
+        return "It was interrupted. What was finished is kept."
     message = str(error.message).strip()
     return message.partition(": ")[2] if message.startswith(("dagster.", "pricing_dagster.")) else message

@@ -7,6 +7,9 @@ from typing import Any
 
 from pricing_dagster.errors import OutageError, SettingsError, require_extra
 from pricing_dagster.project.deployment import DEPLOYMENT_FILE, Deployment, load_deployment
+from pricing_dagster.project.yaml_files import book_name
+from pricing_dagster.storage.bucket import require_own
+from pricing_dagster.storage.postgres import one_at_a_time
 
 WORKER_PROJECT = "PRICING_WORKER_PROJECT"
 _CELERY = {
@@ -28,6 +31,12 @@ def celery_settings(deployment: Deployment) -> dict[str, Any]:
     return {"broker": url, "backend": url, "config_source": _CELERY | {"task_default_queue": queue_of(deployment)}}
 
 
+def broker_outage(deployment: Deployment) -> OutageError:
+    return OutageError(
+        f"Redis, at ${deployment.broker_url_env}, does not answer. Check that it is up, and the URL's password."
+    )
+
+
 def require_broker(app: Any, deployment: Deployment) -> None:
     from kombu.exceptions import OperationalError
 
@@ -35,18 +44,19 @@ def require_broker(app: Any, deployment: Deployment) -> None:
         with app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=1)
     except (OperationalError, ValueError):
-        raise OutageError(
-            f"Redis, at ${deployment.broker_url_env}, does not answer. Check that it is up, and the URL's password."
-        ) from None
+        raise broker_outage(deployment) from None
 
 
 def serve(folder: Path, steps_at_once: int) -> None:
     """Do steps of this project's runs, until stopped."""
     if not (deployment := load_deployment(folder)).has_workers:
         raise SettingsError(f"A worker needs {DEPLOYMENT_FILE} in {folder}, with broker_url_env. Add it.")
-    for key in ("dagster_url_env", "mlflow_url_env"):
-        deployment.url(key)
     settings = celery_settings(deployment)
+    # A worker that cannot reach these would take steps only to fail them.
+    for whose in ("Dagster", "MLflow"):
+        with one_at_a_time(str(deployment.url(f"{whose.lower()}_url_env")), whose):
+            pass
+    require_own(str(deployment.store), book_name(folder))
     from dagster_celery.executor import CeleryExecutor
     from dagster_celery.make_app import make_app
     from dagster_celery.tasks import create_task

@@ -5,10 +5,8 @@ from pathlib import Path
 
 from pricing_dagster.errors import SettingsError
 from pricing_dagster.project.settings import Settings
-from pricing_dagster.project.yaml_files import read_text, read_yaml
+from pricing_dagster.project.yaml_files import SETTINGS_FILE, read_text, read_yaml
 from pricing_dagster.section import checked
-
-SETTINGS_FILE = "review.yaml"
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pricing_dagster.errors import SettingsError
 from pricing_dagster.project.deployment import DEPLOYMENT_FILE, load_deployment
+from pricing_dagster.project.yaml_files import book_name
 from pricing_dagster.storage.store import Store
 from pricing_dagster.storage.tracking import Tracking
 
@@ -18,7 +19,7 @@ def open_store(folder: Path) -> Store:
             f"{DEPLOYMENT_FILE} puts the store at {remote}, so the reviews in {own} would be left behind. Copy that "
             f"folder to {remote}/tables if they are wanted, and move it out of the project."
         )
-    return Store(remote or str(folder / "store"))
+    return Store(remote, book_name(folder)) if remote else Store(str(folder / "store"))
 
 
 def open_tracking(folder: Path, book: str) -> Tracking:

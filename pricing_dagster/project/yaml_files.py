@@ -7,6 +7,7 @@ import yaml
 
 from pricing_dagster.errors import SettingsError
 
+SETTINGS_FILE = "review.yaml"
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
@@ -66,3 +67,9 @@ def read_yaml(path: Path) -> Any:
         ) from None
     # A section with all its lines commented out is no section.
     return {key: value for key, value in values.items() if value is not None} if isinstance(values, dict) else values
+
+
+def book_name(folder: Path) -> str | None:
+    """The name in review.yaml, if the folder has one. Reading reviews needs none of the other settings."""
+    values = read_yaml(path) if (path := folder / SETTINGS_FILE).exists() else None
+    return str(values["name"]) if isinstance(values, dict) and "name" in values else None

@@ -1,12 +1,13 @@
 """Files on S3-compatible storage. The address and the keys come from the standard AWS_* variables."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from pricing_dagster.errors import OutageError, StoreError, require_extra
+from pricing_dagster.errors import OutageError, SettingsError, StoreError, require_extra
 
 _AT_ONCE = 8
 
@@ -18,12 +19,13 @@ def is_remote(uri: str) -> bool:
 def outage(doing: str, reason: str) -> OutageError:
     return OutageError(
         f"Could not {doing}: the object store failed or refused ({reason}). Check that it is up, that the bucket in "
-        "deployment.yaml exists, and the AWS_* variables."
+        "deployment.yaml exists, and the AWS_* variables. A server without TLS needs AWS_ALLOW_HTTP=true."
     )
 
 
 @cache
-def _client() -> Any:
+def _client(process: int) -> Any:
+    """One for each process, as a forked worker must not share its parent's connections."""
     require_extra("boto3", "store")
     import boto3
 
@@ -37,7 +39,7 @@ def _place(uri: str) -> dict[str, str]:
 
 @contextmanager
 def _requests(doing: str) -> Iterator[Any]:
-    client = _client()
+    client = _client(os.getpid())
     from botocore.exceptions import BotoCoreError, ClientError
 
     try:
@@ -61,17 +63,37 @@ def upload(folder: str, files: Mapping[str, bytes]) -> None:
             client.put_object(**_place(f"{folder}/{name}"), Body=content)
 
 
+def _create(uri: str, content: bytes) -> bool:
+    """Write a file only if it is absent, and say whether it was."""
+    with _requests(f"write {uri}") as client:
+        try:
+            client.put_object(**_place(uri), Body=content, IfNoneMatch="*")
+        except client.exceptions.ClientError as error:
+            if error.response["Error"]["Code"] not in ("PreconditionFailed", "ConditionalRequestConflict"):
+                raise
+            return False
+    return True
+
+
 def require_conditional_writes(root: str) -> None:
     """A Delta commit is a file made only if it is absent. A server that ignores the condition loses commits."""
-    with _requests(f"write to {root}") as client:
-        for _ in range(2):
-            try:
-                client.put_object(**_place(f"{root}/conditional-write-check"), Body=b"", IfNoneMatch="*")
-            except client.exceptions.ClientError as error:
-                if error.response["Error"]["Code"] in ("PreconditionFailed", "ConditionalRequestConflict"):
-                    return
-                raise
-    raise StoreError(
-        f"The server of {root} overwrites a file when told to write it only if it is absent, so runs could destroy "
-        "each other's records. Use one that honours If-None-Match."
-    )
+    if all(_create(f"{root}/conditional-write-check", b"") for _ in range(2)):
+        raise StoreError(
+            f"The server of {root} overwrites a file when told to write it only if it is absent, so runs could destroy "
+            "each other's records. Use one that honours If-None-Match."
+        )
+
+
+def require_own(root: str, book: str | None, *, claim: bool = False) -> None:
+    """A store belongs to the first book that writes to it. Another would be priced with the first one's models."""
+    if claim and book:
+        _create(f"{root}/book.txt", book.encode())
+    try:
+        owner = download([f"{root}/book.txt"])[0].decode()
+    except FileNotFoundError:
+        return
+    if book not in (None, owner):
+        raise SettingsError(
+            f"deployment.yaml: {root} is the store of {owner!r}, and this book is {book!r}. Give each book its own. "
+            f"If it is one book with a new name, delete {root}/book.txt."
+        )

@@ -66,9 +66,11 @@ class AssetVersion:
 class Store:
     """Each write replaces a table's rows as a new version, so quarters never mix and features may change freely."""
 
-    def __init__(self, root: str) -> None:
-        self.root, self._is_ready = root.rstrip("/"), False
-        with delta.reporting(f"open {self.uri(LEDGER)}", "its bucket may not exist" * bucket.is_remote(root)):
+    def __init__(self, root: str, book: str | None = None) -> None:
+        self.root, self._book, self._is_ready = root.rstrip("/"), book, False
+        if bucket.is_remote(root):
+            bucket.require_own(self.root, book)
+        with delta.reporting(f"open {self.uri(LEDGER)}"):
             self._ledger = delta.open_table(self.uri(LEDGER))
         found = int(self._ledger.metadata().configuration.get(_FORMAT_KEY, FORMAT)) if self._ledger else FORMAT
         if found > FORMAT:
@@ -94,6 +96,7 @@ class Store:
         if not self._is_ready:
             if bucket.is_remote(self.root):
                 bucket.require_conditional_writes(self.root)
+                bucket.require_own(self.root, self._book, claim=True)
             self._open_ledger()
             self._is_ready = True
 

@@ -126,3 +126,12 @@ def test_a_commit_whose_reply_is_lost_is_not_made_twice(store, monkeypatch):
     with behind_a_proxy(monkeypatch, lose_one):
         append(Store(store), "approval", "first", "2025Q4", lambda chain: {"by": "a test"})
         assert (len(lost), len(read_chain(Store(store)))) == (1, 1)
+
+
+def test_a_second_book_is_refused_the_store_of_the_first(moved, store):
+    append(Store(store, "Demo motor"), "withdrawal", "none", "2025Q4", lambda chain: {"by": "a test"})
+    (moved / "review.yaml").write_text("name: Home")
+    ran = pricing("score", moved, "quotes.csv", "--out", moved / "prices.csv")
+    assert (ran.status, "is the store of 'Demo motor'" in ran.err) == (1, True)
+    (moved / "review.yaml").write_text("name: Demo motor")
+    assert pricing("reviews", moved).status == 0

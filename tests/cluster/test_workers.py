@@ -183,3 +183,19 @@ def test_backfilled_quarters_share_the_workers_side_by_side(cluster):
     project = Project(cluster.folder)
     assert [review.quarter for review in project.reviews()] == ["2025Q3", "2025Q4"]
     assert all(project.reproduce(review.review_id).matches for review in project.reviews())
+
+
+def test_ctrl_c_ends_a_run_with_one_line(cluster):
+    run = started("run", cluster.start().folder)
+    cluster.worker_in("earn_experience", 0)
+    run.send_signal(signal.SIGINT)
+    err = run.communicate(timeout=60)[1]
+    assert (run.returncode, "tried again" in err) == (1, False), err
+    assert err.endswith("Error: It was interrupted. What was finished is kept.\n")
+
+
+def test_a_worker_with_a_wrong_password_does_not_start(cluster):
+    wrong = os.environ["PRICING_MLFLOW_URL"].replace("pricing:", "pricing:x")
+    worker = started("worker", cluster.folder, env=os.environ | {"PRICING_MLFLOW_URL": wrong})
+    err = worker.communicate(timeout=60)[1]
+    assert (worker.returncode, "MLflow's database could not be opened" in err) == (1, True)
