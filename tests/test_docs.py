@@ -1,5 +1,6 @@
 """The manual's commands and examples run, and its generated pages and links are current."""
 
+import fnmatch
 import re
 import runpy
 import shlex
@@ -7,6 +8,7 @@ import shlex
 import pytest
 import yaml
 
+from pricing_dagster.graph.steps import STEP_OF
 from pricing_dagster.project.deployment import Deployment
 from pricing_dagster.project.settings import Settings
 from tests.support import DATED, ROOT, copy_of, pricing
@@ -53,3 +55,23 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_folders_the_graph_and_the_architecture_page_agree():
+    rows = [
+        line.split("|")[1:4] for line in (ROOT / "docs/architecture.md").read_text().splitlines() if line[:3] == "| `"
+    ]
+    listed = {
+        package: re.findall(r"`(.+?)`", assets)
+        for names, _, assets in rows
+        for package in re.findall(r"`(\w+)`", names)
+    }
+    assert {path.parent.name for path in ROOT.glob("pricing_dagster/*/__init__.py")} == set(listed) - {"api"}
+    group_of = {asset: step.group for asset, step in STEP_OF.items()} | {
+        "audit_record": "audit",
+        "committee_pack": "reports",
+    }
+    assert set(group_of.values()) <= {package for package, assets in listed.items() if assets}
+    for package in set(group_of.values()):
+        for pattern in listed[package]:
+            assert {group_of[asset] for asset in fnmatch.filter(group_of, pattern)} == {package}

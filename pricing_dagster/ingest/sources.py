@@ -19,6 +19,7 @@ from pricing_dagster.storage.delta import read_latest
 
 ROW = "__file_row"
 PART_ROWS = 250_000
+_PART_CELLS = 7_000_000  # a wide file comes in fewer rows at a time
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _TOTAL = r"(?i)^\s*((grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale)\s*:?\s*$"
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "\\N")
@@ -84,8 +85,9 @@ def _file_parts(path: Path, form: Format, wanted: Collection[str], setting: str)
     try:
         if path.suffix.lower() in (".parquet", ".pq"):
             scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-            for start in range(0, max(scan.select(pl.len()).collect().item(), 1), PART_ROWS):
-                cells = scan.slice(start, PART_ROWS).collect()
+            rows = min(PART_ROWS, _PART_CELLS // max(len(scan.collect_schema()), 1))
+            for start in range(0, max(scan.select(pl.len()).collect().item(), 1), rows):
+                cells = scan.slice(start, rows).collect()
                 yield cells.columns, Source(path.name, cells, setting)
         elif path.suffix.lower() in _WORKBOOKS:
             header, cells = _read_sheet(path, form, wanted, setting)
