@@ -74,5 +74,8 @@ class Deployment(Section):
 def load_deployment(folder: Path) -> Deployment:
     if (misnamed := folder / "deployment.yml").exists():
         raise SettingsError(f"{misnamed} would be ignored. Rename it to {DEPLOYMENT_FILE}.")
-    path = folder / DEPLOYMENT_FILE
-    return checked(Deployment, (read_yaml(path) or {}) if path.exists() else {}, DEPLOYMENT_FILE)
+    if not (path := folder / DEPLOYMENT_FILE).exists():
+        return Deployment()
+    if not (values := read_yaml(path)):  # a failed copy must not start a second store on this disk
+        raise SettingsError(f"{path} has no settings. Fill it in, or remove it to keep everything in the folder.")
+    return checked(Deployment, values, DEPLOYMENT_FILE)

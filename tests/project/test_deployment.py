@@ -16,7 +16,8 @@ SHARED = "store: s3://bucket/motor\ndagster_url_env: ONE\nmlflow_url_env: TWO\n"
         ("store: s3://bucket/motor", "reviews", "would be left behind"),
         ("dagster_url_env: UNSET_URL", "run", "Set it to a URL that starts with postgresql+psycopg2://"),
         ("dagster_url_env: ONE\nmlflow_url_env: ONE", "run", "give the same database"),
-        ("", "worker", "needs deployment.yaml"),
+        ("", "reviews", "has no settings"),
+        ("concurrent_runs: 2", "worker", "needs deployment.yaml"),
         (SHARED + "broker_url_env: THREE", "worker", "starts with redis://"),
     ],
 )
