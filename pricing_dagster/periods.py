@@ -47,5 +47,9 @@ class Quarter:
     def shifted(self, quarters: int) -> "Quarter":
         return Quarter(month_start(self.start, 3 * quarters))
 
+    def fill_in(self, source: str) -> str:
+        """A path or query from review.yaml, with this quarter in place of `{quarter}`."""
+        return source.replace("{quarter}", str(self))
+
     def __str__(self) -> str:
         return f"{self.start.year}Q{(self.start.month + 2) // 3}"

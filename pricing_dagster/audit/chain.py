@@ -129,7 +129,8 @@ def append(
         delta.ensure_table(store.uri(AUDIT_RECORD.name), AUDIT_RECORD.from_rows([]), {"delta.appendOnly": "true"})
         entries, table = _read(store)
         for entry in entries:
-            if entry.hash in tried or (entry.kind, entry.review_id) == ("review", review_id) == (kind, review_id):
+            is_sealed_already = kind == entry.kind == "review" and entry.review_id == review_id
+            if entry.hash in tried or is_sealed_already:
                 return entry, table.version()
         record = json.dumps({"format": FORMAT, **body(entries)}, allow_nan=False)
         fields = {
@@ -150,7 +151,18 @@ def append(
         store.prepare_to_write()
         entry, version = delta.retrying(attempt)
     # A chain cannot show that its end was cut off. The ledger, a separate table, can.
-    inputs = {"review": {"review_id": review_id, "quarter": quarter, "kind": kind}}
-    witness = (entry.hash, entry.sequence, inputs, "", "", None, None, entry.recorded_at)
-    store.log([AssetVersion(AUDIT_RECORD.name, CHAIN, version, *witness)])
+    witness = AssetVersion(
+        asset=AUDIT_RECORD.name,
+        quarter=CHAIN,
+        delta_version=version,
+        content_hash=entry.hash,
+        rows=entry.sequence,
+        inputs={"review": {"review_id": review_id, "quarter": quarter, "kind": kind}},
+        settings_hash="",
+        code_hash="",
+        dagster_run_id=None,
+        mlflow_run_id=None,
+        written_at=entry.recorded_at,
+    )
+    store.log([witness])
     return entry, version

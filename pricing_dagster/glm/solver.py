@@ -17,8 +17,8 @@ class Solver:
     def __init__(self, rows: Rows, offset: Floats | None = None) -> None:
         self.rows = rows
         self.terms = [period_term(rows.period)]
-        self.log_predicted = np.zeros(len(rows)) if offset is None else offset
-        self.log_predicted = self.log_predicted + np.log(rows.level(np.exp(self.log_predicted)))
+        offset = np.zeros(len(rows)) if offset is None else offset
+        self.log_predicted = offset + np.log(rows.level(np.exp(offset)))
         self.predicted = np.exp(self.log_predicted)
         self.blocks: list[Block] = []
         self.dispersion = rows.dispersion(self.predicted)

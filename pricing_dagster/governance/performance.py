@@ -225,18 +225,18 @@ def challenger_approved(evidence: Evidence) -> Iterator[Result]:
 
 
 def stability(evidence: Evidence) -> Iterator[Result]:
-    folds = {name: valid for name, valid in evidence.folds.items() if valid.afresh().count.sum() >= LEAST_CLAIMS}
-    if len(folds) < 2:
+    folds = ((name, valid.afresh()) for name, valid in evidence.folds.items())
+    gini = {name: measure(valid, "capped_gini") or 0.0 for name, valid in folds if valid.count.sum() >= LEAST_CLAIMS}
+    if len(gini) < 2:
         yield Result("stability", "insufficient_data", f"Fewer than two folds validate on {LEAST_CLAIMS} claims.")
         return
-    gini = {name: measure(valid.afresh(), "capped_gini") or 0.0 for name, valid in folds.items()}
     # A later fold has more to learn from, so only a fall is a sign of trouble.
-    names = list(folds)
+    names = list(gini)
     earlier, later = max(
         ((a, b) for i, a in enumerate(names) for b in names[i + 1 :]), key=lambda pair: gini[pair[0]] - gini[pair[1]]
     )
     fall, limit = max(gini[earlier] - gini[later], 0.0), evidence.settings.stability
-    errors = (standard_error(folds[name].afresh(), "capped_gini") for name in (earlier, later))
+    errors = (standard_error(evidence.folds[name].afresh(), "capped_gini") for name in (earlier, later))
     is_clear = fall > limit and fall > clear(len(names)) * math.hypot(*errors)
     yield Result(
         "stability",

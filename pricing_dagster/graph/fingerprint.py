@@ -24,7 +24,7 @@ def files_fingerprint(choices: Choices, quarter: Quarter) -> str:
         s.rates.current_tariff,
         offers.source if offers else None,
     )
-    names = (source.replace("{quarter}", str(quarter)) for source in sources if isinstance(source, str))
+    names = (quarter.fill_in(source) for source in sources if isinstance(source, str))
     patterns = (name + ending for name in names for ending in ("", "/*.csv", "/_delta_log/*.json"))
     return json_hash([[_digest(path) for path in files_named(choices.folder, pattern)] for pattern in patterns])
 

@@ -64,10 +64,18 @@ def publish(bench: Workbench, review: Sealed, chain: list[Entry], run_id: str) -
     """Write a review's pack, and record the files written as `committee_pack`."""
     files = write_pack(bench.choices.folder, review, chain)
     COMMITTEE_PACK.validate(files)
-    name, record = COMMITTEE_PACK.name, {"review_id": review.review_id, "content_hash": review.entry.hash}
-    stored = (bench.store.write(name, files), content_hash(files), files.height)
     version = AssetVersion(
-        name, review.quarter, *stored, {AUDIT_RECORD.name: record}, "", code_hash(), run_id, None, now()
+        asset=COMMITTEE_PACK.name,
+        quarter=review.quarter,
+        delta_version=bench.store.write(COMMITTEE_PACK.name, files),
+        content_hash=content_hash(files),
+        rows=files.height,
+        inputs={AUDIT_RECORD.name: {"review_id": review.review_id, "content_hash": review.entry.hash}},
+        settings_hash="",
+        code_hash=code_hash(),
+        dagster_run_id=run_id,
+        mlflow_run_id=None,
+        written_at=now(),
     )
     bench.store.log([version])
     return version

@@ -163,13 +163,15 @@ class Workbench:
         for name, frame in built.frames.items():
             content = built.hashes[name]
             same = next((v for v in reversed(self.ledger) if (v.asset, v.content_hash) == (name, content)), None)
-            number = same.delta_version if same and not fresh and self.is_sound(same) else self.store.write(name, frame)
+            kept = same if same and not fresh and self.is_sound(same) else None
+            number = kept.delta_version if kept else self.store.write(name, frame)
             versions[name] = AssetVersion(
                 name, str(self.quarter), number, content, frame.height, *made_from, run_id, None, now()
             )
-            self._opened[name, number] = (
-                self.store.read_unchecked(versions[name]) if is_large(*frame.shape) else Columns.of(frame)
-            )
+            if not is_large(*frame.shape):
+                self._opened[name, number] = Columns.of(frame)
+            elif not kept:  # one that is kept was opened to check it
+                self._opened[name, number] = self.store.read_unchecked(versions[name])
         return versions
 
     def stale(self) -> dict[str, str]:

@@ -145,8 +145,8 @@ def _read_both(
 
 def _for_quarter(source: str | Query, quarter: Quarter) -> str | Query:
     if isinstance(source, Query):
-        return source.model_copy(update={"query": source.query.replace("{quarter}", str(quarter))})
-    return source.replace("{quarter}", str(quarter))
+        return source.model_copy(update={"query": quarter.fill_in(source.query)})
+    return quarter.fill_in(source)
 
 
 def _read(folder: Path, source: str | Query, form: Format, section: str, roles: list[_Role], uses: Uses) -> Typed:

@@ -56,11 +56,8 @@ def fit_models(
     frequency = Rows(True, codes, count / np.where(exposure > 0, exposure, 1), exposure, period)
     severity = Rows(False, codes, amount / np.maximum(count, 1), count, period)
     tasks: list[tuple[Rows, Mask]] = [(frequency, exposure > 0), (severity, (count > 0) & (amount > 0))]
-    whole = [rows.take(np.flatnonzero(usable)) for rows, usable in tasks]
-    splits = [
-        [(rows.take(np.flatnonzero(usable & ~valid)), rows.take(np.flatnonzero(usable & valid)))]
-        for rows, usable in tasks
-    ]
+    whole = [rows.take(usable) for rows, usable in tasks]
+    splits = [[(rows.take(usable & ~valid), rows.take(usable & valid))] for rows, usable in tasks]
     jobs: list[Callable[[], Any]] = [partial(tune, split, spec.features, settings.trials, seed) for split in splits]
     found = each(lambda job: job(), jobs + [partial(fit_glm, rows, spec.features) for rows in whole])
     claims, cost = each(lambda i: add_trees(whole[i], spec.features, found[2 + i], found[i].choice, seed), range(2))

@@ -24,8 +24,9 @@ def by_period(rows: Rows, relativity: Floats) -> Floats:
     periods = int(rows.period.max()) + 1
     score = total_by(rows.period, rows.score(relativity), periods)
     information = total_by(rows.period, rows.information(relativity), periods)
+    overall = 1 + score.sum() / information.sum()
     level = 1 + score / np.maximum(information, 1e-300)
-    return np.asarray(relativity * np.maximum(level, rows.level(relativity) / 100)[rows.period])
+    return np.asarray(relativity * np.maximum(level, overall / 100)[rows.period])
 
 
 def tamed(rows: Rows, predicted: Floats, shares: tuple[float, ...] = (0.998,)) -> Rows:
