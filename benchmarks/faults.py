@@ -48,7 +48,7 @@ def faults_in_the_review(draft):
 
     is_male = frames["raw_policies"]["file_gender"].gather(frames["experience"]["policy_row"]) == "M"
     dearer = frames["experience"].with_columns(c("premium") * (1 + 0.25 * is_male))
-    yield "an overcharged group", _rejudged(draft, {"experience": dearer})
+    yield "an overcharged group", _rejudged(draft, {"experience": dearer}, decision_steps.level_premium)
 
     holdout, calibration = draft.table.holdout, frames["conformal_calibration"]
     predicted, cost = holdout.prices.severity[holdout.claims.at], holdout.claims.cost

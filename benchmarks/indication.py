@@ -1,65 +1,90 @@
-"""Whether the indicated change finds the truth, with inflation, a shifting mix, late reports and a tariff 10%
-too cheap.
+"""Whether the indicated change finds the truth, or the review stops for the true reason.
 
-python -m benchmarks.indication [BOOKS] [TERMS]
+python -m benchmarks.indication hard
+python -m benchmarks.indication random|plain [BOOKS] [FIRST_SEED]
 """
 
 import multiprocessing
 import sys
 import tempfile
-from datetime import date
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
-from benchmarks.books import VALUATION, make_project, review_in_memory
-from pricing_dagster.periods import DAY, YEAR_DAYS
-from pricing_dagster.project.demo import INFLATION, simulate_book
+from benchmarks.books import review_in_memory
+from benchmarks.hard_books import HARD, random_troubles
+from benchmarks.ordinary import write_book
+from benchmarks.report import print_table
 
-TARGET = 0.70
-TRUE_CHANGE = 1 / 0.9 - 1
-_UNUSED = ("predict_policies", "explain_models", "calibrate_intervals", "check_coverage")
+TOLERANCE = 0.02
 
 
-def indication_of(job):
-    """Premium is scaled so that the latest year's true cost, at the priced date, needs exactly the true change."""
-    terms, seed, trials = job
-    book = simulate_book(terms, VALUATION, seed, ageing=2.5)
-    start, end = pl.col("start_date"), pl.col("end_date")
-    days = (end.clip(upper_bound=VALUATION + DAY) - start.clip(date(VALUATION.year, 1, 1))).dt.total_days().clip(0)
-    latest = book.policies.select(
-        years=days / YEAR_DAYS, premium=pl.col("premium") * days / (end - start).dt.total_days()
-    )
-    level = (1 + INFLATION) ** ((date(VALUATION.year + 2, 4, 1) - VALUATION).days / YEAR_DAYS)
-    needed = latest["years"].dot(book.truth["pure_premium"]) * level / TARGET
-    policies = book.policies.with_columns(pl.col("premium") * needed / (1 + TRUE_CHANGE) / latest["premium"].sum())
+@dataclass(frozen=True)
+class Outcome:
+    error: float
+    is_covered: bool
+    failed: tuple
+
+
+def outcome_of(frames, troubles):
+    whole = frames["indication"].row(0, named=True)
+    failed = frames["gates"].filter(verdict="fail")["gate"].unique(maintain_order=True)
+    truth = troubles.true_change
+    return Outcome(whole["change"] - truth, whole["lower"] <= truth <= whole["upper"], tuple(failed))
+
+
+def reviewed(troubles, seed=None):
     with tempfile.TemporaryDirectory() as folder:
-        project = make_project(
-            Path(folder), book, {"rates": {"target_loss_ratio": TARGET}, "models.trials": trials}, policies=policies
-        )
-        return (
-            review_in_memory(project, "indicate_change", _UNUSED)
-            .frames["indication"]
-            .select("change", "lower", "upper")
-            .row(0)
-        )
+        return outcome_of(review_in_memory(write_book(Path(folder), troubles, seed)).frames, troubles)
 
 
-def main(books=100, terms=100_000):
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        change, lower, upper = np.array(
-            pool.map(indication_of, [(terms, seed, 20) for seed in range(2_000, 2_000 + books)])
-        ).T
-    print(
-        f"True change {TRUE_CHANGE:+.1%}. Mean indicated {change.mean():+.1%}, standard error "
-        f"{change.std() / books**0.5:.1%}."
-    )
-    print(
-        f"The 90% interval covered the truth in {np.mean((lower <= TRUE_CHANGE) & (upper >= TRUE_CHANGE)):.0%} of "
-        f"{books} books."
-    )
+def holds(outcome, gate):
+    return gate in outcome.failed if gate else abs(outcome.error) <= TOLERANCE and not outcome.failed
+
+
+def hard(pool):
+    outcomes = pool.map(reviewed, [troubles for troubles, _ in HARD.values()])
+    rows = [
+        [
+            name,
+            f"{t.true_change:+.0%}",
+            f"{100 * o.error:+.1f}",
+            ", ".join(o.failed),
+            "yes" if holds(o, gate) else "**no**",
+        ]
+        for (name, (t, gate)), o in zip(HARD.items(), outcomes, strict=True)
+    ]
+    print_table(["Book", "True change", "Error, in points", "Stopped by", "Holds"], rows)
+
+
+def _summary(name, outcomes):
+    error = 100 * np.array([outcome.error for outcome in outcomes])
+    return [
+        name,
+        str(len(outcomes)),
+        f"{error.mean():+.1f} ({error.std() / len(error) ** 0.5:.1f})",
+        f"{np.sqrt(np.mean(error**2)):.1f}",
+        f"{np.mean([outcome.is_covered for outcome in outcomes]):.1%}",
+        f"{np.mean([bool(outcome.failed) for outcome in outcomes]):.1%}",
+    ]
+
+
+def at_random(pool, most, books=200, first_seed=1):
+    seeds = range(first_seed, first_seed + books)
+    kinds, troubles = zip(*(random_troubles(seed, most) for seed in seeds), strict=True)
+    outcomes = pool.starmap(reviewed, zip(troubles, seeds, strict=True), chunksize=2)
+    rows = [_summary("All", outcomes)] + [
+        _summary(kind, [outcome for outcome, own in zip(outcomes, kinds, strict=True) if kind in own])
+        for kind in sorted({kind for own in kinds for kind in own})
+    ]
+    print_table(["With", "Books", "Mean error (standard error)", "Root mean square", "Covered", "Blocked"], rows)
+    print("Blocked by:", dict(Counter(gate for outcome in outcomes for gate in outcome.failed)))
+    print("Seeds:", {seed: o.failed for seed, o in zip(seeds, outcomes, strict=True) if o.failed}, file=sys.stderr)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    part, *numbers = sys.argv[1:]
+    with multiprocessing.get_context("spawn").Pool() as workers:
+        hard(workers) if part == "hard" else at_random(workers, {"random": 3, "plain": 0}[part], *map(int, numbers))

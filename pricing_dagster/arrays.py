@@ -11,7 +11,7 @@ Floats: TypeAlias = NDArray[Any]
 Ints: TypeAlias = NDArray[Any]
 Mask: TypeAlias = NDArray[np.bool_]
 
-
+Z90 = 1.6449  # standard errors from the centre of a normal 90% interval to its ends
 _CHUNK = 65_536
 
 
@@ -46,3 +46,8 @@ def of_terms(codes: Ints, terms: Ints) -> Ints:
 def weighted_quantile(values: Floats, weights: Floats, share: float | Floats) -> Floats:
     """The least value with at least `share` of the weight at or below it."""
     return np.asarray(np.quantile(values, share, weights=weights, method="inverted_cdf"))
+
+
+def robust_spread(values: Floats) -> float:
+    """The standard deviation that the median absolute deviation implies, which outliers do not move."""
+    return 1.4826 * float(np.median(np.abs(values - np.median(values))))

@@ -4,10 +4,14 @@ import re
 from dataclasses import dataclass
 from datetime import date, timedelta
 
+import numpy as np
+
+from pricing_dagster.arrays import Floats, Ints
 from pricing_dagster.errors import SettingsError
 
 DAY = timedelta(days=1)
 YEAR_DAYS = 365.25
+MONTH_DAYS = YEAR_DAYS / 12
 
 
 def month_start(day: date, months_on: int = 0) -> date:
@@ -18,6 +22,37 @@ def month_start(day: date, months_on: int = 0) -> date:
 
 def months_between(earlier: date, later: date) -> int:
     return (later.year - earlier.year) * 12 + later.month - earlier.month
+
+
+def in_years(day: date) -> float:
+    return 1970 + (day - date(1970, 1, 1)).days / YEAR_DAYS
+
+
+@dataclass(frozen=True)
+class Months:
+    """Calendar months, latest first. `edges` has the day after the last, then each month's first day, from 1970."""
+
+    edges: Ints
+
+    @classmethod
+    def ending(cls, last_day: date, count: int) -> "Months":
+        days = [last_day + DAY, *(month_start(last_day, -age) for age in range(count))]
+        return cls(np.array(days, dtype="datetime64[D]").astype(int))
+
+    @property
+    def time(self) -> Floats:
+        """The middle of each, in years."""
+        return np.asarray(1970 + (self.edges[1:] + self.edges[:-1]) / 2 / YEAR_DAYS)
+
+    @property
+    def of_year(self) -> Ints:
+        """From 0 for January."""
+        return np.asarray(self.edges[1:].astype("datetime64[D]").astype("datetime64[M]").astype(int) % 12)
+
+    def share_from(self, day: date) -> Floats:
+        """The share of each month that is on or after a day."""
+        days = self.edges[:-1] - np.datetime64(day, "D").astype(int)
+        return np.asarray(np.clip(days / -np.diff(self.edges), 0, 1))
 
 
 @dataclass(frozen=True, order=True)

@@ -7,10 +7,11 @@ from typing import Any
 import polars as pl
 
 from pricing_dagster.audit.chain import Entry
+from pricing_dagster.audit.formats import ADDED, widened
 from pricing_dagster.columns import Columns
 from pricing_dagster.errors import StoreError, suggestion
 from pricing_dagster.scoring.scorer import Scorer
-from pricing_dagster.storage.store import AssetVersion, Store
+from pricing_dagster.storage.store import FORMAT, AssetVersion, Store
 
 
 class Sealed:
@@ -29,9 +30,18 @@ class Sealed:
     def valuation_date(self) -> date:
         return date.fromisoformat(self.results["valuation_date"])
 
+    @property
+    def superseded_version(self) -> str | None:
+        """The version that sealed it, if that version's methods have since been corrected."""
+        return None if self.record.get("format", 1) == FORMAT else str(self.record["libraries"]["pricing_dagster"])
+
     def table(self, name: str) -> pl.DataFrame:
         """Any asset, at this review's version and checked against its hash."""
-        return pl.DataFrame([vars(self.entry)]) if name == "audit_record" else self.columns(name).frame()
+        if name == "audit_record":
+            return pl.DataFrame([vars(self.entry)])
+        if name in ADDED and name not in self.assets:
+            return ADDED[name].from_rows([])
+        return widened(name, self.columns(name).frame())
 
     def columns(self, name: str) -> Columns:
         """The same, to read only some of a large table."""

@@ -46,7 +46,7 @@ def _report(found: "Monitoring") -> str:
             f"Coverage of the cost of a claim: {percent(found.coverage.get('marginal'))}",
         ]
         parts = [
-            f"Review {found.review_id} against experience to {found.valuation_date}, after development and trend",
+            f"Review {found.review_id} against experience to {found.valuation_date}, developed and trended",
             _table("Quarter", {row["quarter"]: row for row in found.by_period} | {"all": found.overall}),
             _table("Segments furthest out", {f"{row['feature']} {row['band']}": row for row in furthest[:6]}),
             "\n".join(lines),

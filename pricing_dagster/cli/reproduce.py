@@ -33,4 +33,9 @@ def command(project: Path, review_id: str, refit: bool, on_current_data: bool, a
     ]
     parts = [columns(["Holdout", "recorded", "on today's data" if on_current_data else "replayed"], rows)] * bool(rows)
     parts += [f"{name} was {then}, and is now {now}." for name, (then, now) in replay.other_libraries.items()]
+    if replay.not_recomputed:
+        parts.append(
+            f"These were checked against their hashes and not recomputed, as methods have since been corrected: "
+            f"{', '.join(replay.not_recomputed)}. pricing_dagster {replay.recomputed_by} recomputes them."
+        )
     finish(as_json, asdict(replay), "\n".join([*parts, verdict]), 0 if replay.matches else DIFFERS)

@@ -13,7 +13,14 @@ import yaml
 from pricing_dagster.arrays import Floats
 from pricing_dagster.drafting.features import propose_features
 from pricing_dagster.drafting.roles import Guess, claim_roles, per_policy_claims, policy_roles
-from pricing_dagster.drafting.text import GITIGNORE, SCHEMA_FILE, review_yaml, transforms_py
+from pricing_dagster.drafting.text import (
+    DEVELOPMENT_DOUBT,
+    GITIGNORE,
+    SCHEMA_FILE,
+    has_history,
+    review_yaml,
+    transforms_py,
+)
 from pricing_dagster.errors import DataError, SettingsError
 from pricing_dagster.graph.check import check_project
 from pricing_dagster.ingest.cells import Reading, type_columns
@@ -112,6 +119,7 @@ def draft_project(
     return list(files), [
         *doubts,
         *(f"data_quality: {doubt}" for doubt in faults.values()),
+        *[f"losses: {DEVELOPMENT_DOUBT}"] * (not has_history(claim_settings)),
         *problems,
         "features: keep only what is known when a quote is given",
     ]

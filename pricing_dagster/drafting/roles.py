@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from pricing_dagster.errors import DataError
+from pricing_dagster.ingest.settings import names_a_policy_year
 
 c = pl.col
 _ID = r"(^|_)(id|no|nb|num|number|ref|key)($|_)|^id|id$|^pol(icy)?(num|no)?$"
@@ -54,6 +55,8 @@ def _time(rows: pl.DataFrame) -> dict[str, Guess]:
         found = {"start_date": _one_of([best[0]], ""), "end_date": _one_of([best[1]], "")}
         return found | ({"cancel_date": _one_of(cancelled, "the cancellation date")} if cancelled else {})
     years = named(_of_type(rows, "number"), r"^((cal|calendar|accident|policy|underwriting|uw|exposure)_?)?(year|yr)$")
+    if years and names_a_policy_year(years[0]):
+        return {"year": _one_of(years, "the year"), "year_is": Guess("policy", "going by the column's name")}
     return {"year": _one_of(years, "the year")} if years else {}
 
 

@@ -13,6 +13,12 @@ SCHEMA_FILE = "review.schema.json"
 GITIGNORE = (
     "# These hold policy data and can be large. Back the store up; do not commit it.\nstore/\nreviews/\n__pycache__/\n"
 )
+DEVELOPMENT_DOUBT = (
+    "the release stops until something says how recent claims develop. Give claims.valued_on, "
+    "claims.transaction_date, or a triangle or factors under losses.development; or if a reported claim's cost does "
+    "not move, give the reason in losses.development.final"
+)
+_FINAL = "# losses: {development: {final: Claims are paid in full when they are reported}}"
 _LATER = """
 # Until these are given, a 70% target loss ratio, 85% retention and an elasticity of -1 are assumed.
 # rates:
@@ -51,6 +57,10 @@ def _names(key: str, names: list[str]) -> list[str]:
     return [f"  {key}: " + listed.replace("\n", "\n  ")]
 
 
+def has_history(claims: dict[str, Guess]) -> bool:
+    return "transaction_date" in claims
+
+
 def review_yaml(
     name: str, policies: dict[str, Guess], claims: dict[str, Guess], features: Proposal, faults: dict[str, str]
 ) -> str:
@@ -86,6 +96,7 @@ def review_yaml(
         "# Columns used to test fairness, and never to price.",
         *(line[2:] for line in _names("protected", features.protected)),
     ]
+    lines += [] if has_history(claims) else ["", _comment(f"CHECK: {DEVELOPMENT_DOUBT}.", ""), _FINAL]
     return "\n".join(lines) + "\n" + _LATER * ("premium" in policies)
 
 

@@ -1,6 +1,5 @@
 """The experience as arrays, with the rows that each basis and fold may learn from."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -12,9 +11,10 @@ import polars as pl
 from pricing_dagster.arrays import Floats, Ints, Mask, chunks, total_by
 from pricing_dagster.columns import Columns
 from pricing_dagster.folds.split import PARTS
-from pricing_dagster.periods import DAY, YEAR_DAYS, month_start, months_between
+from pricing_dagster.periods import DAY, Months, months_between
 
 BASES = ("judged", "release")
+_STUB = 0.5  # of the year before
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,14 @@ class Book:
     def first_row(self) -> Ints:
         """Each term's first row of experience."""
         return np.flatnonzero(np.r_[True, self.term[1:] != self.term[:-1]]).astype(np.int32)
+
+    @property
+    def last_row(self) -> Ints:
+        return np.asarray(np.r_[self.first_row[1:], len(self.term)] - 1)
+
+    @cached_property
+    def term_starts(self) -> pl.Series:
+        return self.experience["from_date"].gather(self.first_row)
 
     @cached_property
     def first_period(self) -> Ints:
@@ -92,8 +100,11 @@ class Book:
 
     @cached_property
     def latest(self) -> Mask:
-        """The last year with any exposure: the book as it stands."""
-        return np.asarray(self.period_of_block == self.period_of_block[self.block_exposure > 0].max())
+        """The book as it stands: the last year with any exposure, and the one before if the last is only a stub."""
+        exposure = self.by_period(self.block_exposure)
+        last = int(np.flatnonzero(exposure)[-1])
+        is_stub = last > 0 and exposure[last] < _STUB * exposure[last - 1]
+        return np.asarray((self.period_of_block >= last - is_stub) & (self.period_of_block <= last))
 
     def training(self, basis: str) -> Mask:
         """The blocks that a basis, or a fold, learns from."""
@@ -116,39 +127,60 @@ class Book:
     def premium_by_term(self, blocks: Mask) -> Floats:
         return self.by_term(self.experience["premium"].to_numpy(), blocks)
 
-    def days(self) -> Iterator[tuple[slice, Ints, Ints]]:
-        """A run of rows at a time: its place, and each row's first day and the day after its last, from 1970."""
-        since, until = (self.experience[name].to_physical().to_numpy() for name in ("from_date", "to_date"))
-        return ((part, since[part], until[part]) for part in chunks(len(since), 1_000_000))
-
-    @cached_property
-    def block_times(self) -> Floats:
-        """Each block's mean accident date, in years."""
-        middle = sum(
-            total_by(self.block[part], self.exposure[part] * (since + until) / 2, self.block_count)
-            for part, since, until in self.days()
-        )
-        return np.asarray(1970 + middle / np.maximum(self.block_exposure, 1e-300) / YEAR_DAYS)
-
     @property
     def month_count(self) -> int:
         return months_between(self.periods["start_date"][0], self.valuation_date) + 1 if self.is_dated else 1
+
+    @cached_property
+    def months(self) -> Months:
+        return Months.ending(self.valuation_date, self.month_count)
+
+    def age_of(self, days: pl.Series) -> Ints:
+        """Months before the valuation month."""
+        valuation = self.valuation_date
+        ages = valuation.year * 12 + valuation.month - days.dt.year() * 12 - days.dt.month()
+        return np.asarray(ages.fill_null(0).to_numpy())
+
+    @property
+    def start_age(self) -> Ints:
+        """The age of each row's first day."""
+        return self.age_of(self.experience["from_date"])
+
+    @cached_property
+    def period_of_month(self) -> Ints:
+        """Months after the last year, which unfinished terms were left out of, go with it."""
+        begun = self.age_of(self.periods["start_date"])[:, None] >= np.arange(self.month_count)
+        return np.asarray(self.periods["period"].to_numpy()[begun.sum(axis=0) - 1])
+
+    @cached_property
+    def year_ages(self) -> Floats:
+        """For each month, the mean age in months of its accident year's claims."""
+        # Calendar years may end after the valuation date. Other years are counted back from it.
+        ahead = max(-1 - int(self.age_of(self.periods["end_date"])[-1]), 0)
+        youngest = (np.arange(self.month_count) + ahead) // 12 * 12 - ahead
+        return np.asarray((np.maximum(youngest, 0) + youngest + 12) / 2)
+
+    def by_month(self, values: Floats, group: Ints | None = None, groups: int = 1) -> Floats:
+        """Each row's value spread evenly over its days, and added up by group and by month, latest first."""
+        since, until = (self.experience[name].to_physical().to_numpy() for name in ("from_date", "to_date"))
+        edges = self.months.edges[::-1]
+        days = edges[-1] - edges[0] + 1
+        starts_less_ends = np.zeros(groups * days)
+        for part in chunks(len(since), 1_000_000):
+            daily = values[part] / (until[part] - since[part])
+            origin = (0 if group is None else group[part]) * days - edges[0]
+            starts_less_ends += total_by(origin + since[part], daily, groups * days)
+            starts_less_ends -= total_by(origin + until[part], daily, groups * days)
+        by_day = starts_less_ends.reshape(-1, days).cumsum(axis=1)[:, :-1]
+        by_month = np.add.reduceat(by_day, edges[:-1] - edges[0], axis=1)[:, ::-1]
+        return np.where(by_month > 1e-9 * by_month.sum(axis=1, keepdims=True), by_month, 0.0)
 
     @cached_property
     def monthly_exposure(self) -> Floats:
         """Exposure by block and by accident month, latest month first."""
         if not self.is_dated:
             return self.block_exposure[:, None]
-        starts = [month_start(self.valuation_date, 1 - age) for age in range(self.month_count, -1, -1)]
-        edges = np.array(starts, dtype="datetime64[D]").astype(int)
-        days = edges[-1] - edges[0] + 1
-        starts_less_ends = np.zeros(size := self.block_count * days)
-        for part, since, until in self.days():
-            daily, origin = self.exposure[part] / (until - since), self.block[part] * days - edges[0]
-            starts_less_ends += total_by(origin + since, daily, size) - total_by(origin + until, daily, size)
-        by_day = starts_less_ends.reshape(-1, days).cumsum(axis=1)[:, :-1]
-        by_month = np.add.reduceat(by_day, edges[:-1] - edges[0], axis=1)[:, ::-1]
-        return np.where(by_month > 1e-9 * self.block_exposure[:, None], by_month, 0.0)
+        return self.by_month(self.exposure, self.block, self.block_count)
 
     def share_after(self, day: date, dated_claims: bool) -> Floats:
         """The share of each row's exposure after a day.

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 import numpy as np
+import polars as pl
 
-from pricing_dagster.arrays import Floats, weighted_quantile
+from pricing_dagster.arrays import Z90, Floats, weighted_quantile
 from pricing_dagster.governance.evidence import Evidence
 from pricing_dagster.governance.performance import LEAST_CLAIMS
 from pricing_dagster.governance.verdicts import Result, clear, surprise, verdict
 from pricing_dagster.intervals.coverage import TOLERANCE
 from pricing_dagster.intervals.summary import coverage_summary
-from pricing_dagster.losses.trend import Z90
 
 _BANDS = 5
 
@@ -51,17 +51,18 @@ def trend_doubt(evidence: Evidence, target: str, weight: Floats) -> float:
     """The variance of ln(expected) that comes of carrying an estimated trend on to the holdout, given each
     peril's weight.
     """
-    book, trend = evidence.book, evidence.table("trend").filter(basis="judged", target=target)
-    if not book.is_dated:
-        return 0.0
-    times = book.block_times
-    years = np.average(times, weights=book.block_exposure * book.holdout) - np.average(
-        times, weights=book.block_exposure * ~book.holdout
-    )
-    error = np.where(trend["reason"].is_null(), trend["standard_error"], 0)
-    parts = weight / weight.sum() * error * years
+    trend = evidence.table("trend").filter(basis="judged", target=target)
+    error = np.where(trend["reason"].is_null(), trend["projection_error"], 0)
+    parts = weight / weight.sum() * error
     # With no years to go on, the unknown trend is common to all perils.
     return float(parts.sum() ** 2 if (trend["years"] < 2).all() else parts @ parts)
+
+
+def _development_doubt(evidence: Evidence, weight: Floats) -> float:
+    """The same, for the holdout's being less developed than the years before it."""
+    rows = evidence.table("development").filter(pl.col("age") < 12, basis="judged")
+    error = rows.group_by("peril", maintain_order=True).agg(pl.col("cost_error").mean())["cost_error"].to_numpy()
+    return float(np.average(error, weights=weight) ** 2)
 
 
 def level_surprises(evidence: Evidence) -> tuple[float, float, list[float]]:
@@ -72,7 +73,8 @@ def level_surprises(evidence: Evidence) -> tuple[float, float, list[float]]:
     claims_by_peril = holdout.prices.frequencies @ holdout.exposure
     cost_by_peril = (holdout.prices.frequencies * holdout.prices.severities) @ holdout.exposure
     doubts = (
-        sum(trend_doubt(evidence, target, cost_by_peril) for target in ("frequency", "severity")),
+        sum(trend_doubt(evidence, target, cost_by_peril) for target in ("frequency", "severity"))
+        + _development_doubt(evidence, cost_by_peril),
         trend_doubt(evidence, "frequency", claims_by_peril),
     )
     found = [
@@ -84,7 +86,8 @@ def level_surprises(evidence: Evidence) -> tuple[float, float, list[float]]:
     scatter = np.bincount(every.peril, every.count**2 * (every.capped / every.expected_capped - 1) ** 2, perils) + 10
     weight = claims.count * ((np.bincount(every.peril, every.count, perils) + 5) / scatter)[claims.peril]
     if len(weight):
-        doubt = trend_doubt(evidence, "severity", np.bincount(claims.peril, weight, perils))
+        by_peril = np.bincount(claims.peril, weight, perils)
+        doubt = trend_doubt(evidence, "severity", by_peril) + _development_doubt(evidence, by_peril)
         found.append(
             float(surprise(float(weight @ (claims.capped / claims.expected_capped)), weight.sum(), more, doubt))
         )

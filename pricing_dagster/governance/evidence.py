@@ -11,8 +11,11 @@ from pricing_dagster.arrays import Floats, Ints, total_by
 from pricing_dagster.columns import Columns
 from pricing_dagster.folds.book import Book
 from pricing_dagster.governance.settings import Governance
+from pricing_dagster.losses.projection import Projection
 from pricing_dagster.models.validation import Validation
 from pricing_dagster.scoring.scorer import Scorer
+
+_SIZEABLE = 0.05
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,33 @@ class Evidence:
     scorer: Scorer
     protected: list[str]
     settings: Governance
+    premium_is: str
+    premium_as_charged: str | None
 
     @property
     def book(self) -> Book:
         return self.holdout.book
+
+    @property
+    def charged(self) -> Floats:
+        """Each term's annual premium as charged, with odd ones replaced."""
+        return self.table("current_premium")["charged"].to_numpy()
+
+    @cached_property
+    def projection(self) -> Projection:
+        return Projection.read(self.table)
+
+    @cached_property
+    def sizeable_perils(self) -> list[str]:
+        """Those with a twentieth of cost, as reported or as projected. Doubt in another cannot move the rate much."""
+        reported = self.table("large_losses").filter(basis="release").select("peril", "total")
+        projected = self.table("indication").drop_nulls("peril").select("peril", total="projected_cost")
+        is_sizeable = pl.col("total") >= pl.min_horizontal(pl.col("total").sum() * _SIZEABLE, pl.col("total").max())
+        return sorted({peril for costs in (reported, projected) for peril in costs.filter(is_sizeable)["peril"]})
+
+    def subject(self, peril: str) -> str | None:
+        """A finding names its peril only where there are several."""
+        return peril if len(self.release.perils) > 1 else None
 
     @cached_property
     def group(self) -> Ints:

@@ -53,7 +53,7 @@ def _ratios(evidence: Evidence) -> dict[str, tuple[Floats, Floats]]:
     }
     if book.has_premium:
         ratios["premium_over_expected"] = (
-            book.premium_by_term(book.holdout)[holdout.terms],
+            evidence.charged[holdout.terms] * holdout.exposure,
             price,
         )
     return ratios

@@ -5,7 +5,16 @@ from dataclasses import asdict
 
 import polars as pl
 
-from pricing_dagster.governance import behaviour, calibration, experience, fairness, integrity, performance
+from pricing_dagster.governance import (
+    behaviour,
+    calibration,
+    experience,
+    fairness,
+    integrity,
+    performance,
+    premium,
+    projection,
+)
 from pricing_dagster.governance.evidence import Evidence
 from pricing_dagster.governance.schemas import GATES
 from pricing_dagster.governance.settings import METRICS
@@ -31,6 +40,11 @@ CHECKS: tuple[Check, ...] = (
     behaviour.drift,
     experience.maturity,
     experience.unexplained_experience,
+    projection.development,
+    projection.trend,
+    premium.premium,
+    premium.rate_level,
+    premium.current_tariff,
 )
 _SEVERAL = {"metric_gates": METRICS, "fairness_gates": fairness.NAMES}
 _OTHERWISE = {

@@ -8,12 +8,11 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster import metrics
-from pricing_dagster.arrays import Floats, Mask, total_by
+from pricing_dagster.arrays import Z90, Floats, Mask, total_by
 from pricing_dagster.governance.evidence import Evidence
 from pricing_dagster.governance.schemas import LIFT, PERFORMANCE
 from pricing_dagster.governance.settings import METRICS, SCORES, Bound
 from pricing_dagster.governance.verdicts import Result, clear, verdict
-from pricing_dagster.losses.trend import Z90
 from pricing_dagster.models.validation import Validation
 
 LEAST_CLAIMS = 30

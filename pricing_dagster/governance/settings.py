@@ -48,7 +48,18 @@ class Governance(Section):
     drift: float = Field(0.25, gt=0, description="The stability index at which it fails.")
     maturity: float = Field(0.20, gt=0, lt=1, description="How far the latest claims may fall short.")
     unexplained_experience: float = Field(
-        0.25, gt=0, description="How far frequency or severity may move in a year, net of mix."
+        0.25, gt=0, description="How far frequency or severity may move in a year, net of mix and trend."
+    )
+    development: float = Field(
+        0.05, gt=0, lt=1, description="The standard error of a tail, and how far claims stated to be final may move."
+    )
+    trend: float = Field(0.30, gt=0, description="The steepest yearly trend that is projected without a selection.")
+    premium: float = Field(0.01, gt=0, lt=1, description="The share of the latest year's premium that may be in doubt.")
+    rate_level: float = Field(
+        0.02, gt=0, lt=1, description="How far the declared rate changes may be from those that the policy file shows."
+    )
+    current_tariff: float = Field(
+        0.02, gt=0, lt=1, description="How far a supplied tariff may be from the premium charged, in total."
     )
 
     @model_validator(mode="after")

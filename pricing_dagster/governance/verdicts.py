@@ -18,7 +18,7 @@ ADVICE = {
     "challenger_glm": "The trees cost accuracy on the holdout: set models.trials to 0 to release the GLM.",
     "challenger_tariff": "Today's tariff ranks risks better: add the rating factors that it has and the model lacks.",
     "challenger_approved": "Keep the approved review, or restore the features that it had.",
-    "calibration": "Find what moved the level, and select the trend or development that explains it.",
+    "calibration": "Find what moved the level, and select the trend, step or development that explains it.",
     "calibration_by_band": "Look at the lift chart for the band that is off, and for a feature missing there.",
     "stability": "Find what changed between the folds' years before relying on the ranking.",
     "loss_ratio_parity": "Find why today's premium loads one group more, and correct the tariff or justify it.",
@@ -34,7 +34,13 @@ ADVICE = {
     "monotonicity": "Check the direction under features.monotone against the one-way chart.",
     "drift": "Check that the feature is coded as before, and that the change of mix is real.",
     "maturity": "Load the missing claims, give development under losses, or set an earlier valuation_date.",
-    "unexplained_experience": "Find the cause, then correct the data, leave out the old years, or waive this gate.",
+    "unexplained_experience": "Find the cause. Correct the data, or declare a real step under losses.selections.",
+    "development": "Give claims.valued_on or claims.transaction_date, or a triangle or factors under "
+    "losses.development; select a tail; or if claims do not move, say why in losses.development.final.",
+    "trend": "Check that no claims are missing, then select the trend or the step under losses.selections.",
+    "premium": "Correct policies.premium or policies.premium_is, or say why it is real in rates.premium_as_charged.",
+    "rate_level": "Give every change of the last two years in rates.rate_changes, as it worked out on the book.",
+    "current_tariff": "Supply the tariff in force, or give the change that brought it in under rates.rate_changes.",
 }
 _WORST_FIRST = ("fail", "warn", "pass", "insufficient_data", "not_applicable")
 

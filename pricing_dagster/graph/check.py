@@ -9,11 +9,13 @@ from typing import Any
 import polars as pl
 
 from pricing_dagster.errors import PricingError
+from pricing_dagster.governance.projection import unstated_development
+from pricing_dagster.governance.verdicts import ADVICE
 from pricing_dagster.graph import data_steps, decision_steps
 from pricing_dagster.graph.draft import Draft
 from pricing_dagster.ingest.reconciliation import REMEDIES, faults, totals_read
 from pricing_dagster.ingest.windows import by_year
-from pricing_dagster.losses.trend import priced_date
+from pricing_dagster.losses.projection import effective_date
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.rates.current import supplied_tariff
@@ -27,6 +29,7 @@ _LATER_STEPS = (
     data_steps.derive_features,
     data_steps.describe_features,
     data_steps.cap_large_losses,
+    data_steps.compare_extracts,
     data_steps.develop_claims,
 )
 
@@ -91,7 +94,7 @@ def check_project(choices: Choices, store: Store, quarter: Quarter | None, today
         found.by_year = by_year(earned.periods).to_dicts()
         if earned.experience.height and earned.used_claims["claim_amount"].sum() > 0:
             draft.put(vars(earned))
-        priced_date(earned.periods["valuation_date"][0], choices.settings.losses)
+        effective_date(earned.periods["valuation_date"][0], choices.settings.losses)
 
     if found.attempt(read):
         found.attempt(earn)
@@ -100,6 +103,8 @@ def check_project(choices: Choices, store: Store, quarter: Quarter | None, today
             found.attempt(lambda step=step: draft.build(step))  # type: ignore[misc]
     if {"supplied_tariff", "feature_spec"} <= set(draft.frames):
         found.attempt(lambda: supplied_tariff(draft.table("supplied_tariff"), draft.table.spec("release")))
+    if "development" in draft.frames and (unsaid := unstated_development(draft.table("development"))):
+        found.notes.append(f"{unsaid} The release will stop there. {ADVICE['development']}")
     if "cv_folds" in draft.frames:
         found.notes += [
             f"Fold {fold} ({role}): {note}"

@@ -2,6 +2,9 @@
 
 import polars as pl
 
+from pricing_dagster.audit.approvals import reviews
+from pricing_dagster.audit.chain import read_chain
+from pricing_dagster.audit.sealed import Sealed
 from pricing_dagster.errors import raise_all
 from pricing_dagster.features.build import build_features
 from pricing_dagster.features.schemas import FEATURE_LINEAGE, FEATURE_SPEC, FEATURES
@@ -11,7 +14,7 @@ from pricing_dagster.folds.book import BASES
 from pricing_dagster.folds.schemas import CV_FOLDS, FOLD_BLOCKS
 from pricing_dagster.folds.split import make_folds
 from pricing_dagster.graph.step import Context, step
-from pricing_dagster.graph.tables import BOOK, CODES
+from pricing_dagster.graph.tables import BOOK, CODES, PROJECTION
 from pricing_dagster.ingest import schemas as ingest
 from pricing_dagster.ingest.experience import Earned, earn
 from pricing_dagster.ingest.extract import Extract, Uses, read_extract
@@ -22,11 +25,15 @@ from pricing_dagster.ingest.reconciliation import (
     repeated_claims,
     totals_read,
 )
+from pricing_dagster.ingest.term_length import A_YEAR, term_months
 from pricing_dagster.losses import schemas as losses
 from pricing_dagster.losses.adjusted import adjust_experience
 from pricing_dagster.losses.development import fit_development
+from pricing_dagster.losses.history import MOST_EXTRACTS, claim_history
 from pricing_dagster.losses.large import cap_claims
-from pricing_dagster.losses.trend import fit_trend
+from pricing_dagster.losses.loads import fit_loads
+from pricing_dagster.losses.projection import Projection
+from pricing_dagster.losses.trend import Timing, fit_trend
 from pricing_dagster.losses.triangles import read_triangle
 
 Frames = tuple[pl.DataFrame, ...]
@@ -135,41 +142,79 @@ def read_development_triangle(c: Context) -> pl.DataFrame:
     return read_triangle(c.folder, c.settings.losses.development.triangle)
 
 
-@step("losses", [losses.LARGE_LOSSES, losses.CAPPED_CLAIMS], [*BOOK, "used_claims", "set_aside"], ["losses"])
-def cap_large_losses(c: Context) -> Frames:
-    return cap_claims(c.table.book, c.table("used_claims"), c.table("set_aside"), c.settings.losses)
+@step("losses", [losses.CAPPED_CLAIMS], [*BOOK, "used_claims"], ["losses"])
+def cap_large_losses(c: Context) -> pl.DataFrame:
+    return cap_claims(c.table.book, c.table("used_claims"), c.settings.losses)
+
+
+@step(
+    "losses",
+    [losses.CLAIM_HISTORY],
+    [*BOOK, "extract", "raw_claims", "capped_claims"],
+    ["claims"],
+    reads_outside=True,
+)
+def compare_extracts(c: Context) -> pl.DataFrame:
+    claims = c.settings.claims
+    if claims.transaction_date:  # a ledger is its own history
+        return losses.CLAIM_HISTORY.from_rows([])
+    by_quarter = {
+        entry.quarter: entry
+        for entry in reviews(read_chain(c.store))
+        if entry.quarter < str(c.quarter) and entry.body["settings"]["claims"]["amount"] == claims.amount
+    }
+    earlier = [Sealed(c.store, entry).table for entry in list(by_quarter.values())[::-1][:MOST_EXTRACTS]]
+    return claim_history(c.table.book, c.table, earlier)
 
 
 @step(
     "losses",
     [losses.DEVELOPMENT],
-    [*BOOK, "used_claims", "large_losses", "capped_claims", "supplied_triangle"],
+    [*BOOK, "used_claims", "capped_claims", "supplied_triangle", "claim_history"],
     ["losses"],
 )
 def develop_claims(c: Context) -> pl.DataFrame:
     t = c.table
-    return fit_development(
-        t.book, t("used_claims"), t("large_losses"), t("capped_claims"), t("supplied_triangle"), c.settings.losses
-    )
+    claims = t("used_claims"), t("capped_claims")
+    return fit_development(t.book, *claims, t("supplied_triangle"), t("claim_history"), c.settings.losses)
 
 
-@step("losses", [losses.TREND, losses.TREND_POINTS], [*BOOK, *CODES, "capped_claims", "development"], ["losses"])
+@step(
+    "losses",
+    [losses.TREND, losses.TREND_POINTS, losses.STEPS, losses.SEASONS],
+    [*BOOK, *CODES, "raw_policies", "extract", "capped_claims", "development"],
+    ["losses", "policies"],
+)
 def estimate_trend(c: Context) -> Frames:
-    coded = {basis: (c.table.spec(basis), c.table.codes(basis)) for basis in BASES}
-    return fit_trend(c.table.book, c.table("capped_claims"), c.table("development"), coded, c.settings.losses)
+    t, policies = c.table, c.settings.policies
+    months: float | None = c.settings.losses.term_months
+    if months is None:
+        months = term_months(t.columns("raw_policies"), t.book.valuation_date) if policies.time == "dates" else A_YEAR
+    is_by_start = policies.by_policy_year and not t.row("extract")["dated_claims"]
+    timing = Timing(months, lag=months / 24 * is_by_start, by_year=policies.time == "year")
+    coded = {basis: (t.spec(basis), t.codes(basis)) for basis in BASES}
+    return fit_trend(t.book, t("capped_claims"), t("development"), coded, timing, c.settings.losses)
 
 
 @step(
     "losses",
     [losses.ADJUSTED_EXPERIENCE],
-    [*BOOK, "capped_claims", "development", "trend"],
+    [*BOOK, "capped_claims", "development", *PROJECTION],
     ["losses.development.method"],
 )
 def level_experience(c: Context) -> pl.DataFrame:
-    return adjust_experience(
-        c.table.book,
-        c.table("capped_claims"),
-        c.table("development"),
-        c.table("trend"),
-        c.settings.losses.development.method,
-    )
+    t = c.table
+    method = c.settings.losses.development.method
+    return adjust_experience(t.book, t("capped_claims"), t("development"), Projection.read(t), method)
+
+
+@step(
+    "losses",
+    [losses.LARGE_LOSSES],
+    [*BOOK, "capped_claims", "set_aside", "development", "adjusted_experience"],
+    ["losses"],
+)
+def load_large_losses(c: Context) -> pl.DataFrame:
+    t = c.table
+    levels = t("development"), t("adjusted_experience")
+    return fit_loads(t.book, t("capped_claims"), t("set_aside"), *levels, c.settings.losses)

@@ -15,21 +15,22 @@ from pricing_dagster.governance.gates import run_gates
 from pricing_dagster.governance.schemas import APPROVED_PRICES, FAIRNESS, GATES, LIFT, PERFORMANCE
 from pricing_dagster.graph.data_steps import Frames
 from pricing_dagster.graph.step import Context, step
-from pricing_dagster.graph.tables import BOOK, PRICED
+from pricing_dagster.graph.tables import BOOK, CODES, PRICED, PROJECTION
 from pricing_dagster.ingest.sources import PART_ROWS
+from pricing_dagster.ingest.term_length import A_YEAR
 from pricing_dagster.rates import schemas
 from pricing_dagster.rates.action import Market, frontier, market_of, rate_action
-from pricing_dagster.rates.current import current_rates, supplied_tariff
+from pricing_dagster.rates.current import current_premium, supplied_tariff
 from pricing_dagster.rates.demand import fit_demand, read_offers
+from pricing_dagster.rates.drift import fit_drift
 from pricing_dagster.rates.exchange import read_tariff
 from pricing_dagster.rates.impact import impact
-from pricing_dagster.rates.indication import indicate
+from pricing_dagster.rates.indication import Premium, indicate
 from pricing_dagster.rates.tables import rating_tables
 from pricing_dagster.rates.tariff import Tariff
 from pricing_dagster.scoring.scorer import SCORING_TABLES, Scorer
 
-_RATED = (*PRICED, "supplied_tariff")
-_RATE_KEYS = ("rates.rate_changes", "policies", "losses.term_months")
+_RATED = (*PRICED, "supplied_tariff", "current_premium")
 
 
 def _supplied(c: Context) -> Tariff | None:
@@ -37,21 +38,15 @@ def _supplied(c: Context) -> Tariff | None:
 
 
 def _rates(c: Context) -> Floats | None:
-    s = c.settings
-    return current_rates(
-        c.table.book,
-        c.table.columns("features"),
-        _supplied(c),
-        s.policies.time == "year",
-        s.rates,
-        s.losses.term_months,
-    )
+    """Each term's annual premium at today's rates, or None for a book with neither premium nor a tariff."""
+    terms = c.table.columns("current_premium")
+    return terms["rate"].to_numpy() if terms.height else None
 
 
 def _market(c: Context) -> Market | None:
-    return market_of(
-        c.table("rating_tables"), c.table.columns("features"), c.table.latest, c.table.row("demand"), c.settings.rates
-    )
+    t, indication = c.table, c.table.row("indication")
+    drift = indication["cost_drift"] / indication["premium_drift"]
+    return market_of(t("rating_tables"), t.columns("features"), t.latest, t.row("demand"), drift, c.settings.rates)
 
 
 @step("rates", [schemas.SUPPLIED_TARIFF], [], ["rates.current_tariff"], reads_outside=True)
@@ -65,23 +60,42 @@ def estimate_demand(c: Context) -> Frames:
     return offers, fit_demand(offers, c.settings.rates.demand)
 
 
-@step("rates", [schemas.INDICATION, schemas.SENSITIVITY], [*_RATED, "large_losses", "trend"], [*_RATE_KEYS, "rates"])
-def indicate_change(c: Context) -> Frames:
-    return indicate(
-        c.table.latest,
-        _rates(c),
-        c.table("adjusted_experience"),
-        c.table("large_losses"),
-        c.table("trend"),
-        c.settings.rates,
+@step(
+    "rates",
+    [schemas.CURRENT_PREMIUM, schemas.RATE_LEVEL, schemas.PREMIUM_CHECKS],
+    [*BOOK, *CODES, "raw_policies", "supplied_tariff"],
+    ["policies", "losses.term_months", "rates.rate_changes", "rates.premium_as_charged"],
+)
+def level_premium(c: Context) -> Frames:
+    t, s = c.table, c.settings
+    coded = t.spec("release"), t.codes("release")
+    policies, features = t.columns("raw_policies"), t.columns("features")
+    return current_premium(
+        t.book, policies, features, coded, _supplied(c), s.policies, s.rates, s.losses.term_months or A_YEAR
     )
+
+
+@step(
+    "rates",
+    [schemas.INDICATION, schemas.SENSITIVITY],
+    [*_RATED, "premium_checks", "large_losses", "development", "trend"],
+    ["policies", "rates"],
+)
+def indicate_change(c: Context) -> Frames:
+    t, rates, current = c.table, _rates(c), None
+    if rates is not None:
+        errors = t("premium_checks").filter(check="rate_level")["standard_error"]
+        drift = fit_drift(t.release, rates, t.row("trend"), c.settings.policies.time == "year")
+        current = Premium(rates, 0.0 if t("supplied_tariff").height else float(errors.sum()), drift)
+    losses = t("adjusted_experience"), t("large_losses"), t("development"), t("trend")
+    return indicate(t.latest, current, *losses, c.settings.rates)
 
 
 @step(
     "rates",
     [schemas.RATING_TABLES, schemas.TABLE_FIT],
     _RATED,
-    [*_RATE_KEYS, "rates.max_bands", "rates.max_interactions", "rates.renewal_rule"],
+    ["rates.max_bands", "rates.max_interactions", "rates.renewal_rule"],
 )
 def make_tables(c: Context) -> Frames:
     return rating_tables(
@@ -109,7 +123,7 @@ def choose_action(c: Context) -> Frames:
     return rate_action(_market(c), c.table("rating_tables"), indication["target_loss_ratio"], assumed)
 
 
-@step("rates", [schemas.FRONTIER], [*PRICED, "rating_tables", "demand", "rate_action"], ["rates"])
+@step("rates", [schemas.FRONTIER], [*PRICED, "rating_tables", "indication", "demand", "rate_action"], ["rates"])
 def trace_frontier(c: Context) -> pl.DataFrame:
     return frontier(_market(c), c.table.row("rate_action"))
 
@@ -119,7 +133,7 @@ def measure_impact(c: Context) -> pl.DataFrame:
     return impact(c.table("proposed_tables"), c.table.columns("features"), c.table.latest)
 
 
-@step("governance", [PERFORMANCE, LIFT], _RATED, _RATE_KEYS)
+@step("governance", [PERFORMANCE, LIFT], _RATED)
 def measure_performance(c: Context) -> Frames:
     t = c.table
     measured = performance.performance(t.holdout, t.holdout_glm, t.folds())
@@ -157,10 +171,12 @@ def price_as_approved(c: Context) -> pl.DataFrame:
         "approved_prices",
         "large_losses",
         "development",
-        "trend",
+        *PROJECTION,
         "trend_points",
+        "premium_checks",
+        "indication",
     ],
-    [*_RATE_KEYS, "governance", "protected", "features"],
+    ["policies", "rates.premium_as_charged", "governance", "protected", "features"],
 )
 def judge_gates(c: Context) -> Frames:
     evidence = evidence_of(c)
@@ -183,4 +199,6 @@ def evidence_of(c: Context) -> Evidence:
         scorer,
         s.protected,
         s.governance,
+        s.policies.premium_is,
+        s.rates.premium_as_charged,
     )

@@ -18,6 +18,7 @@ Built = TypeVar("Built")
 BOOK = ("experience", "periods", "cv_folds", "fold_blocks")
 CODES = ("features", "feature_spec")
 PERILS = (*BOOK, "capped_claims", "adjusted_experience")
+PROJECTION = ("trend", "steps", "seasons")
 MODELS = ("feature_spec", "frequency_model", "severity_model")
 PRICED = (*PERILS, *CODES, *MODELS)
 

@@ -233,15 +233,22 @@ def _settled(source: Source, name: str, options: _Options, spelling: str | None)
     return f"{source.name}: column {name!r} is ambiguous: {example!r} {doubt}."
 
 
-def read_table(folder: Path, source: str, required: Mapping[str, str], optional: Mapping[str, str]) -> pl.DataFrame:
-    """A small supporting table with columns of known kinds. Required cells are never empty."""
+def read_table(
+    folder: Path,
+    source: str,
+    required: Mapping[str, str],
+    optional: Mapping[str, str],
+    may_be_blank: Collection[str] = (),
+) -> pl.DataFrame:
+    """A small supporting table with columns of known kinds. Required cells are never empty, unless they may be."""
     kinds = {**required, **optional}
     file = read_source(folder, source, Format(), kinds, "format.")
     for name in (name for name in required if name not in file.cells.columns):
         raise DataError(f"{source} has no column {name!r}. It needs: {', '.join(required)}.")
     typed = type_columns(file, Format(), kinds, kinds, Reading(decimal="." if file.separator == "," else None))
     raise_all(typed.problems(kinds))
-    for name in (name for name in required if typed.rows[name].null_count() or typed.rows.is_empty()):
+    filled = (name for name in required if name not in may_be_blank)
+    for name in (name for name in filled if typed.rows[name].null_count() or typed.rows.is_empty()):
         raise DataError(f"{source}: column {name!r} has empty cells. Fill them in or remove their rows.")
     dtypes = {name: pl.Float64 if kind == "number" else pl.String for name, kind in kinds.items()}
     return typed.rows.select(

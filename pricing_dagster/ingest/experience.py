@@ -1,6 +1,7 @@
 """Earned exposure, premium and claims by term and window, and the account of everything else."""
 
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from pricing_dagster.ingest.settings import DataQuality, Policies
 from pricing_dagster.ingest.sources import PART_ROWS
 from pricing_dagster.ingest.terms import assess_terms
 from pricing_dagster.ingest.windows import make_periods, valuation_date
-from pricing_dagster.periods import Quarter
+from pricing_dagster.periods import DAY, Quarter, month_start
 
 c = pl.col
 
@@ -43,7 +44,9 @@ def earn(
     claims = match_claims(raw_claims, terms, dated, valuation)
     terms = terms.drop("policy_id", "match_key", "end_date", "cover_end", "term_share", "elapsed")
     usable = _usable(terms)
-    periods = make_periods(policies.time, usable.select(c("start_date").min()).item(), valuation, buffer_months)
+    first_day = usable.select(c("start_date").min()).item()
+    last_day = valuation if dated else _last_day_in_full(terms, usable, valuation)
+    periods = make_periods(policies.time, first_day, last_day, valuation, buffer_months)
     parts = usable.iter_slices(PART_ROWS) if usable.height else [usable]
     experience = pl.concat(_slices(part, periods, split=dated) for part in parts)
     del usable, parts
@@ -57,6 +60,14 @@ def earn(
     return Earned(
         _with_totals(periods, experience), experience, used, aside, reconcile(terms, claims, experience, used, aside)
     )
+
+
+def _last_day_in_full(terms: pl.DataFrame, usable: pl.DataFrame, valuation: date) -> date:
+    """Where unfinished terms were left out, the years end before they begin, so that the latest is a whole one."""
+    last_start = usable.select(c("start_date").max()).item() or valuation
+    left_out = terms.filter(c("fault").is_null(), c("start_date").is_between(last_start, valuation, "right"))
+    first = left_out.select(c("start_date").min()).item()
+    return max(month_start(first) - DAY, last_start) if first else valuation
 
 
 def _with_totals(periods: pl.DataFrame, experience: pl.DataFrame) -> pl.DataFrame:

@@ -28,6 +28,10 @@ def header_key(name: str) -> str:
     return re.sub(r"[\s_]+", "_", name.strip().casefold())
 
 
+def names_a_policy_year(column: str) -> bool:
+    return bool(re.match(r"\W*(policy|underwriting|uw)", column, re.IGNORECASE))
+
+
 class Format(Section):
     """How a file is written. Each is worked out where the file leaves no doubt."""
 
@@ -75,7 +79,12 @@ class Policies(Section):
         None, description="Whether the end date is covered. By default it is if renewals start the day after it."
     )
     cancel_date: Mapping | None = Field(None, description="The day a cancelled term ended, and empty otherwise.")
-    year: Mapping | None = Field(None, description="The accident year, for a book without dates.")
+    year: Mapping | None = Field(None, description="The row's year, for a book without dates.")
+    year_is: Literal["accident", "policy"] | None = Field(
+        None,
+        description="Whether a row is the cover given in its year, or a term that began in it. By default policy if "
+        "the column's name says policy, underwriting or uw.",
+    )
     exposure: Mapping | None = Field(None, description="Years of cover in the row. By default the dates' span.")
     several_risks_a_row: bool = Field(False, description="Lets exposure far exceed the time covered, as for a fleet.")
     premium: Mapping | None = Field(None, description="The premium charged.")
@@ -89,6 +98,8 @@ class Policies(Section):
             raise ValueError("give start_date and end_date together, or give year")
         if self.start_date and self.year:
             raise ValueError("give start_date with end_date, or year, but not both")
+        if self.year_is and not self.year:
+            raise ValueError("year_is needs year")
         if self.cancel_date and not self.start_date:
             raise ValueError("cancel_date needs start_date and end_date")
         if self.exposure is None and not self.start_date:
@@ -98,6 +109,10 @@ class Policies(Section):
     @property
     def time(self) -> Literal["dates", "year", "none"]:
         return "dates" if self.start_date else "year" if self.year else "none"
+
+    @property
+    def by_policy_year(self) -> bool:
+        return self.year_is == "policy" if self.year_is else names_a_policy_year(self.year or "")
 
 
 class PerPolicy(Section):

@@ -9,7 +9,7 @@ from pricing_dagster.columns import Columns
 from pricing_dagster.errors import DataError
 from pricing_dagster.ingest.schemas import RAW_POLICIES
 from pricing_dagster.ingest.settings import Policies
-from pricing_dagster.periods import DAY, YEAR_DAYS
+from pricing_dagster.periods import DAY, YEAR_DAYS, month_start
 
 IMPLAUSIBLE = 5  # times the length of the term
 OPEN_ENDED = 50  # years
@@ -72,6 +72,15 @@ def _days_covered(extract: dict[str, Any]) -> pl.Expr:
     return (pl.min_horizontal("cover_end", pl.lit(extract["extract_date"] + DAY)) - c("start_date")).dt.total_days()
 
 
+def _first_unfinished_month(terms: pl.DataFrame, after: date) -> date:
+    """From this month on most cover is in terms still running. The few that have ended are not like the book."""
+    begun = terms.filter(c("fault").is_null(), c("start_date") < after)
+    finished = c("exposure").filter(c("cover_end") <= after).sum() / c("exposure").sum()
+    months = begun.group_by(month=c("start_date").dt.month_start()).agg(finished=finished)
+    last = months.filter(c("finished") >= 0.5)["month"].max()
+    return month_start(last, 1) if isinstance(last, date) else after
+
+
 def _with_shares(terms: pl.DataFrame, policies: Policies, extract: dict[str, Any], valuation: date) -> pl.DataFrame:
     if policies.time == "none":
         return terms.with_columns(earned=1.0, elapsed=1.0, overlap=0.0, cover_end="end_date", earned_to="end_date")
@@ -90,7 +99,8 @@ def _with_shares(terms: pl.DataFrame, policies: Policies, extract: dict[str, Any
     earned_to = pl.max_horizontal("start_date", pl.min_horizontal("cover_end", pl.lit(after)))
     if not extract["dated_claims"] and (after < taken or extract["runs_later"]):
         # Its claims cannot be cut at the valuation date, so an unfinished term cannot be either.
-        earned_to = pl.when(c("cover_end") > after).then("start_date").otherwise(earned_to)
+        is_left_out = (c("cover_end") > after) | (c("start_date") >= _first_unfinished_month(terms, after))
+        earned_to = pl.when(is_left_out).then("start_date").otherwise(earned_to)
     to_date = _days_covered(extract)
     earned_already = policies.exposure and policies.time == "dates" and is_for_part(terms, to_date, _DAYS)
     days_earned = (earned_to - c("start_date")).dt.total_days()

@@ -1,4 +1,4 @@
-"""The years of a review, counted back from its valuation date."""
+"""The years of a review, counted back from the end of its experience."""
 
 from datetime import date
 from itertools import pairwise
@@ -35,11 +35,13 @@ def by_year(periods: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def make_periods(time: str, first_day: date | None, valuation: date, buffer_months: int) -> pl.DataFrame:
-    """Years that end with the valuation month. A year's last `buffer_months` are a window of their own."""
+def make_periods(
+    time: str, first_day: date | None, last_day: date, valuation: date, buffer_months: int
+) -> pl.DataFrame:
+    """Years that end with `last_day`'s month. A year's last `buffer_months` are a window of their own."""
     if time == "none" or first_day is None:
         return PERIODS.from_rows([{"window": 0, "period": 0, "label": "all", "valuation_date": valuation}])
-    ends = [date(valuation.year + 1, 1, 1) if time == "year" else month_start(valuation, 1)]
+    ends = [date(valuation.year + 1, 1, 1) if time == "year" else month_start(last_day, 1)]
     while month_start(ends[0], -12) > first_day:
         ends.insert(0, month_start(ends[0], -12))
     rows: list[dict[str, Any]] = []

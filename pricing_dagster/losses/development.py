@@ -1,6 +1,7 @@
-"""How much of each accident month's claims is known by the valuation date."""
+"""How much of each accident month's claims is known by the valuation date, and what says so."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,125 +10,184 @@ import polars as pl
 from pricing_dagster.arrays import Floats, Ints, total_by
 from pricing_dagster.errors import SettingsError
 from pricing_dagster.folds.book import BASES, Book
+from pricing_dagster.losses.ladder import Pattern
+from pricing_dagster.losses.large import learned_claims
+from pricing_dagster.losses.movements import capped_movements, excess_power, pattern_of
 from pricing_dagster.losses.schemas import DEVELOPMENT
 from pricing_dagster.losses.settings import Losses, for_peril
-from pricing_dagster.losses.triangles import to_ultimate, triangle_factors
-from pricing_dagster.periods import DAY, month_start
+from pricing_dagster.losses.triangles import triangle_pattern
 
 OWN_PATTERN = 300  # claims; a peril with fewer takes the whole book's pattern
-_LEAST_SHARE = 0.002
+BY_YEAR = ("triangle", "factors")  # the sources that give one figure for a whole accident year
+LEAST_SHARE = 0.002
+_CLEAR_SHORTFALL = 3.0  # standard errors
 c = pl.col
 
 
-def age_of(days: pl.Series, book: Book) -> Ints:
-    """Months before the valuation month."""
-    valuation = book.valuation_date
-    return np.asarray(
-        (valuation.year * 12 + valuation.month - days.dt.year() * 12 - days.dt.month()).fill_null(0).to_numpy()
-    )
+@dataclass(frozen=True)
+class _Known:
+    """`counts` is None where nothing says how the number of claims develops."""
+
+    source: str
+    costs: Pattern
+    counts: Pattern | None = None
+    excess_power: float = 1.0
 
 
 def fit_development(
     book: Book,
     used_claims: pl.DataFrame,
-    large_losses: pl.DataFrame,
     capped_claims: pl.DataFrame,
     triangle: pl.DataFrame,
+    history: pl.DataFrame,
     settings: Losses,
 ) -> pl.DataFrame:
-    if not book.is_dated and (triangle.height or settings.development.factors):
+    if not book.is_dated and (triangle.height or not all(given.is_final for given in settings.development.factors)):
         raise SettingsError(
-            "review.yaml: losses.development needs policies with dates or a year. Give them, or remove it."
+            "review.yaml: a triangle or factors under losses.development need policies with dates or a year. Give "
+            "them, or remove it."
         )
     frames = []
     for basis in BASES:
-        caps = large_losses.filter(basis=basis)
-        movements = _movements(book, basis, used_claims, caps, capped_claims.filter(basis=basis))
-        for peril, claims in caps.select("peril", "claims").rows():
-            own = movements.filter(peril=peril) if claims >= OWN_PATTERN else movements
-            columns = _pattern(book, peril, own, triangle, settings)
+        claims = capped_claims.filter(basis=basis)
+        caps = claims.select("peril", "cap").unique(maintain_order=True)
+        ordinary = learned_claims(book, claims, basis).filter(~c("catastrophe"))
+        movements = capped_movements(_dated_rows(book, basis, used_claims, claims), caps)
+        # The holdout's own months shape only the youngest links, which no training month uses.
+        between_extracts = capped_movements(history, caps)
+        for peril in caps["peril"]:
+            own = (c("peril") == peril) | (ordinary.filter(peril=peril)["claim_count"].sum() < OWN_PATTERN)
+            reports = _from_reports(book, movements.filter(own))
+            supplied = triangle.filter(c("peril").str.to_lowercase() == peril.lower())
+            supplied = supplied if supplied.height else triangle.filter(c("peril").is_null())
+            estimated = _from_movements(book, "claims", movements.filter(own))
+            estimated = estimated or _from_movements(book, "extracts", between_extracts.filter(own)) or reports
+            if supplied.height:
+                estimated = _from_triangle(book, supplied, estimated)
+            columns = _selected(book, peril, estimated, reports, claims.filter(peril=peril), settings)
             frames.append(pl.DataFrame({"basis": basis, "peril": peril, "age": np.arange(book.month_count), **columns}))
     return pl.concat(map(DEVELOPMENT.shaped, frames))
 
 
-def _movements(
-    book: Book, basis: str, used_claims: pl.DataFrame, caps: pl.DataFrame, capped_claims: pl.DataFrame
-) -> pl.DataFrame:
-    """Each change in a claim's count and capped cost, for the claims that this basis may learn from."""
-    rows = used_claims.filter(book.training(basis)[book.block[used_claims["experience_row"].to_numpy()]])
-    rows = rows.filter(c("reported").is_not_null()).join(
-        capped_claims.filter("catastrophe"), on="claim", how="anti", maintain_order="left"
+def _dated_rows(book: Book, basis: str, used_claims: pl.DataFrame, capped_claims: pl.DataFrame) -> pl.DataFrame:
+    """The rows that this basis may learn from, if they say when they became known."""
+    rows = learned_claims(book, used_claims, basis).filter(c("reported").is_not_null(), c("date").is_not_null())
+    return rows.join(capped_claims.filter("catastrophe"), on="claim", how="anti", maintain_order="left")
+
+
+def _from_reports(book: Book, movements: pl.DataFrame) -> _Known:
+    """Late reports alone, with each reported claim's cost as it stands."""
+    if movements["reported"].n_unique() < 2:
+        return _Known("none", Pattern.final(book.month_count))
+    return _learned(book, "reports", movements, "reported")
+
+
+def _from_movements(book: Book, source: str, movements: pl.DataFrame) -> _Known | None:
+    if movements["booked"].drop_nulls().n_unique() < 2:  # one snapshot is no history
+        return None
+    movements = movements.with_columns(pl.coalesce("booked", "^reported$"))
+    return _learned(book, source, movements, "booked")
+
+
+def _learned(book: Book, source: str, movements: pl.DataFrame, known_on: str) -> _Known:
+    costs, counts = (pattern_of(book, movements, known_on, measure) for measure in ("cost", "count"))
+    return _Known(source, costs, counts, excess_power(book, movements, known_on))
+
+
+def _from_triangle(book: Book, triangle: pl.DataFrame, otherwise: _Known) -> _Known:
+    def by_month(measure: str) -> Pattern:
+        ages, pattern = triangle_pattern(triangle, measure, book.month_count)
+        error = np.interp(book.year_ages, _claim_ages(ages), pattern.error)
+        return replace(pattern, share=_by_year(book, ages, pattern.share), error=error)
+
+    return _Known(
+        "triangle", by_month("amounts"), by_month("counts") if triangle["counts"].count() else otherwise.counts
     )
-    so_far = pl.min_horizontal(c("claim_amount").cum_sum().over("claim"), "cap")
-    rows = rows.join(caps.select("peril", "cap"), on="peril", maintain_order="left").with_columns(so_far=so_far)
-    booked = pl.coalesce(pl.when(c("booked").n_unique() > 1).then("booked"), "reported")  # one snapshot is no history
-    return rows.with_columns(booked=booked, cost=c("so_far") - c("so_far").shift(fill_value=0).over("claim"))
 
 
-def _pattern(
-    book: Book, peril: str, movements: pl.DataFrame, triangle: pl.DataFrame, settings: Losses
+def _from_factors(book: Book, factors: Mapping[int, float]) -> Pattern:
+    ages = np.array(sorted(factors))
+    share = _by_year(book, ages, 1 / np.array([factors[age] for age in ages]))
+    # Factors that stop short of 1 and of the book's oldest year leave the older years to guesswork.
+    unsaid = abs(factors[ages[-1]] - 1) if book.year_ages[-1] >= ages[-1] else 0.0
+    return Pattern(share, np.zeros(len(share)), tail_error=unsaid)
+
+
+def _claim_ages(year_ages: Ints) -> Floats:
+    """The mean age of an accident year's claims, when the year is so many months old."""
+    return np.asarray(np.maximum(year_ages - 6, year_ages / 2))
+
+
+def _by_year(book: Book, ages: Ints, shares: Floats) -> Floats:
+    """An accident year's share applies to the whole year, and is interpolated between the ages given."""
+    return np.asarray(np.interp(book.year_ages, np.r_[0, _claim_ages(ages)], np.r_[0, shares]))
+
+
+def _selected(
+    book: Book, peril: str, estimated: _Known, reports: _Known, claims: pl.DataFrame, settings: Losses
 ) -> dict[str, Any]:
-    supplied = triangle.filter(c("peril").str.to_lowercase() == peril.lower())
-    supplied = supplied if supplied.height else triangle.filter(c("peril").is_null())
-    counts = _from_claims(book, movements, "reported", "claim_count")
-    source = "claims" if movements["booked"].n_unique() > 1 else "none"
-    costs = _from_claims(book, movements, "booked", "cost")
-    if supplied.height:
-        source, costs = "triangle", _from_factors(book, triangle_factors(supplied, "amounts"), costs)
-        counts = _from_factors(book, triangle_factors(supplied, "counts"), counts)
-    columns: dict[str, Any] = {"estimated_count_share": counts, "estimated_cost_share": costs}
-    tail, reason = settings.select("tail", peril, 1.0)
-    if factors := for_peril(settings.development.factors, peril):
-        source, reason = "factors", "; ".join(filter(None, (factors.reason, reason)))
-        counts, costs = _from_factors(book, factors.counts, counts), _from_factors(book, factors.amounts, costs)
-    return columns | {"source": source, "count_share": counts, "cost_share": costs / (tail or 1), "reason": reason}
+    given = for_peril(settings.development.factors, peril)
+    chosen = estimated
+    reason = given.reason if given else settings.development.final
+    if given and not given.is_final:
+        counts = _from_factors(book, given.counts) if given.counts else estimated.counts
+        chosen = _Known("factors", _from_factors(book, given.amounts), counts)
+    elif reason:
+        chosen = replace(reports, source="final")
+
+    tail, tail_reason = settings.select("tail", peril, chosen.costs.tail)
+    cost_share = np.maximum(chosen.costs.share * chosen.costs.tail / (tail or 1), LEAST_SHARE)
+    variance = chosen.costs.error**2 - bool(tail_reason) * (chosen.costs.tail_error / chosen.costs.tail) ** 2
+
+    def count_share(known: _Known) -> Floats:
+        share = known.counts.share if known.counts else _counts_implied(book, claims, known.costs.share)
+        return np.asarray(np.maximum(share, LEAST_SHARE))
+
+    return {
+        "source": chosen.source,
+        "estimated_from": estimated.source,
+        "estimated_count_share": count_share(estimated),
+        "estimated_cost_share": np.maximum(estimated.costs.share, LEAST_SHARE),
+        "estimated_cost_error": estimated.costs.error,
+        "count_share": count_share(chosen),
+        "cost_share": cost_share,
+        "excess_share": cost_share**chosen.excess_power,
+        "cost_error": np.sqrt(np.maximum(variance, 0)),
+        "estimated_tail": estimated.costs.tail,
+        "tail": tail,
+        "tail_error": 0.0 if tail_reason else chosen.costs.tail_error,
+        "reason": "; ".join(filter(None, (reason, tail_reason))) or None,
+    }
 
 
-def _from_claims(book: Book, movements: pl.DataFrame, known_on: str, measure: str) -> Floats:
-    """A chain ladder on accident months, so that a part-year is as easy as a whole one."""
-    months, origin, known = book.month_count, age_of(movements["date"], book), age_of(movements[known_on], book)
-    lag, (apart, since) = np.clip(origin - known, 0, None), _snapshots(known)
-    increments = total_by(origin * months + lag, movements[measure].to_numpy(), months * months).reshape(months, months)
-    # An unfinished valuation month would look like a slow one, so it does not shape the pattern.
-    unfinished = apart == 1 and (book.valuation_date + DAY).day != 1
-    months_ago = np.arange(months)[:, None] - np.arange(months)[None, :]
-    observed = (months_ago >= since + unfinished) & (months_ago <= known.max(initial=0))
-    cumulative, share = np.where(observed, increments.cumsum(axis=1), np.nan), np.zeros(months)
-    for phase in range(min(apart, months - since)):  # months seen at the same ages are developed together
-        ladder = cumulative[since + phase :: apart, phase::apart]
-        share[since + phase :: apart] = 1 / to_ultimate(ladder[:, : len(ladder)])
-    if unfinished and movements.height:
-        elapsed = book.valuation_date.day / (month_start(book.valuation_date, 1) - DAY).day
-        share = elapsed * share + (1 - elapsed) * np.r_[0, share[:-1]]
-    return np.asarray(np.maximum(share, _LEAST_SHARE))
+def _counts_implied(book: Book, claims: pl.DataFrame, cost_share: Floats) -> Floats:
+    """Where only cost is developed, a young year that is clearly short of claims is taken to await them.
+
+    Their share cannot be under that of cost, and it moves development between frequency and severity without
+    changing the total.
+    """
+    if (cost_share >= 1).all():
+        return np.ones(book.month_count)
+    ages, year = np.unique(book.year_ages, return_inverse=True)
+    began = book.age_of(book.experience["from_date"].gather(claims["experience_row"]))
+    count = total_by(year[began], claims["claim_count"].to_numpy(), len(ages))
+    exposure = total_by(year[book.age_of(book.experience["from_date"])], book.exposure, len(ages))
+    least = total_by(year, cost_share, len(ages)) / np.bincount(year)
+    share = np.ones(len(ages))
+    for young in reversed(np.flatnonzero((exposure[:-1] > 0) & (count[1:] > 0) & (least[:-1] < 1))):
+        older = young + 1
+        due = count[older] / share[older] / exposure[older] * exposure[young]
+        if due - count[young] > _CLEAR_SHORTFALL * np.sqrt(due + due**2 / count[older]):
+            share[young] = max(count[young] / due, least[young], LEAST_SHARE)
+    return np.asarray(share[year])
 
 
-def _snapshots(known: Ints) -> tuple[int, int]:
-    """Where claims are seen only each quarter or year: the months between looks, and since the last."""
-    apart = int(np.gcd.reduce(known - known.min(), initial=12)) if len(known) >= 20 else 1
-    if apart == 1:
-        return 1, 0
-    return apart, int(known.min() if known.min() <= apart else known.min() % apart)
+def known_shares(development: pl.DataFrame, counts: Floats, costs: Floats) -> tuple[Floats, Floats]:
+    """For one basis and peril, the share that is known of each row's claims and cost, given both by month."""
 
+    def mean(weight: Floats, share: str) -> Floats:
+        total = weight.sum(axis=1)
+        known = weight @ development[share].to_numpy()
+        return np.asarray(np.divide(known, total, out=np.ones(len(total)), where=total > 0))
 
-def _from_factors(book: Book, factors: Mapping[int, float], otherwise: Floats) -> Floats:
-    """An accident year's factor applies to the whole year, and is interpolated between the ages given."""
-    if not factors:
-        return otherwise
-    year_ends = book.periods.group_by("period").agg(c("end_date").max()).sort("period")["end_date"]
-    youngest = age_of(year_ends, book)[::-1] + 1  # the age of each year's last month, latest year first
-    mean_age = (np.maximum(youngest, 0) + youngest + 12) / 2
-    ages = sorted(factors)
-    claim_ages = [max(age - 6, age / 2) for age in ages]
-    share = np.interp(mean_age, [0, *claim_ages], [0, *(1 / factors[age] for age in ages)])
-    return np.asarray(share[np.searchsorted(youngest, np.arange(book.month_count), side="right") - 1])
-
-
-def known_shares(development: pl.DataFrame, exposure: Floats) -> tuple[Floats, Floats]:
-    """For one basis and peril, the share of each block's claims, and of its cost, that is known."""
-    total = exposure.sum(axis=1)
-    count, cost = (
-        np.divide(exposure @ development[name].to_numpy(), total, out=np.ones(len(total)), where=total > 0)
-        for name in ("count_share", "cost_share")
-    )
-    return count, cost
+    return mean(counts, "count_share"), mean(costs, "cost_share")

@@ -1,6 +1,6 @@
-"""Large losses and catastrophes: taken out before modelling, and loaded back once."""
+"""Whole claims, with large losses and catastrophes taken out before modelling."""
 
-from typing import Any
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -8,11 +8,12 @@ import polars as pl
 from pricing_dagster.arrays import Floats, weighted_quantile
 from pricing_dagster.errors import SettingsError, suggestion
 from pricing_dagster.folds.book import BASES, Book
-from pricing_dagster.losses.schemas import CAPPED_CLAIMS, LARGE_LOSSES
+from pricing_dagster.losses.schemas import CAPPED_CLAIMS
 from pricing_dagster.losses.settings import Losses
 
 CAPPED_SHARE = 0.005
 LEAST_CAPPED = 5
+LEAST_COST = 1e-6  # payments and recoveries that cancel can leave a rounding error
 c = pl.col
 
 
@@ -31,32 +32,24 @@ def default_cap(amount: Floats, count: Floats) -> float | None:
     return float(f"{float(weighted_quantile(amount[paid] / count[paid], count[paid], share)):.2g}")
 
 
-def cap_claims(
-    book: Book, used_claims: pl.DataFrame, set_aside: pl.DataFrame, settings: Losses
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """`large_losses` and `capped_claims`."""
-    claims = whole_claims(used_claims, settings)
-    uncosted = (c("reason") == "invalid_claims") & (c("claim_amount") == 0)
-    mean_cost = float(claims["claim_amount"].sum()) / float(claims["claim_count"].sum())
-    loaded = set_aside.filter(treatment="loaded").with_columns(
-        claim_amount=pl.when(uncosted).then(c("claim_count") * mean_cost).otherwise("claim_amount")
-    )
-    # The holdout's own claims exclude those set aside, so the judged prices carry no load for them.
-    spread = {
-        f"set_aside_{kind}_load": float(loaded[name].sum()) / float(claims[name].sum())
-        for kind, name in (("count", "claim_count"), ("cost", "claim_amount"))
-    }
-    rows, frames = [], []
-    for basis in BASES:
-        for (peril,), own in claims.sort("peril", "claim").partition_by("peril", as_dict=True).items():
-            learned = own.filter(book.training(basis)[book.block[own["experience_row"].to_numpy()]])
-            row = _loads(learned, str(peril), settings) | {
-                key: load * (basis == "release") for key, load in spread.items()
-            }
-            rows.append({"basis": basis, "peril": peril, **row})
-            seen = capped(own["claim_amount"].to_numpy(), own["claim_count"].to_numpy(), row["cap"])
-            frames.append(own.with_columns(basis=pl.lit(basis), capped_amount=np.where(own["catastrophe"], 0, seen)))
-    return LARGE_LOSSES.from_rows(rows), CAPPED_CLAIMS.shaped(pl.concat(frames))
+def learned_claims(book: Book, claims: pl.DataFrame, basis: str) -> pl.DataFrame:
+    return claims.filter(book.training(basis)[book.block[claims["experience_row"].to_numpy()]])
+
+
+def estimated_cap(claims: pl.DataFrame) -> float | None:
+    ordinary = claims.filter(~c("catastrophe"))
+    return default_cap(ordinary["claim_amount"].to_numpy(), ordinary["claim_count"].to_numpy())
+
+
+def cap_claims(book: Book, used_claims: pl.DataFrame, settings: Losses) -> pl.DataFrame:
+    by_peril = whole_claims(used_claims, settings).sort("peril", "claim").partition_by("peril")
+    frames = []
+    for basis, own in product(BASES, by_peril):
+        cap, _ = settings.select("cap", own["peril"][0], estimated_cap(learned_claims(book, own, basis)))
+        seen = capped(own["claim_amount"].to_numpy(), own["claim_count"].to_numpy(), cap)
+        columns = {"basis": pl.lit(basis), "cap": cap, "capped_amount": np.where(own["catastrophe"], 0, seen)}
+        frames.append(CAPPED_CLAIMS.shaped(own.with_columns(**columns)))
+    return pl.concat(frames)
 
 
 def whole_claims(used_claims: pl.DataFrame, settings: Losses) -> pl.DataFrame:
@@ -74,26 +67,11 @@ def whole_claims(used_claims: pl.DataFrame, settings: Losses) -> pl.DataFrame:
         & (c("peril").str.to_lowercase().is_in([p.lower() for p in event.perils]) | (not event.perils))
         for event in settings.catastrophes
     ]
-    return used_claims.group_by("claim", maintain_order=True).agg(
+    claims = used_claims.group_by("claim", maintain_order=True).agg(
         c("experience_row", "peril", "date").first(),
         c("claim_count", "claim_amount").sum(),
         catastrophe=pl.any_horizontal(c("event").is_not_null(), *during).any(),
     )
-
-
-def _loads(claims: pl.DataFrame, peril: str, settings: Losses) -> dict[str, Any]:
-    ordinary = claims.filter(~c("catastrophe"))
-    amount, count = ordinary["claim_amount"].to_numpy(), ordinary["claim_count"].to_numpy()
-    row: dict[str, Any] = {"claims": count.sum(), "total": claims["claim_amount"].to_numpy().sum()}
-
-    def choose(what: str, estimate: float | None) -> None:
-        row[f"estimated_{what}"], (row[what], row[f"{what}_reason"]) = estimate, settings.select(what, peril, estimate)
-
-    choose("cap", default_cap(amount, count))
-    kept = capped(amount, count, row["cap"])
-    row |= {"capped": kept.sum(), "excess": (amount - kept).sum(), "claims_capped": count[kept < amount].sum()}
-    row["catastrophe"] = claims.filter("catastrophe")["claim_amount"].to_numpy().sum()
-    for what in ("excess", "catastrophe"):
-        choose(f"{what}_load", row[what] / row["capped"] if row["capped"] > 0 else 0.0)
-    squares = (amount**2).sum() + row["catastrophe"] ** 2  # a catastrophe is one draw, however many claims it brings
-    return row | {"relative_variance": min(squares / max(row["total"] ** 2, 1e-300), 1.0)}
+    # Frequency counts the claims that severity is measured on, so that those without a cost can move neither.
+    has_cost = c("claim_amount") > LEAST_COST
+    return claims.with_columns(claim_count=c("claim_count") * has_cost, nil_count=c("claim_count") * ~has_cost)

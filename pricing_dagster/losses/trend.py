@@ -1,68 +1,55 @@
-"""Log-linear trend in frequency and severity, net of changes in the mix of business."""
+"""Trend, steps and seasons in frequency and severity, net of changes in the mix of business."""
 
-from collections.abc import Mapping
-from datetime import date, timedelta
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import date
 from itertools import product
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Floats, Ints, Mask, total_by
+from pricing_dagster.arrays import Z90, Floats, Ints
 from pricing_dagster.errors import SettingsError
 from pricing_dagster.features.spec import FeatureSpec
 from pricing_dagster.folds.book import BASES, Book
-from pricing_dagster.glm.fit import fit_additive
-from pricing_dagster.glm.rows import thinned
-from pricing_dagster.losses.development import known_shares
-from pricing_dagster.losses.peril import TARGETS, PerilExperience
-from pricing_dagster.losses.schemas import TREND, TREND_POINTS
-from pricing_dagster.losses.settings import Losses
+from pricing_dagster.losses.course import STEPS_A_YEAR, Course, Prior, Series, fit_course
+from pricing_dagster.losses.peril import TARGETS
+from pricing_dagster.losses.projection import priced_date
+from pricing_dagster.losses.schemas import SEASONS, STEPS, TREND, TREND_POINTS
+from pricing_dagster.losses.series import Totals, as_series, cells_of, observe, together
+from pricing_dagster.losses.settings import Losses, Selection
 from pricing_dagster.parallel import each
-from pricing_dagster.periods import YEAR_DAYS, Quarter, month_start
+from pricing_dagster.periods import in_years, month_start
 
-BOOK_SPREAD, PERIL_SPREAD = 0.10, 0.03  # before the data: of the book's yearly trend, and of a peril's around it
-MOST = 0.15  # a steeper estimate is more likely a fault in the data than a trend that will go on
-_LEAST_MOVING = 0.25  # under a cap so low that less than this still moves, noise would be multiplied too far
-Z90 = 1.6449
-
-
-def priced_date(valuation: date, settings: Losses) -> date:
-    """The mean accident date under the new rates: half the rating period and half a term after they start."""
-    effective = settings.effective_date or Quarter.of(valuation).shifted(2).start
-    if effective < month_start(valuation, -12):
-        raise SettingsError(
-            f"review.yaml: losses.effective_date ({effective}) is long before the valuation date ({valuation}). "
-            "Update or remove it."
-        )
-    months, half = divmod(settings.rating_period_months + settings.term_months, 2)
-    return month_start(effective, months) + timedelta(days=effective.day - 1 + 15 * half)
+# Before the data: most yearly trends are mild, and some are not. Each is (weight, mean, standard deviation).
+PRIORS = {
+    "frequency": Prior(((0.8, 0.0, 0.03), (0.2, 0.0, 0.15))),
+    "severity": Prior(((0.75, 0.0, 0.08), (0.25, 0.0, 0.2))),
+}
+PERIL_SPREAD = 0.03  # of a peril's trend around the book's
+_CLEAR_STEP = 0.8  # the chance at which a step in the whole book is looked for in each peril
+_SHARED_STEP_ODDS = 2.0
+_WITHIN_YEAR = 0.5  # where rows give only a year, lapses and growth tilt the claims of its months
+_SHORT_TERM = 11  # months
 
 
-def in_years(day: date) -> float:
-    return 1970 + (day - date(1970, 1, 1)).days / YEAR_DAYS
+@dataclass(frozen=True)
+class Timing:
+    """`lag` is the years from a row's own dates to its accidents: half a term for policy years, and otherwise 0."""
+
+    term_months: float
+    lag: float = 0.0
+    by_year: bool = False
 
 
-def log_linear_trend(time: Floats, index: Floats, variance: Floats) -> tuple[float, float]:
-    """The slope of ln(index) and its variance.
+@dataclass(frozen=True)
+class _Fit:
+    """`series` is None where there is nothing to fit."""
 
-    Scatter beyond sampling noise is taken as each year's own luck. Two points cannot tell a trend
-    from one odd year, so there the whole slope counts as doubt too.
-    """
-    design, level = np.column_stack([np.ones(len(time)), time - time.mean()]), np.log(index)
-
-    def fit(weight: Floats) -> tuple[Floats, Floats]:
-        covariance = np.linalg.inv(design.T @ (design * weight[:, None]))
-        return covariance @ design.T @ (weight * level), covariance
-
-    weight = 1 / variance
-    line, covariance = fit(weight)
-    if len(time) == 2:
-        return float(line[1]), float(covariance[1, 1] + line[1] ** 2)
-    scatter = weight @ (level - design @ line) ** 2 - (len(time) - 2)
-    luck = max(0.0, scatter / (weight.sum() - np.trace(covariance @ design.T @ (design * weight[:, None] ** 2))))
-    line, covariance = fit(1 / (variance + luck))
-    return float(line[1]), float(covariance[1, 1])
+    course: Course
+    series: Series | None = None
+    ages: Ints | None = None
 
 
 def fit_trend(
@@ -70,115 +57,192 @@ def fit_trend(
     capped_claims: pl.DataFrame,
     development: pl.DataFrame,
     coded: Mapping[str, tuple[FeatureSpec, Ints]],
+    timing: Timing,
     settings: Losses,
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """`trend` and `trend_points`."""
-    if not book.is_dated and any(selection.what.endswith("trend") for selection in settings.selections):
+) -> tuple[pl.DataFrame, ...]:
+    """`trend`, `trend_points`, `steps` and `seasons`."""
+    if not book.is_dated and any(selection.what.endswith(("trend", "step")) for selection in settings.selections):
         raise SettingsError(
-            "review.yaml: a trend under losses.selections needs policies with dates or a year. Give them, or remove it."
+            "review.yaml: a trend or step under losses.selections needs policies with dates or a year. Give them, or "
+            "remove it."
         )
-    perils, exposure = development["peril"].unique(maintain_order=True).to_list(), book.monthly_exposure
-    times = book.block_times if book.is_dated else np.zeros(book.block_count)
+    perils = development["peril"].unique(maintain_order=True).to_list()
+    priced = priced_date(book.valuation_date, settings, timing.term_months) if book.is_dated else None
 
-    def points(job: tuple[str, str, str]) -> list[dict[str, Any]]:
-        basis, target, peril = job
-        counts, costs = known_shares(development.filter(basis=basis, peril=peril), exposure)
-        experience = PerilExperience(book, capped_claims.filter(basis=basis, peril=peril), counts, costs / counts)
-        found = _points(experience, target, book.training(basis), times, *coded[basis]) if book.is_dated else []
-        return [{"basis": basis, "peril": peril, "target": target, **point} for point in found]
+    def totals(job: tuple[str, str]) -> dict[str, Totals]:
+        own = {"basis": job[0], "peril": job[1]}
+        claims = capped_claims.filter(**own)
+        return observe(book, claims, development.filter(**own), job[0], *coded[job[0]]) if priced else {}
 
-    every = TREND_POINTS.from_rows(
-        [point for found in each(points, product(BASES, TARGETS, perils)) for point in found]
-    )
-    priced = priced_date(book.valuation_date, settings) if book.is_dated else None
-    rows = []
-    for basis, target in product(BASES, TARGETS):
-        for peril, row in zip(
-            perils, _shrunk([every.filter(basis=basis, target=target, peril=peril) for peril in perils]), strict=True
-        ):
-            selected, reason = settings.select(f"{target}_trend", peril, row["estimate"])
-            rows.append(
-                {
-                    "basis": basis,
-                    "peril": peril,
-                    "target": target,
-                    **row,
-                    "selected": selected,
-                    "reason": reason,
-                    "priced_date": priced,
+    observed = dict(zip(product(BASES, perils), each(totals, product(BASES, perils)), strict=True))
+
+    def fits(job: tuple[str, str]) -> dict[str, _Fit]:
+        basis, target = job
+        if priced is None:
+            return dict.fromkeys(perils, _Fit(Course()))
+        # What matters of the judged basis is how well it reaches the holdout.
+        holdout = np.average(book.months.time, weights=book.holdout @ book.monthly_exposure)
+        until = in_years(priced) - timing.lag if basis == "release" else float(holdout)
+        own = {peril: observed[basis, peril].get(target) for peril in perils}
+        prior = replace(PRIORS[target], within_year=_WITHIN_YEAR * (timing.by_year and target == "frequency"))
+        return _fit_perils(book, own, development.filter(basis=basis), target, prior, until, settings)
+
+    trend, points, steps, seasons = [], [], [], []
+    for (basis, target), found in zip(product(BASES, TARGETS), each(fits, product(BASES, TARGETS)), strict=True):
+        for peril, fit in found.items():
+            key = {"basis": basis, "peril": peril, "target": target}
+            declared = settings.steps_of(target, peril)
+            own_points = list(_points(book, fit, declared))
+            trend.append(key | _trend_row(book, fit, peril, target, settings) | _when(priced, timing))
+            points += [key | point for point in own_points]
+            steps += [key | step for step in _steps(book, fit.course, declared)]
+            seasons += [key | season for season in _seasons(book, fit.course, timing)] * book.is_dated
+    return TREND.from_rows(trend), TREND_POINTS.from_rows(points), STEPS.from_rows(steps), SEASONS.from_rows(seasons)
+
+
+def _when(priced: date | None, timing: Timing) -> dict[str, Any]:
+    return {"priced_date": priced, "term_months": timing.term_months, "lag_years": timing.lag}
+
+
+def _fit_perils(
+    book: Book,
+    totals: Mapping[str, Totals | None],
+    development: pl.DataFrame,
+    target: str,
+    prior: Prior,
+    until: float,
+    settings: Losses,
+) -> dict[str, _Fit]:
+    """The whole book is fitted first, and what it shows is each peril's prior."""
+
+    def fit(own: Totals, cells: Ints, prior: Prior, has_declared: bool) -> _Fit:
+        series, ages = as_series(own, cells)
+        if len(ages) < 2 or series.ratio.max() <= 0:
+            return _Fit(_unmeasured(book, prior, until))
+        prior = replace(prior, step_odds=0.0) if has_declared else prior
+        return _Fit(fit_course(series, book.months, prior, until), series, ages)
+
+    declared = {peril: settings.steps_of(target, peril) for peril in totals}
+    net = {peril: _net_of(book, own, declared[peril]) for peril, own in totals.items() if own}
+    if net and len(totals) > 1:
+        whole = fit(together(list(net.values())), cells_of(book, development, target), prior, all(declared.values()))
+        prior = _following(book, whole.course, prior) if whole.series else prior
+    return {
+        peril: fit(net[peril], cells_of(book, development.filter(peril=peril), target), prior, bool(declared[peril]))
+        if peril in net
+        else _Fit(_unmeasured(book, prior, until))
+        for peril in totals
+    }
+
+
+def _declared_level(book: Book, declared: list[Selection]) -> Floats:
+    """The logarithm of each month's level, over that before any declared step."""
+    taken = (np.log1p(step.value) * book.months.share_from(step.date) for step in declared if step.date)
+    return np.asarray(sum(taken, np.zeros(book.month_count)))
+
+
+def _net_of(book: Book, totals: Totals, declared: list[Selection]) -> Totals:
+    level = totals.cover @ np.exp(totals.moving * _declared_level(book, declared))
+    level = np.divide(level, totals.cover.sum(axis=1), out=np.ones(len(level)), where=level > 0)
+    return replace(totals, actual=totals.actual / level)
+
+
+def _following(book: Book, whole: Course, prior: Prior) -> Prior:
+    (usual, _, _), unusual = prior.trends
+    odds = np.full(book.month_count, STEPS_A_YEAR / 12)
+    odds[[step.age for step in whole.steps if step.chance > _CLEAR_STEP]] = _SHARED_STEP_ODDS
+    spread = float(np.hypot(PERIL_SPREAD, whole.trend_error))
+    return replace(prior, trends=((usual, whole.trend, spread), unusual), step_odds=odds)
+
+
+def _unmeasured(book: Book, prior: Prior, until: float) -> Course:
+    """With nothing to fit, the usual trend, and the doubt that there was before the data."""
+    trend = prior.trends[0][1]
+    variance = sum(weight * (spread**2 + (mean - trend) ** 2) for weight, mean, spread in prior.trends)
+    years = until - np.average(book.months.time, weights=book.monthly_exposure.sum(axis=0))
+    return Course(trend, variance**0.5, variance * years**2)
+
+
+def log_linear_trend(time: Floats, index: Floats, variance: Floats) -> float:
+    """The slope of ln(index) by weighted least squares."""
+    return float(np.polyfit(time - time.mean(), np.log(index), 1, w=variance**-0.5)[0])
+
+
+def _trend_row(book: Book, fit: _Fit, peril: str, target: str, settings: Losses) -> dict[str, Any]:
+    course = fit.course
+    years = [point for point in _points(book, fit, []) if point["span"] == "year"]
+    time, index, error = (np.array([point[name] for point in years]) for name in ("time", "index", "standard_error"))
+    estimate = float(np.expm1(course.trend))
+    selected, reason = settings.select(f"{target}_trend", peril, estimate)
+    return {
+        "years": len(years),
+        "fitted": np.expm1(log_linear_trend(time, index, error**2)) if len(years) > 1 else None,
+        "standard_error": course.trend_error,
+        "estimate": estimate,
+        "lower": np.expm1(course.trend - Z90 * course.trend_error),
+        "upper": np.expm1(course.trend + Z90 * course.trend_error),
+        "selected": selected,
+        "reason": reason,
+        "projection_error": course.projection_variance**0.5,
+    }
+
+
+def _points(book: Book, fit: _Fit, declared: list[Selection]) -> Iterator[dict[str, Any]]:
+    """The level of each year and of each quarter, net of mix and of seasons."""
+    if fit.series is None or fit.ages is None:
+        return
+    series = fit.series
+    weight = 1 / series.variance
+    time = series.cover @ book.months.time
+    declared_level = series.cover @ _declared_level(book, declared)
+    seasons = series.cover @ fit.course.seasons[book.months.of_year]
+    ratio = series.ratio * np.exp(series.moving * (declared_level - seasons))
+    ratio = ratio / np.average(ratio, weights=weight)
+    period = book.period_of_month[fit.ages]
+    for span, group in (("year", period), ("quarter", -((fit.ages - fit.ages[0]) // 3))):
+        for number, at in enumerate(group == each_group for each_group in np.unique(group)):
+            index = np.average(ratio[at], weights=weight[at])
+            if index > 0 and weight[at].sum() >= 2:
+                yield {
+                    "span": span,
+                    "number": number,
+                    "period": period[at][0],
+                    "label": book.label(period[at][0]),
+                    "time": np.average(time[at], weights=weight[at]),
+                    "index": index ** (1 / series.moving),
+                    "standard_error": weight[at].sum() ** -0.5 / series.moving,
+                    "declared_level": np.exp(np.average(declared_level[at], weights=weight[at])),
                 }
-            )
-    return TREND.from_rows(rows), every
 
 
-def share_below_cap(amount: Floats, capped: Floats) -> float:
-    """How much capped cost rises when every claim costs 1% more: a claim already at the cap does not move.
-
-    The excess is a load on capped cost, so the trend that is applied must be that of whole claims.
-
-    >>> share_below_cap(np.array([100.0, 700, 5_000]), np.array([100.0, 700, 200]))
-    0.8
-    """
-    return max(float(capped[capped >= amount].sum() / capped.sum()), _LEAST_MOVING)
-
-
-def _points(
-    experience: PerilExperience, target: str, blocks: Mask, times: Floats, spec: FeatureSpec, codes: Ints
-) -> list[dict[str, Any]]:
-    """Each year's actual over what its own mix of risks would lead one to expect."""
-    book, rows = experience.book, experience.rows(target, blocks, codes)
-    if rows.claims < 20 or len(np.unique(book.period_of_block[blocks & (book.block_exposure > 0)])) < 2:
-        return []
-    # The model only has to say how the mix moved, and half a million claim-free terms are plenty for that.
-    sample = thinned(rows, np.ones(len(rows)), per_claim=1, least=500_000)[0] if rows.is_poisson else rows
-    mix = fit_additive(sample, spec.features, detail=False)
-    relativity = np.exp(mix.log_relativity(rows.codes))
-    dispersion = rows.dispersion(rows.levelled(relativity))
-    if target == "frequency":
-        actual, moving = experience.by_block(experience.count), 1.0
-        expected = book.by_block(book.exposure * np.exp(mix.log_relativity(codes))[book.term]) * experience.count_factor
-    else:
-        paid = experience.paid(blocks)
-        at, moving = experience.block[paid], share_below_cap(experience.amount[paid], experience.capped[paid])
-        actual, expected = (
-            total_by(at, values, book.block_count) for values in (rows.weight * rows.observed / relativity, rows.weight)
-        )
-    actual, expected, timed = (book.by_period(values * blocks) for values in (actual, expected, expected * times))
-    claims = expected * rows.claims / expected.sum()
-    return [
+def _steps(book: Book, course: Course, declared: list[Selection]) -> list[dict[str, Any]]:
+    found = [
         {
-            "period": period,
-            "label": book.label(period),
-            "time": timed[period] / expected[period],
-            "index": (actual[period] / expected[period] / (actual.sum() / expected.sum())) ** (1 / moving),
-            "standard_error": np.sqrt(dispersion / claims[period]) / moving,
+            "date": month_start(book.valuation_date, -step.age),
+            "change": np.expm1(step.size),
+            "chance": step.chance,
+            "is_projected": step.is_lasting,
         }
-        for period in np.flatnonzero((claims >= 3) & (actual > 0)).tolist()
+        for step in course.steps
     ]
+    given = [
+        {"date": step.date, "change": step.value, "is_projected": True, "reason": step.reason} for step in declared
+    ]
+    return sorted(found + [step | {"is_projected": bool(step["date"])} for step in given], key=lambda s: str(s["date"]))
 
 
-def _shrunk(perils: list[pl.DataFrame]) -> list[dict[str, Any]]:
-    """Each peril's trend, drawn towards the book's and the book's towards nothing, as far as its noise warrants."""
-    fits = [
-        log_linear_trend(p["time"].to_numpy(), p["index"].to_numpy(), p["standard_error"].to_numpy() ** 2)
-        if p.height > 1
-        else (0.0, 1e6)
-        for p in perils
-    ]
-    slope, variance = np.array(fits).T
-    prior = BOOK_SPREAD**2 + PERIL_SPREAD**2 * np.eye(len(perils))
-    gain = prior @ np.linalg.inv(prior + np.diag(variance))
-    mean, spread = np.clip(gain @ slope, np.log1p(-MOST), np.log1p(MOST)), np.sqrt(np.diag(prior - gain @ prior))
-    return [
-        {
-            "years": points.height,
-            "fitted": np.expm1(slope[i]) if points.height > 1 else None,
-            "standard_error": min(np.sqrt(variance[i]), np.hypot(BOOK_SPREAD, PERIL_SPREAD))
-            if points.height > 1
-            else spread[i],
-            "estimate": np.expm1(mean[i]),
-            "lower": np.expm1(mean[i] - Z90 * spread[i]),
-            "upper": np.expm1(mean[i] + Z90 * spread[i]),
-        }
-        for i, points in enumerate(perils)
-    ]
+def _seasons(book: Book, course: Course, timing: Timing) -> list[dict[str, Any]]:
+    """They average 1 over the cover that the new rates will buy."""
+    factor = np.exp(course.seasons)
+    factor /= np.average(factor, weights=_cover_by_season(book) if timing.term_months < _SHORT_TERM else None)
+    return [{"month": month + 1, "factor": factor[month], "error": course.season_errors[month]} for month in range(12)]
+
+
+def _cover_by_season(book: Book) -> Floats | None:
+    """Short terms may be bought more in some months. The latest year shows which, once its growth is taken out."""
+    exposure = book.monthly_exposure.sum(axis=0) if book.is_dated else np.zeros(0)
+    latest, before = exposure[:12], exposure[12:24]
+    if len(before) < 12 or min(latest.sum(), before.sum()) <= 0:
+        return None
+    steady = latest * (latest.sum() / before.sum()) ** (np.arange(12) / 12)
+    return np.bincount(book.months.of_year[:12], steady, 12)

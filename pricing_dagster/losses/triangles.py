@@ -1,36 +1,27 @@
-"""The chain ladder, and triangles that a reserving team supplies."""
+"""Triangles that a reserving team supplies."""
 
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Floats
+from pricing_dagster.arrays import Ints
 from pricing_dagster.errors import DataError
 from pricing_dagster.ingest.cells import read_table
+from pricing_dagster.losses.ladder import Pattern, develop
 from pricing_dagster.losses.schemas import SUPPLIED_TRIANGLE
 
+_ORIGIN = ("peril", "origin")
 c = pl.col
 
 
-def link_ratios(cumulative: Floats) -> Floats:
-    """Volume-weighted factors from each age to the next. Origins are rows, and the future is NaN."""
-    known = ~np.isnan(cumulative[:, 1:] + cumulative[:, :-1])
-    later, earlier = (np.where(known, values, 0).sum(axis=0) for values in (cumulative[:, 1:], cumulative[:, :-1]))
-    return np.asarray(np.divide(later, earlier, out=np.ones(len(later)), where=(earlier > 0) & (later > 0)))
-
-
-def to_ultimate(cumulative: Floats) -> Floats:
-    """The cumulative development factor at each age, with no tail."""
-    return np.asarray(np.r_[np.cumprod(link_ratios(cumulative)[::-1])[::-1], 1.0])
-
-
-def triangle_factors(triangle: pl.DataFrame, measure: str) -> dict[int, float]:
-    """{age in months: factor to ultimate}, or nothing if the triangle lacks this measure."""
-    if not triangle[measure].count():
-        return {}
+def triangle_pattern(triangle: pl.DataFrame, measure: str, months: int = 0) -> tuple[Ints, Pattern]:
+    """The accident year's ages, and the pattern at them. They go on by years to cover a book of so many months."""
     wide = triangle.sort("age").pivot("age", index="origin", values=measure).drop("origin")
-    return dict(zip(map(int, wide.columns), to_ultimate(wide.to_numpy()).tolist(), strict=True))
+    given = np.array(wide.columns, dtype=int)
+    ages = np.r_[given, np.arange(given[-1] + 12, months + 12, 12)]
+    cumulative = np.pad(wide.to_numpy(), ((0, 0), (0, len(ages) - len(given))), constant_values=np.nan)
+    return ages, develop(cumulative, np.maximum(ages - 6, ages / 2))
 
 
 def _age_in_months(rows: pl.DataFrame) -> pl.Expr:
@@ -50,12 +41,29 @@ def read_triangle(folder: Path, source: str | None) -> pl.DataFrame:
     """`development` may be the calendar year, the age in months, or the age in quarters or years, from 0 or 1."""
     if source is None:
         return SUPPLIED_TRIANGLE.from_rows([])
-    required = dict.fromkeys(("origin", "development", "values"), "number")
-    rows = read_table(folder, source, required, {"counts": "number", "peril": "text"})
-    triangle = SUPPLIED_TRIANGLE.shaped(rows.with_columns(age=_age_in_months(rows), amounts="values"))
-    triangle = triangle.sort("peril", "origin", "age")
+    rows = read_table(
+        folder,
+        source,
+        {"origin": "number", "development": "number", "values": "number"},
+        {"counts": "number", "peril": "text"},
+        may_be_blank=["values"],
+    )
+    rows = rows.sort(*_ORIGIN, "development").rename({"values": "amounts"})
+    # Saved as a rectangle, a triangle has blanks or zeros for the future.
+    rows = rows.filter(c("amounts").is_not_null(), (c("amounts") != 0).cum_sum(reverse=True).over(_ORIGIN) > 0)
+    if rows.is_empty():
+        raise DataError(f"{source} has no values. Give cumulative amounts.")
+    triangle = SUPPLIED_TRIANGLE.shaped(rows.with_columns(age=_age_in_months(rows)))
     if triangle.select("peril", "origin", "age").is_duplicated().any() or triangle.select((c("age") < 1).any()).item():
         raise DataError(f"{source} must have one row for each origin year and development, none before its origin.")
     if triangle.select((c("amounts").last() < 0.5 * c("amounts").max()).over("peril", "origin").mean() > 0.5).item():
         raise DataError(f"{source} looks incremental: its values fall with age. Give cumulative amounts.")
-    return triangle
+    return _without_repeated_diagonals(triangle)
+
+
+def _without_repeated_diagonals(triangle: pl.DataFrame) -> pl.DataFrame:
+    """A rectangle may instead repeat each origin's latest value. Nothing at all moves on those later diagonals."""
+    diagonal = c("origin") * 12 + c("age")
+    has_moved = c("amounts").ne_missing(c("amounts").shift().over(_ORIGIN))
+    marked = triangle.with_columns(has_moved=has_moved)
+    return marked.filter(diagonal <= diagonal.filter("has_moved").max().over("peril")).drop("has_moved")

@@ -14,9 +14,10 @@ from pricing_dagster.features.spec import apply_spec
 from pricing_dagster.graph import data_steps
 from pricing_dagster.graph.draft import Draft
 from pricing_dagster.losses.large import capped, whole_claims
-from pricing_dagster.losses.trend import in_years
+from pricing_dagster.losses.peril import TARGETS
+from pricing_dagster.losses.projection import Projection
 from pricing_dagster.models.pricing import Prices
-from pricing_dagster.periods import DAY, Quarter, month_start, months_between
+from pricing_dagster.periods import DAY, Months, Quarter, month_start, months_between
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.reviews.replay import recorded_choices
 
@@ -27,7 +28,8 @@ c = pl.col
 class Fresh:
     """`cells` has a row for each term and quarter: exposure, and actual and expected claims and capped cost.
 
-    `claims` has each single claim's term, and its cost at the priced level.
+    `claims` has each single claim's term, and its cost at the priced level. `season_doubt` is the variance that the
+    estimated seasons add to ln(expected cost).
     """
 
     valuation_date: date
@@ -35,6 +37,7 @@ class Fresh:
     prices: Prices
     cells: pl.DataFrame
     claims: pl.DataFrame
+    season_doubt: float
 
 
 def fresh_experience(review: Sealed, current: Choices, today: date) -> Fresh | None:
@@ -71,6 +74,8 @@ def fresh_experience(review: Sealed, current: Choices, today: date) -> Fresh | N
     claims = claims.filter(~c("catastrophe"), c("date").fill_null(since) >= since).with_columns(
         day=pl.coalesce("date", "from_date")
     )
+    if "nil_count" not in review.columns("capped_claims").columns:  # its models count claims without a cost too
+        claims = claims.with_columns(c("claim_count") + c("nil_count"))
     return Fresh(valuation, codes, prices, *_against_expected(review, prices, months, claims, valuation))
 
 
@@ -90,7 +95,6 @@ def _by_month(rows: pl.DataFrame, since: date, valuation: date, dated: bool) -> 
                 exposure=c("exposure") * share,
                 day=day,
                 age=months_between(start, valuation),
-                time=in_years(start) + 1 / 24,
             )
         )
     return pl.concat(parts)
@@ -98,9 +102,11 @@ def _by_month(rows: pl.DataFrame, since: date, valuation: date, dated: bool) -> 
 
 def _against_expected(
     review: Sealed, prices: Prices, months: pl.DataFrame, claims: pl.DataFrame, valuation: date
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    models, priced = review.scorer.models, in_years(date.fromisoformat(review.results["priced_date"]))
-    term, age, years = months["term"].to_numpy(), months["age"].to_numpy(), priced - months["time"].to_numpy()
+) -> tuple[pl.DataFrame, pl.DataFrame, float]:
+    models, projection = review.scorer.models, Projection.read(review.table)
+    term, age = months["term"].to_numpy(), months["age"].to_numpy()
+    calendar = Months.ending(valuation, age.max() + 1)
+    season_error = np.zeros(months.height)
     expected_count, expected_cost = np.zeros((2, months.height))
     cost, level = claims["claim_amount"].to_numpy().copy(), np.ones(claims.height)
     for number, peril in enumerate(models.perils):
@@ -108,19 +114,20 @@ def _against_expected(
         counts_known, cost_known = (
             pattern[name].to_numpy()[np.minimum(age, pattern.height - 1)] for name in ("count_share", "cost_share")
         )
-        frequency_trend, severity_trend = (
-            1 + review.table("trend").filter(basis="release", peril=peril).sort("target")["selected"].to_numpy()
-        )
+        courses = [projection.of(basis="release", peril=peril, target=target) for target in TARGETS]
+        frequency_level, severity_level = (course.level(calendar)[age] for course in courses)
         count = (
             prices.frequencies[number][term]
             / models.frequency[peril].load
             * months["exposure"].to_numpy()
-            / frequency_trend**years
+            * frequency_level
             * counts_known
         )
-        factor: Floats = cost_known / counts_known / severity_trend**years
+        factor: Floats = cost_known / counts_known * severity_level
         expected_count += count
-        expected_cost += count * prices.severities[number][term] / models.severity[peril].load * factor
+        own_cost = count * prices.severities[number][term] / models.severity[peril].load * factor
+        expected_cost += own_cost
+        season_error += own_cost * np.hypot(*(course.season(calendar, "error")[age] for course in courses))
         own = (claims["peril"].str.to_lowercase() == peril.lower()).to_numpy()
         cost[own] = capped(
             cost[own],
@@ -139,6 +146,8 @@ def _against_expected(
         {day: str(Quarter.of(day)) for day in both["day"].unique()}, return_dtype=pl.String
     )
     cells = both.group_by("term", quarter=quarter, maintain_order=True).agg(pl.exclude("day").sum())
-    return cells, claims.select("term", "peril", "claim_count", cost=c("claim_amount") / level).filter(
-        c("claim_count") == 1, c("cost") > 0
-    )
+    single = claims.select("term", "peril", "claim_count", cost=c("claim_amount") / level)
+    # Errors in the seasons cancel over each whole year.
+    count = len(calendar.time)
+    season_doubt = (season_error.sum() / expected_cost.sum()) ** 2 * (count % 12) * (12 - count % 12) / 11 / count
+    return cells, single.filter(c("claim_count") == 1, c("cost") > 0), float(season_doubt)

@@ -71,7 +71,7 @@ def monitor(review: Sealed, fresh: Fresh | None, settings: Governance) -> Monito
     reasons = {"refit": _mix(review, fresh, by_term, dispersion, settings, found), ACTIONS[1]: [], ACTIONS[2]: []}
     if found.overall["expected_count"] >= LEAST_CLAIMS:
         reasons["refit"] += _ranking(fresh, by_term, found)
-        reasons[ACTIONS[1]] = _level(found.overall, dispersion, settings)
+        reasons[ACTIONS[1]] = _level(found.overall, dispersion, fresh.season_doubt, settings)
         reasons[ACTIONS[2]] = _coverage(review, fresh, found)
     found.conclusion = next((action for action in ACTIONS if reasons[action]), "no action")
     calm = (
@@ -83,14 +83,14 @@ def monitor(review: Sealed, fresh: Fresh | None, settings: Governance) -> Monito
     return found
 
 
-def _level(overall: dict[str, float], dispersion: float, settings: Governance) -> list[str]:
+def _level(overall: dict[str, float], dispersion: float, doubt: float, settings: Governance) -> list[str]:
     gap = overall["cost_ratio"] - 1
     surprises = (
-        surprise(overall["cost"], overall["expected_cost"], dispersion),
-        surprise(overall["count"], overall["expected_count"], 1.2),
+        surprise(overall["cost"], overall["expected_cost"], dispersion, doubt),
+        surprise(overall["count"], overall["expected_count"], 1.2, doubt),
     )
     is_off = abs(gap) > settings.calibration and max(np.sign(gap) * z for z in surprises) > clear(2)
-    return [f"Cost is {overall['cost_ratio']:.0%} of expected, after development and trend."] * bool(is_off)
+    return [f"Cost is {overall['cost_ratio']:.0%} of expected, after development, trend and seasons."] * bool(is_off)
 
 
 def _mix(

@@ -41,9 +41,9 @@ class Market:
 
 
 def market_of(
-    tables: pl.DataFrame, features: Columns, latest: Validation, demand: dict[str, Any], settings: Rates
+    tables: pl.DataFrame, features: Columns, latest: Validation, demand: dict[str, Any], drift: float, settings: Rates
 ) -> Market | None:
-    """None for a book without premium."""
+    """None for a book without premium. `drift` is what the moving mix of risks will do to the loss ratio."""
     if tables["current"].null_count():
         return None
     current, technical = Tariff.from_frame(tables, "current"), Tariff.from_frame(tables, "technical")
@@ -58,8 +58,8 @@ def market_of(
         Design(cells, current.sizes, grouped.height),
         exposure,
         rate * exposure,
-        grouped["cost"].to_numpy(),
-        np.log(technical.rate(cells, grouped.height) / rate),
+        grouped["cost"].to_numpy() * drift,
+        np.log(technical.rate(cells, grouped.height) * drift / rate),
         demand["retention"],
         demand["elasticity"],
         (1 - expenses.variable) / (1 + expenses.claims_handling),

@@ -6,16 +6,25 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Floats
+from pricing_dagster.arrays import Floats, Ints, total_by
 from pricing_dagster.columns import Columns
 from pricing_dagster.errors import DataError, SettingsError
 from pricing_dagster.features.spec import FeatureSpec
 from pricing_dagster.folds.book import Book
+from pricing_dagster.ingest.settings import Policies
+from pricing_dagster.periods import YEAR_DAYS
+from pricing_dagster.rates import checks
+from pricing_dagster.rates.like_risks import Questioned, question_premium
+from pricing_dagster.rates.rate_level import RateLevel, measure_level
+from pricing_dagster.rates.schemas import CURRENT_PREMIUM, PREMIUM_CHECKS, RATE_LEVEL
 from pricing_dagster.rates.settings import RateChange, Rates
 from pricing_dagster.rates.tariff import Tariff
 
+_AN_INSTANT = 1e-4  # months. A policy year's premium is all at the rates of the days that its terms began.
+_LARGE = 0.9
 
-def parallelogram(year: int, changes: Sequence[RateChange], term_months: int) -> float:
+
+def parallelogram(year: int, changes: Sequence[RateChange], term_months: float) -> float:
     """The on-level factor for a calendar year's earned premium, if terms were written evenly through time."""
 
     def written_since(day: date) -> float:
@@ -44,31 +53,88 @@ def supplied_tariff(table: pl.DataFrame, spec: FeatureSpec) -> Tariff | None:
     return tariff
 
 
-def current_rates(
-    book: Book, features: Columns, supplied: Tariff | None, by_year: bool, settings: Rates, term_months: int
-) -> Floats | None:
-    """Each term's annual premium at today's rates, or None for a book with neither premium nor a tariff."""
-    if supplied:
-        return supplied.rate(supplied.cells(features), features.height)
-    if not book.has_premium:
-        return None
-    everything = book.training("release")
-    rate = book.premium_by_term(everything) / book.by_term(book.exposure, everything)
-    if rate @ book.by_term(book.exposure, book.latest) <= 0:
-        raise DataError(
-            "The latest year's premium adds up to nothing. Correct policies.premium in review.yaml, or remove it."
-        )
-    if not settings.rate_changes:
-        return rate
-    if not book.is_dated:
+def declared_factors(
+    starts: pl.Series, policies: Policies, changes: Sequence[RateChange], term_months: float
+) -> Floats:
+    """For each term, the declared changes that it has not had."""
+    if policies.time == "year":
+        term = _AN_INSTANT if policies.by_policy_year else term_months
+        factors = {year: parallelogram(year, changes, term) for year in starts.dt.year().unique()}
+        return starts.dt.year().replace_strict(factors, return_dtype=pl.Float64).to_numpy()
+    factor = np.ones(len(starts))
+    for change in changes:
+        factor[(starts < change.date).to_numpy()] *= 1 + change.change
+    return factor
+
+
+def current_premium(
+    book: Book,
+    raw_policies: Columns,
+    features: Columns,
+    coded: tuple[FeatureSpec, Ints],
+    supplied: Tariff | None,
+    policies: Policies,
+    settings: Rates,
+    term_months: float,
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """`current_premium`, `rate_level` and `premium_checks`."""
+    if settings.rate_changes and not book.is_dated:
         raise SettingsError(
             "review.yaml: rates.rate_changes needs policies with dates or a year. Give them, or remove it."
         )
-    start = book.experience["from_date"].gather(book.first_row)
-    if by_year:
-        factors = {year: parallelogram(year, settings.rate_changes, term_months) for year in start.dt.year().unique()}
-        return np.asarray(rate * start.dt.year().replace_strict(factors).to_numpy())
-    return np.asarray(
-        rate
-        * np.prod([np.where(start < change.date, 1 + change.change, 1) for change in settings.rate_changes], axis=0)
-    )
+    rows = book.experience["policy_row"].gather(book.first_row)
+    tariff = supplied.rate(supplied.cells(features), features.height) if supplied else None
+    if not book.has_premium:
+        terms = pl.DataFrame({"policy_row": rows, "charged": None, "rate": tariff})
+        terms = terms.clear() if tariff is None else terms
+        return CURRENT_PREMIUM.shaped(terms), RATE_LEVEL.from_rows([]), PREMIUM_CHECKS.from_rows([])
+    latest = book.by_term(book.exposure, book.latest)
+    if book.premium_by_term(book.latest).sum() <= 0:
+        raise DataError(
+            "The latest year's premium adds up to nothing. Correct policies.premium in review.yaml, or remove it."
+        )
+
+    as_charged = settings.premium_as_charged is not None
+    premium = question_premium(book, raw_policies, coded[0].features, coded[1], policies, as_charged)
+    charged = np.where(premium.is_odd & (not as_charged), premium.like, premium.reread)
+    found = list(checks.of_the_file(premium, latest, raw_policies["source_row"].gather(rows), policies, as_charged))
+    rate, levels = charged, RATE_LEVEL.from_rows([])
+    if book.is_dated:
+        declared = declared_factors(book.term_starts, policies, settings.rate_changes, term_months)
+        level = _level_beyond(declared, book, premium, policies)
+        rate = charged * declared * np.exp(-level.fitted)[level.bucket]
+        used, as_declared = (float(values @ latest / (charged @ latest)) for values in (rate, charged * declared))
+        found.append(checks.of_the_level(level, used, as_declared, policies, bool(settings.rate_changes)))
+        levels = _level_table(level, declared)
+    if tariff is not None:
+        error = found[-1]["standard_error"] if book.is_dated else 0.0
+        found.append(checks.of_the_tariff(float(tariff @ latest), float(rate @ latest), error))
+    terms = pl.DataFrame({"policy_row": rows, "charged": charged, "rate": rate if tariff is None else tariff})
+    return CURRENT_PREMIUM.shaped(terms), levels, PREMIUM_CHECKS.from_rows(found)
+
+
+def _level_beyond(declared: Floats, book: Book, premium: Questioned, policies: Policies) -> RateLevel:
+    """What the file shows beyond the declared changes. Each term counts by its premium, up to a large one's."""
+    size = np.minimum(premium.relativity, np.quantile(premium.relativity, _LARGE))
+    cover = book.by_term(book.exposure, book.training("release"))
+    if policies.time == "dates":  # a term that has only just begun shows its rate as well as any
+        earned_to = book.experience["to_date"].gather(book.last_row)
+        days = earned_to - book.term_starts
+        is_running = (earned_to > book.valuation_date).to_numpy()
+        cover = np.where(is_running, cover * np.maximum(YEAR_DAYS / days.dt.total_days().to_numpy(), 1), cover)
+    ratio = np.where(premium.is_odd, 1, premium.reread * declared / premium.relativity)
+    group = book.experience["group"].to_numpy()[book.first_row]
+    return measure_level(book.term_starts, ratio, size * cover * ~premium.is_odd, group, policies.time == "year")
+
+
+def _level_table(level: RateLevel, declared: Floats) -> pl.DataFrame:
+    declared_level = level.terms / total_by(level.bucket, declared, len(level.terms))
+    columns = {
+        "from_date": level.since,
+        "terms": level.terms,
+        "measured": np.exp(level.measured) * declared_level,
+        "standard_error": level.error,
+        "declared": declared_level,
+        "used": np.exp(level.fitted) * declared_level,
+    }
+    return RATE_LEVEL.shaped(pl.DataFrame(columns))

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Floats
+from pricing_dagster.arrays import Z90, Floats
 from pricing_dagster.errors import SettingsError
-from pricing_dagster.losses.trend import Z90
 from pricing_dagster.models.validation import Validation
+from pricing_dagster.rates.drift import Drift
 from pricing_dagster.rates.schemas import INDICATION, SENSITIVITY
 from pricing_dagster.rates.settings import ASSUMED, Expenses, Rates
 
@@ -57,6 +57,8 @@ class _Peril:
     history: pl.DataFrame
     loads: dict[str, Any]
     trends: dict[str, dict[str, Any]]
+    development: pl.DataFrame
+    monthly_exposure: Floats
 
     def total(self, column: str) -> float:
         return float(self.history[column].to_numpy().sum())
@@ -80,24 +82,53 @@ class _Peril:
 
     @property
     def variance(self) -> float:
-        """Of its cost: sampling of claims, doubt about trend over the years projected, and a tenth of the part
-        not yet known.
+        """Of the logarithm of its cost: the sampling of claims, and doubt about trend and steps.
+
+        A trend selected where none could be measured is taken as given.
         """
+        in_doubt = (row for row in self.trends.values() if row["years"] > 1 or row["reason"] is None)
+        return float(self.loads["relative_variance"] + sum(row["projection_error"] ** 2 for row in in_doubt))
+
+    def development_error(self) -> float:
+        """What Mack's errors in the link ratios and the tail add to the logarithm of its cost.
+
+        Young months are developed most and sway the trend most, so each month counts by its influence on the line.
+        """
+        weight = self.monthly_exposure * self.development["cost_share"].to_numpy()
+        weight = weight / weight.sum()
+        age = np.arange(len(weight)) / 12
+        older = age - weight @ age
+        spread = weight @ older**2
         years = np.average(self.history["years"].to_numpy(), weights=self.history["exposure"].to_numpy())
-        trend = sum(row["standard_error"] ** 2 for row in self.trends.values()) * years**2
-        return float(self.cost**2 * (self.loads["relative_variance"] + trend + (self.unknown_share / 10) ** 2))
+        is_estimated = self.trends["severity"]["reason"] is None and spread > 0
+        influence = weight * (1 - older * years / spread) if is_estimated else weight
+        # A link's error is shared by every month that has not yet passed it.
+        variance = self.development["cost_error"].to_numpy() ** 2
+        by_link = np.maximum(variance - np.r_[variance[1:], 0], 0)
+        return float(np.sqrt(by_link @ influence.cumsum() ** 2))
+
+
+@dataclass(frozen=True)
+class Premium:
+    """Each term's annual premium at current rates, the standard error of their level, and the drift in the mix."""
+
+    rates: Floats
+    error: float
+    drift: Drift
 
 
 def indicate(
     latest: Validation,
-    rates: Floats | None,
+    current: Premium | None,
     adjusted: pl.DataFrame,
     large_losses: pl.DataFrame,
+    development: pl.DataFrame,
     trend: pl.DataFrame,
     settings: Rates,
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """`indication` and `sensitivity`."""
-    costs = (latest.prices.frequencies * latest.prices.severities) @ latest.exposure
+    drift = current.drift if current else Drift()
+    costs = (latest.prices.frequencies * latest.prices.severities) @ latest.exposure * drift.cost
     perils = [
         _Peril(
             name,
@@ -105,6 +136,8 @@ def indicate(
             adjusted.filter(basis="release", peril=name),
             large_losses.filter(basis="release", peril=name).row(0, named=True),
             {row["target"]: row for row in trend.filter(basis="release", peril=name).to_dicts()},
+            development.filter(basis="release", peril=name),
+            latest.book.monthly_exposure.sum(axis=0),
         )
         for name, cost in zip(latest.models.perils, costs, strict=True)
     ]
@@ -117,20 +150,24 @@ def indicate(
         }
         for name, group in groups
     ]
-    rows = [
-        row | {"exposure": latest.exposure.sum(), "assumed": settings.target_is_assumed and rates is not None}
-        for row in rows
-    ]
-    if rates is None:
+    shared = {
+        "exposure": latest.exposure.sum(),
+        "assumed": settings.target_is_assumed and current is not None,
+        "cost_drift": drift.cost,
+        "premium_drift": drift.premium,
+    }
+    rows = [row | shared for row in rows]
+    if current is None:
         return INDICATION.from_rows(rows), SENSITIVITY.from_rows([])
-    premium, book = float(rates[latest.terms] @ latest.exposure), latest.book
+    rates, book = current.rates, latest.book
+    premium = float(rates[latest.terms] @ latest.exposure) * drift.premium
     today = float(costs.sum()) / premium
     target = stated_target(settings, today)
     expenses = settings.expenses or Expenses.model_construct(variable=1 - (target or ASSUMED["target_loss_ratio"]))
     basis = Basis(expenses, credibility(rows[0]["claims"], settings.credibility_standard), settings.complement)  # type: ignore[arg-type]
     for row, share, (_, group) in zip(rows, [1.0, *_premium_shares(perils, settings)], groups, strict=True):
         if share > 0:
-            row |= _figures(group, premium * share, basis)
+            row |= _figures(group, premium * share, current.error**2 + drift.variance, basis)
     change = basis.change(today)
     rows[0] |= _drivers(perils, float(rates[book.term] @ book.exposure), today, change) | {
         "target_loss_ratio": target or today / (1 + change)
@@ -149,9 +186,12 @@ def _premium_shares(perils: list[_Peril], settings: Rates) -> Floats:
     return np.asarray(shares / shares.sum())
 
 
-def _figures(perils: list[_Peril], premium: float, basis: Basis) -> dict[str, Any]:
+def _figures(perils: list[_Peril], premium: float, premium_variance: float, basis: Basis) -> dict[str, Any]:
     cost = sum(peril.cost for peril in perils)
-    reach = np.exp(Z90 * np.sqrt(sum(peril.variance for peril in perils)) / max(cost, 1e-300))
+    shares = np.array([peril.cost for peril in perils]) / max(cost, 1e-300)
+    # Perils often share one triangle, so their errors of development are added as one.
+    development = shares @ [peril.development_error() for peril in perils]
+    reach = np.exp(Z90 * np.sqrt(shares**2 @ [peril.variance for peril in perils] + development**2 + premium_variance))
     return {
         "premium": premium,
         "loss_ratio": cost / premium,

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from pricing_dagster.schema import Column, Table, flag, integer, number, text
+from pricing_dagster.schema import Column, Table, day, flag, integer, number, text
 
 
 def _maybe(description: str, **rules: Any) -> Column:
@@ -30,6 +30,44 @@ SUPPLIED_TARIFF = Table(
     "supplied_tariff",
     "The current tariff named in review.yaml, if any.",
     _LAYOUT | {"relativity": _RELATIVITY},
+    may_be_empty=True,
+)
+CURRENT_PREMIUM = Table(
+    "current_premium",
+    "Each term's premium for a year of cover, as it was charged and at today's rates.",
+    {
+        "policy_row": integer("The term's row in raw_policies.", least=0),
+        "charged": _maybe("As charged, or that of like risks where premium_checks found it odd."),
+        "rate": number("At today's rates: from the supplied tariff, or else brought on level."),
+    },
+    key=("policy_row",),
+    may_be_empty=True,
+)
+RATE_LEVEL = Table(
+    "rate_level",
+    "The level of rates by start date, net of mix, over today's.",
+    {
+        "from_date": day("The first start date of a half-month or a year. Thin ones are joined."),
+        "terms": integer("Terms that began in it.", least=0),
+        "measured": number("Their premium over that of like risks.", least=0),
+        "standard_error": number("Of its logarithm.", least=0),
+        "declared": number("The level that rates.rate_changes gives.", least=0),
+        "used": number("The declared level, corrected where the measured one clearly differs.", least=0),
+    },
+    key=("from_date",),
+    may_be_empty=True,
+)
+PREMIUM_CHECKS = Table(
+    "premium_checks",
+    "The premium set against its term's length, like risks, the declared rate changes and a supplied tariff.",
+    {
+        "check": text("What was compared.", one_of=("reading", "odd_premium", "rate_level", "current_tariff")),
+        "effect": number("The share of the latest year's premium that is in doubt."),
+        "standard_error": _maybe("Of today's measured rate level.", least=0),
+        "on_level_factor": _maybe("From the latest year's premium to today's rates."),
+        "finding": text("The same in words."),
+    },
+    key=("check",),
     may_be_empty=True,
 )
 RENEWAL_OFFERS = Table(
@@ -63,8 +101,10 @@ INDICATION = Table(
         "peril": text("The peril, or empty for the whole book.", nullable=True),
         "exposure": number("The latest year's.", least=0),
         "claims": number("Claims in all years.", least=0),
-        "projected_cost": number("The latest year's exposure at the released pure premium.", least=0),
-        "premium": _maybe("The same exposure at current rates."),
+        "projected_cost": number("The latest year's exposure at the released pure premium, with drift.", least=0),
+        "premium": _maybe("The same exposure at current rates, with drift."),
+        "cost_drift": number("The factor on cost for the mix of risks moving on to the priced date.", least=0),
+        "premium_drift": number("The same on premium. Both are 1 unless they clearly differ.", least=0),
         "loss_ratio": _maybe("Projected cost over that premium."),
         "uncredited_change": _maybe("The change before credibility."),
         "credibility": _maybe("The weight on it."),
@@ -75,8 +115,8 @@ INDICATION = Table(
         "assumed": flag("Whether the change rests on an assumed 70% loss ratio."),
         "experience": _maybe("The reported loss ratio of all years, at current rates."),
         "development": _maybe("The factor for claims not yet known."),
-        "trend": _maybe("The factor for estimated trend."),
-        "model": _maybe("The factor for today's mix of risks and premium level."),
+        "trend": _maybe("The factor for estimated trend, and for steps and seasons."),
+        "model": _maybe("The factor for today's mix of risks, and its drift."),
         "selections": _maybe("The factor for overrides, expenses or target, and credibility."),
     },
     key=("peril",),

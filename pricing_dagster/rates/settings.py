@@ -29,7 +29,7 @@ class Expenses(Section):
 
 
 class RateChange(Section):
-    """A past change to the overall rate, for terms written from a date."""
+    """A change to the overall rate, for terms written from a date. It is checked against the policy file."""
 
     date: datetime.date = Field(description="The day it took effect.")
     change: float = Field(gt=-0.9, lt=1, description="As a fraction: 0.05 for +5%.")
@@ -86,6 +86,9 @@ class Rates(Section):
         None, description="An exported rating_tables folder, or its JSON file. By default it is inferred from premium."
     )
     rate_changes: list[RateChange] = []
+    premium_as_charged: Annotated[str, Field(min_length=3)] | None = Field(
+        None, description="Why premiums that are nil, far from like risks', or out of step with their term are real."
+    )
     demand: Demand = Demand()
     objective: Literal["indicated", "margin"] = Field(
         "indicated", description="The least distance from the indicated tables, or the most margin."

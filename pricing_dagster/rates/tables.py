@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Floats, Ints, Mask, total_by
+from pricing_dagster.arrays import Z90, Floats, Ints, Mask, total_by
 from pricing_dagster.columns import Columns
-from pricing_dagster.losses.trend import Z90
 from pricing_dagster.metrics import gini, unit_deviance
 from pricing_dagster.models.pricing import PricingModels
 from pricing_dagster.models.validation import Validation

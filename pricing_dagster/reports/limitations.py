@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import polars as pl
 
 from pricing_dagster.audit.sealed import Sealed
-from pricing_dagster.losses.trend import MOST
 from pricing_dagster.rates.settings import ASSUMED
 from pricing_dagster.reports import words
 
 SKILL_TARGET = 0.9
+_NOTABLE = 0.002
+_LONG_TAIL = 0.02
 c = pl.col
 
 
@@ -25,12 +26,17 @@ def limitations(review: Sealed) -> list[str]:
 
 
 def _of_the_data(review: Sealed) -> Iterator[str]:
+    if review.superseded_version:
+        yield (
+            f"Version {review.superseded_version} sealed this review, and its methods for development, trend and "
+            "premium have since been corrected. Run the review again before relying on its rate change."
+        )
     if review.results["assumed"]:
         yield f"These are assumed and not given: {assumptions(review)}."
     if review.results["holdout"]["split"] != "out_of_time":
         yield "The models could not be tested on a later year."
     money = review.table("reconciliation").filter(measure="claim_amount").row(0, named=True)
-    if abs(money["set_aside"]) > 0.002 * abs(money["read"]):
+    if abs(money["set_aside"]) > _NOTABLE * abs(money["read"]):
         loaded = float(review.table("set_aside").filter(treatment="loaded")["claim_amount"].sum()) / money["set_aside"]
         fate = (
             "spread over the book"
@@ -43,24 +49,33 @@ def _of_the_data(review: Sealed) -> Iterator[str]:
             f"Claims making up {words.percent(money['set_aside'] / money['read'])} of cost were set aside, and "
             f"are {fate}."
         )
-    sources, claims = set(review.table("development")["source"]), review.record["settings"]["claims"]
-    if sources == {"none"}:
-        yield "Claims are taken as final: nothing is added for late reports or payments."
-    elif sources <= {"none", "claims"} and not (claims["transaction_date"] or claims["valued_on"]):
-        yield "Late reports are allowed for, but each reported claim's cost is taken as final."
+    yield from _of_development(review)
+    for row in review.table("premium_checks").filter(c("check").is_in(["reading", "odd_premium"])).to_dicts():
+        if row["effect"] > _NOTABLE:
+            yield f"{words.percent(row['effect'])} of the latest year's premium is in question: {row['finding']}"
+
+
+def _of_development(review: Sealed) -> Iterator[str]:
+    """Where nothing speaks of development, its gate has failed and says so."""
+    latest = review.table("development").filter(basis="release", age=0)
+    for reason in latest.filter(source="final")["reason"].unique(maintain_order=True):
+        yield f"Reported claims are taken as final, on this statement: {reason.rstrip('.')}."
+    tails = latest.filter(c("tail") == c("estimated_tail"), (c("tail") - 1).abs() > _LONG_TAIL)
+    if tails.height:
+        tail = tails.sort((c("tail") - 1).abs())["tail"][-1]
+        yield f"Claims still move at the oldest age, and a fitted tail of {words.decimal(tail, 2)} carries them on."
 
 
 def _of_the_rates(review: Sealed) -> Iterator[str]:
-    results, trend = review.results, review.table("trend").filter(c("reason").is_null(), basis="release")
+    results = review.results
     if results["priced_date"] is None:
         yield "With no dates there is no trend, so prices are at the data's own cost level."
-    elif trend.filter(c("estimate").abs() > MOST - 1e-9).height:
-        yield f"An estimated trend is so steep that it is held at {MOST:.0%} a year."
-    elif trend.height and (years := max(trend["years"])) < 4:
+    steps = review.table("steps").filter("is_projected", c("reason").is_null(), basis="release")
+    for step in steps.sort(c("change").abs(), descending=True).head(2).to_dicts():
+        whose = f"{step['peril']} " * (review.table("trend")["peril"].n_unique() > 1)
         yield (
-            f"Trend rests on {years} years of data, and is shrunk towards nothing."
-            if years > 1
-            else "One year of data gives no trend."
+            f"A step of {words.change(step['change'], 0)} in {whose}{step['target']} in {step['date']:%Y-%m} is taken "
+            f"as one-off and lasting. The chance that it is a step is {words.percent(step['chance'], 0)}."
         )
     if results["rate_change"] is None:
         return
@@ -70,14 +85,18 @@ def _of_the_rates(review: Sealed) -> Iterator[str]:
             f"The indication could be anywhere from {words.change(lower)} to {words.change(upper)}, so even its "
             "direction is uncertain."
         )
-    fit, rates = review.table("table_fit").row(0, named=True), review.record["settings"]["rates"]
+    fit = review.table("table_fit").row(0, named=True)
     if fit["current_within_10"] is not None and fit["current_within_10"] < 0.8:
         yield (
             f"The {fit['current_from']} current tariff is within 10% of the premium charged for only "
             f"{words.percent(fit['current_within_10'], 0)} of the book, so customers' real changes will vary more."
         )
-    if fit["current_from"] == "inferred" and not rates["rate_changes"]:
-        yield "No past rate changes are given, so the latest year's premium is taken as current."
+    whole = review.table("indication").row(0, named=True)
+    if whole["premium_drift"] not in (None, 1):
+        yield (
+            f"The mix of risks is taken to go on drifting, which moves premium by "
+            f"{words.change(whole['premium_drift'] - 1)} and cost by {words.change(whole['cost_drift'] - 1)}."
+        )
 
 
 def _of_the_models(review: Sealed) -> Iterator[str]:

@@ -84,7 +84,7 @@ def _losses(sheet: Sheet, review: Sealed, perils: list[dict[str, Any]], first: i
             *map(Input, (*trends, loads["excess_load"], loads["catastrophe_load"], loads["set_aside_cost_load"])),
         ]
         cells += [
-            Formula(f"=SUM(F{start}:F{start + own.height - 1})", total),
+            Formula(f"=SUM(G{start}:G{start + own.height - 1})", total),
             peril["projected_cost"] / loaded if loaded else 0,
         ]
         sheet.add(
@@ -93,20 +93,33 @@ def _losses(sheet: Sheet, review: Sealed, perils: list[dict[str, Any]], first: i
         )
         start += own.height
     sheet.add()
-    sheet.header(["Peril", "Year (in parts)", "Capped cost reported", "Not yet known", "Years of trend", "Projected"])
+    sheet.header(
+        [
+            "Peril",
+            "Year (in parts)",
+            "Capped cost reported",
+            "Not yet known",
+            "Years of trend",
+            "Steps and seasons",
+            "Projected",
+        ]
+    )
     for row, peril in enumerate(perils, first):
+        trends = review.table("trend").filter(basis="release", peril=peril["peril"])["selected"]
         for block in adjusted.filter(peril=peril["peril"]).to_dicts():
             at = sheet.next_row
-            projected = Formula(f"=(C{at}+D{at})*((1+$B${row})*(1+$C${row}))^E{at}", block["projected_cost"])
+            trended = block["ultimate_cost"] * (1 + trends).product() ** block["years"]
+            projected = Formula(f"=(C{at}+D{at})*((1+$B${row})*(1+$C${row}))^E{at}*F{at}", block["projected_cost"])
             cells = [
                 peril["peril"],
                 block["label"],
                 block["capped_cost"],
                 Input(block["ultimate_cost"] - block["capped_cost"]),
                 block["years"],
+                block["projected_cost"] / trended if trended else 1.0,
                 projected,
             ]
-            sheet.add(cells, ["", "", sheet.money, sheet.money, "0.00", sheet.money])
+            sheet.add(cells, ["", "", sheet.money, sheet.money, "0.00", RATIO, sheet.money])
 
 
 def calculator_sheet(sheet: Sheet, tables: pl.DataFrame, first: int) -> None:

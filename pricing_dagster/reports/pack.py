@@ -84,7 +84,7 @@ def pack_html(review: Sealed, chain: list[Entry], summary: Summary, card: dict[s
             patterns=review.table("development")
             .filter(c("age") < 12, basis="release")
             .group_by("peril", "source", "reason", maintain_order=True)
-            .agg(c("^.*_share$").mean())
+            .agg(c("^.*_share$", "tail", "estimated_tail").mean())
             .to_dicts(),
             segments=(
                 segments if segments.height <= 10 else pl.concat([segments.head(5), segments.tail(5)])

@@ -14,6 +14,8 @@ from pricing_dagster.reports.summary import Summary
 _EXHIBITS = (
     "reconciliation",
     "trend",
+    "steps",
+    "rate_level",
     "large_losses",
     "performance",
     "feature_curves",
@@ -50,7 +52,7 @@ def workbook(review: Sealed, summary: Summary) -> bytes:
         exhibit("Experience", "periods", by_year(review.table("periods")))
         for name in _EXHIBITS:
             rows = review.table(name)
-            rows = rows.filter(basis="release").drop("basis") if name in ("trend", "large_losses") else rows
+            rows = rows.filter(basis="release").drop("basis") if name in ("trend", "steps", "large_losses") else rows
             rows = rows.filter(pl.col("terms") >= 30) if name == "fairness" else rows
             if rows.height:
                 exhibit(

@@ -34,6 +34,9 @@ _RESCORING = (
     decision_steps.indicate_change,
     decision_steps.measure_performance,
 )
+# What a review of an earlier format is not held to, as the methods behind it have since been corrected.
+_CORRECTED = (decision_steps.indicate_change, decision_steps.measure_performance)
+_CORRECTED_TABLES = ("referral",)
 # Models are compared by what they predict, as their saved form may differ between library versions.
 _SAVED_FORMS = ("additive", "trees")
 _METRICS = {"poisson_deviance": "poisson_deviance", "gamma_deviance": "gamma_deviance", "gini": "lorenz_gini"}
@@ -48,6 +51,8 @@ class Replay:
     recorded: dict[str, float | None] = field(default_factory=dict)
     replayed: dict[str, float | None] = field(default_factory=dict)
     other_libraries: dict[str, list[str]] = field(default_factory=dict)
+    not_recomputed: list[str] = field(default_factory=list)
+    recomputed_by: str | None = None
 
     def differs(self, asset: str, detail: str) -> "Replay":
         return replace(self, matches=False, first_difference=asset, detail=detail) if self.matches else self
@@ -105,18 +110,25 @@ def reproduce(review: Sealed, today: date, *, refit: bool = False) -> Replay:
         return replay
     draft = Draft(recorded_choices(review), review.store, Quarter.parse(review.quarter), today)
     draft.put(stored)
-    for step in STEPS:
-        if step in _RESCORING or (refit and not step.reads_outside and step is not report_steps.draw_exhibits):
-            try:
-                built = draft.build(step)
-            except PricingError as error:
-                return replay.differs(step.assets[0], str(error))
-            for name in (name for name in built if name in stored):
-                if detail := difference(stored[name], built[name]):
-                    replay = replay.differs(name, f"{name} was made again, and {detail}.")
-                elif stored[name].is_large:  # the stored copy is the same, and takes no memory
-                    draft.put({name: stored[name]})
-            del built
+    refitted = [step for step in STEPS if not step.reads_outside and step is not report_steps.draw_exhibits]
+    steps = [step for step in STEPS if step in _RESCORING or (refit and step in refitted)]
+    if review.superseded_version:
+        asked = [name for step in steps for name in step.assets if name in stored]
+        steps = [step for step in steps if step in _RESCORING and step not in _CORRECTED]
+        made = {name for step in steps for name in step.assets} - set(_CORRECTED_TABLES)
+        left = [name for name in asked if name not in made]
+        replay = replace(replay, not_recomputed=left, recomputed_by=review.superseded_version)
+    for step in steps:
+        try:
+            built = draft.build(step)
+        except PricingError as error:
+            return replay.differs(step.assets[0], str(error))
+        for name in (name for name in built if name in stored and name not in replay.not_recomputed):
+            if detail := difference(stored[name], built[name]):
+                replay = replay.differs(name, f"{name} was made again, and {detail}.")
+            elif stored[name].is_large:  # the stored copy is the same, and takes no memory
+                draft.put({name: stored[name]})
+        del built
     return _compared(replay, draft, "audit_record")
 
 
@@ -153,6 +165,8 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
     for name in ("raw_policies", "raw_claims"):
         if detail := difference(stored[name], draft.frames[name], ["source_row"]):
             replay = replay.differs(name, f"Today's {name} differs from the review's: {detail}.")
+    if review.superseded_version:  # today's files would be earned, counted and trended in another way
+        return replace(replay, not_recomputed=["performance"], recomputed_by=review.superseded_version)
     for step in (
         data_steps.earn_experience,
         data_steps.split_folds,
@@ -160,7 +174,7 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
         data_steps.cap_large_losses,
     ):
         draft.build(step)
-    if set(draft.frames["large_losses"]["peril"]) != set(stored["large_losses"]["peril"]):
+    if set(draft.frames["capped_claims"]["peril"]) != set(stored["large_losses"]["peril"]):
         raise DataError(
             f"Today's claims have other perils than review {review.review_id} has models for. Run a new review instead."
         )

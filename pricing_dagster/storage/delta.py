@@ -82,6 +82,10 @@ def ensure_table(
     return retrying(attempt)
 
 
+def set_property(table: DeltaTable, key: str, value: str) -> None:
+    table.alter.set_table_properties({key: value}, raise_if_not_exists=False, commit_properties=_ONCE)
+
+
 def _arrow(frame: pl.DataFrame) -> Any:
     return frame.to_arrow(compat_level=pl.CompatLevel.oldest())
 

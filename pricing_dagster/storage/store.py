@@ -14,7 +14,7 @@ from pricing_dagster.errors import StoreError
 from pricing_dagster.storage import bucket, delta
 from pricing_dagster.storage.hashing import content_hash, json_hash
 
-FORMAT = 1
+FORMAT = 2
 LEDGER = "asset_versions"
 _FORMAT_KEY = "pricing.format"
 _POSITION = "_position"  # Delta does not keep rows in order
@@ -72,7 +72,7 @@ class Store:
             bucket.require_own(self.root, book)
         with delta.reporting(f"open {self.uri(LEDGER)}"):
             self._ledger = delta.open_table(self.uri(LEDGER))
-        found = int(self._ledger.metadata().configuration.get(_FORMAT_KEY, FORMAT)) if self._ledger else FORMAT
+        found = _format_of(self._ledger) if self._ledger else FORMAT
         if found > FORMAT:
             raise StoreError(
                 f"The store {root} has format {found}, and this release reads up to format {FORMAT}. Upgrade "
@@ -91,13 +91,19 @@ class Store:
         self._ledger.update_incremental()
         return self._ledger
 
+    def _raise_format(self) -> None:
+        """An earlier release must refuse the store once this one has written to it."""
+        ledger = self._open_ledger()
+        if _format_of(ledger) < FORMAT:
+            delta.set_property(ledger, _FORMAT_KEY, str(FORMAT))
+
     def prepare_to_write(self) -> None:
         """Commits are seen to be safe, and the format is on record, before any data is written."""
         if not self._is_ready:
             if bucket.is_remote(self.root):
                 bucket.require_conditional_writes(self.root)
                 bucket.require_own(self.root, self._book, claim=True)
-            self._open_ledger()
+            delta.retrying(self._raise_format)
             self._is_ready = True
 
     def write(self, asset: str, frame: pl.DataFrame) -> int:
@@ -164,6 +170,10 @@ class Store:
     def quarters(self) -> list[str]:
         names = [partition["quarter"] for partition in self._ledger.partitions()] if self._ledger else []
         return sorted(name for name in names if name[0].isdigit())
+
+
+def _format_of(ledger: DeltaTable) -> int:
+    return int(ledger.metadata().configuration.get(_FORMAT_KEY, FORMAT))
 
 
 class DamageError(StoreError):

@@ -1,16 +1,24 @@
-"""Charts of the experience, the folds, development and trend."""
+"""Charts of the experience, the folds, development, trend, seasons and the rate level."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from pricing_dagster.arrays import Floats
 from pricing_dagster.ingest.windows import by_year
 from pricing_dagster.reports import words
 from pricing_dagster.reports.charts import canvas as cv
 from pricing_dagster.reports.exhibit import Exhibit
 
+_MONTHS = (
+    "January", "February", "March", "April", "May", "June",
+    "July", "August", "September", "October", "November", "December",
+)  # fmt: skip
+_NOISY = 0.15  # a quarter with a larger standard error would only stretch the axis
+_FLAT = 1e-9
 c = pl.col
 
 
@@ -112,31 +120,99 @@ def development(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
     )
 
 
+def _largest_first(table: cv.Reader) -> list[str]:
+    return table("large_losses").filter(basis="release").sort("total", descending=True)["peril"].to_list()
+
+
+def _by_years(axes: Axes, first: float, last: float) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.set_xlim(np.floor(first), np.ceil(last))
+    cv.ticks(axes.xaxis, lambda year: f"{year:.0f}")
+
+
+def _log_course(time: Floats, yearly: float, steps: pl.DataFrame, blur: float = 1e-9) -> Floats:
+    """A point that covers `blur` years takes its share of a step within it."""
+    taken = np.clip((time[:, None] - _in_years(steps["date"])) / blur + 0.5, 0, 1)
+    return np.asarray(np.log1p(yearly) * (time - 2000) + taken @ np.log1p(steps["change"].to_numpy()))
+
+
+def _trend_of(table: cv.Reader, target: str, perils: list[str]) -> Exhibit:
+    own = {"basis": "release", "target": target}
+    points, steps = table("trend_points").filter(**own), table("steps").filter("is_projected", **own)
+    selected = dict(table("trend").filter(**own).select("peril", "selected").rows())
+    axes = cv.canvas("Mean accident date", f"{target.capitalize()}, net of mix (average = 1)")
+    for peril, (colour, marker) in zip(sorted(perils), cv.SERIES, strict=False):
+        if peril == perils[0]:
+            quarters = points.filter(c("standard_error") < _NOISY, peril=peril, span="quarter")
+            axes.plot(quarters["time"], quarters["index"], color=colour, marker=".", linestyle="", alpha=0.35)
+        years = points.filter(peril=peril, span="year")
+        time, index, error = years.select("time", "index", "standard_error").to_numpy().T
+        axes.plot(time, index, color=colour, marker=marker, linestyle="", label=" " + cv.clipped(peril, 12))
+        course = selected[peril], steps.filter(peril=peril)
+        level = np.average(np.log(index) - _log_course(time, *course, blur=1), weights=error**-2)
+        line = np.linspace(time[0] - 0.4, time[-1] + 0.4, 200)
+        axes.plot(line, np.exp(level + _log_course(line, *course)), color=colour)
+    _by_years(axes, min(points["time"]), max(points["time"]))
+    title = f"{target.capitalize()} is projected at {words.change(selected[perils[0]])} a year"
+    title += f" for {perils[0]}, the largest peril" * (len(selected) > 1)
+    taken = [
+        f"{words.change(change, 0)} in {day:%Y-%m}"
+        for day, change in steps.filter(peril=perils[0]).select("date", "change").rows()
+    ]
+    title += f", after a one-off {words.listed(taken)}" * bool(taken)
+    note = "Points are years, and pale ones quarters, net of any seasons. Lines are the selected trend and steps."
+    return cv.finished(axes, "trend", title, note, target)
+
+
 def trend(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
-    largest = table("large_losses").filter(basis="release").sort("total", descending=True)["peril"]
     for target in ("frequency", "severity"):
-        points = table("trend_points").filter(basis="release", target=target)
-        perils = [peril for peril in largest if points.filter(peril=peril).height > 1][: len(cv.SERIES)]
-        if not perils:
-            yield from [cv.absent("trend", "There are not two years of claims to take a trend from.")] * (
-                target == "frequency"
-            )
-            continue
-        selected = dict(table("trend").filter(basis="release", target=target).select("peril", "selected").rows())
-        axes = cv.canvas("Mean accident date", f"{target.capitalize()}, net of mix (average = 1)")
-        for peril, (colour, marker) in zip(sorted(perils), cv.SERIES, strict=False):
-            time, index, error = points.filter(peril=peril).select("time", "index", "standard_error").to_numpy().T
-            axes.plot(time, index, color=colour, marker=marker, linestyle="", label=" " + cv.clipped(peril, 12))
-            logs = np.log1p(selected[peril]) * (time - time.mean())
-            axes.plot(time, np.exp(logs + np.average(np.log(index) - logs, weights=error**-2)), color=colour)
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        axes.set_xlim(np.floor(min(points["time"])), np.ceil(max(points["time"])))
-        cv.ticks(axes.xaxis, lambda year: f"{year:.0f}")
-        title = (
-            f"{target.capitalize()} is projected at {words.change(selected[perils[0]])} a year"
-            + f" for {perils[0]}, the largest peril" * (len(largest) > 1)
-        )
-        yield cv.finished(axes, "trend", title, "Points are years, and lines are the selected trend.", target)
+        years = table("trend_points").filter(basis="release", target=target, span="year")
+        if perils := [peril for peril in _largest_first(table) if years.filter(peril=peril).height > 1]:
+            yield _trend_of(table, target, perils[: len(cv.SERIES)])
+        elif target == "frequency":
+            yield cv.absent("trend", "There are not two years of claims to take a trend from.")
 
 
-CHARTS: dict[str, cv.Chart] = {chart.__name__: chart for chart in (experience, folds, development, trend)}
+def seasons(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
+    rows = table("seasons").filter(basis="release")
+    cost = {
+        peril: rows.filter(peril=peril)["factor"].to_numpy().reshape(-1, 12).prod(axis=0)
+        for peril in _largest_first(table)
+    }
+    perils = [peril for peril in cost if np.ptp(cost[peril]) > _FLAT][: len(cv.SERIES)]
+    if not perils:
+        yield from [cv.absent("seasons", "The claims show no seasons.")] * bool(rows.height)
+        return
+    axes = cv.canvas("Accident month", "Cost, over the year's average")
+    for peril, (colour, marker) in zip(sorted(perils), cv.SERIES, strict=False):
+        axes.plot(cost[peril], color=colour, marker=marker, label=" " + cv.clipped(peril, 12))
+    cv.categories(axes, [month[:3] for month in _MONTHS])
+    most = cost[perils[0]]
+    title = f"Cost{f' for {perils[0]}' * (len(cost) > 1)} is highest in {_MONTHS[most.argmax()]}, at "
+    title += f"{words.change(most.max() - 1, 0)} on the year's average"
+    yield cv.finished(axes, "seasons", title, "Frequency and severity together. Seasons are taken out before trend.")
+
+
+def rate_level(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
+    rows = table("rate_level")
+    if rows.height < 2:
+        return
+    time = _in_years(rows["from_date"])
+    axes = cv.canvas("Start date", "Rate level, net of mix (today = 1)")
+    axes.plot(time, rows["measured"], color=cv.GREY, marker=".", linestyle="", label="Measured")
+    axes.plot(time, rows["used"], color=cv.BLUE, drawstyle="steps-post", label="Used")
+    if (rows["declared"] != 1).any():
+        axes.plot(time, rows["declared"], color=cv.ORANGE, drawstyle="steps-post", linestyle=":", label="Declared")
+    low, high = axes.get_ylim()
+    axes.set_ylim(min(low, 0.95), max(high, 1.05))
+    _by_years(axes, time[0], time[-1] + 0.01)
+    factor = table("premium_checks").filter(check="rate_level")["on_level_factor"].item()
+    title = f"Today's rates are {words.change(factor - 1)} on those that earned the latest year's premium"
+    yield cv.finished(
+        axes, "rate_level", title, "Each point is the premium of terms begun then, over that of like risks."
+    )
+
+
+CHARTS: dict[str, cv.Chart] = {
+    chart.__name__: chart for chart in (experience, folds, development, trend, seasons, rate_level)
+}

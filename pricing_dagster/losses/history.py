@@ -1,0 +1,78 @@
+"""How claims have moved between the extracts of earlier quarters and this one."""
+
+from collections.abc import Callable, Iterable
+from datetime import date
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.arrays import Mask
+from pricing_dagster.folds.book import Book
+from pricing_dagster.losses.large import LEAST_COST
+from pricing_dagster.losses.schemas import CLAIM_HISTORY
+
+Reader = Callable[[str], pl.DataFrame]
+MOST_EXTRACTS = 8
+_DAYS_TO_EXTRACT = 45  # an extract taken any later shows amounts that were not known at the valuation date
+_SAME_EXPOSURE = 0.02
+_CLAIM = ("match_key", "date", "peril")
+c = pl.col
+
+
+def _was_taken_then(table: Reader, valuation: date) -> bool:
+    """A backfill cuts one later extract at an earlier date, so its claims seem never to move."""
+    if not table("extract")["dated_claims"][0]:
+        return False
+    days_later = (table("raw_claims")["date"] - valuation).dt.total_days().to_numpy()
+    # A few mistyped dates do not make it a later extract.
+    return bool(np.sum(days_later > _DAYS_TO_EXTRACT) <= len(days_later) / 1000)
+
+
+def _same_months(book: Book, periods: pl.DataFrame) -> Mask:
+    """The accident months whose cover has not changed since, as it does when old terms leave the extract."""
+    exposure = book.monthly_exposure.sum(axis=0)
+    same = np.ones(book.month_count, dtype=bool)
+    first = book.age_of(periods["start_date"])
+    last = np.maximum(book.age_of(periods["end_date"]) + 1, book.age_of(periods["valuation_date"]))
+    same[first[0] + 1 :] = False
+    for oldest, youngest, then in zip(first, last, periods["exposure"], strict=True):
+        months = slice(youngest, oldest + 1)
+        same[months] = abs(exposure[months].sum() - then) <= _SAME_EXPOSURE * then
+    return same
+
+
+def _amounts(table: Reader, valuation: date) -> pl.DataFrame:
+    keys = table("raw_claims").select("claim", "match_key").unique("claim")
+    claims = table("capped_claims").filter(~c("catastrophe"), basis="release").join(keys, on="claim")
+    amounts = claims.sort("claim").group_by(*_CLAIM[:2], c("peril").str.to_lowercase()).agg(c("claim_amount").sum())
+    return amounts.with_columns(booked=valuation)
+
+
+def claim_history(book: Book, now: Reader, earlier: Iterable[Reader]) -> pl.DataFrame:
+    """`earlier` reads the tables of each earlier quarter's review, latest first."""
+    extracts = []
+    comparable = np.ones(book.month_count, dtype=bool)
+    for then in earlier:
+        valuation = then("periods")["valuation_date"][0]
+        if not book.is_dated or not _was_taken_then(then, valuation):
+            continue
+        same = comparable & _same_months(book, then("periods"))
+        shared = same[book.age_of(pl.Series([valuation]))[0] :]
+        if shared.any() and shared.mean() >= 0.5:
+            comparable = same
+            extracts.append(_amounts(then, valuation))
+    if not extracts or not _was_taken_then(now, book.valuation_date):
+        return CLAIM_HISTORY.from_rows([])
+
+    perils = {peril.lower(): peril for peril in now("capped_claims")["peril"].unique()}
+    amounts = pl.concat([*extracts, _amounts(now, book.valuation_date)]).filter(c("peril").is_in(perils))
+    ages = book.age_of(amounts["date"])
+    amounts = amounts.filter((ages < book.month_count) & comparable.take(ages, mode="clip"))
+    amounts = amounts.with_columns(c("peril").replace(perils), claim=pl.struct(_CLAIM).rank("dense"))
+    # A claim that an extract lacks had no cost then, or has none any more.
+    days = amounts.select("booked").unique()
+    every = amounts.select("claim", "peril", "date").unique("claim").join(days, how="cross")
+    every = every.join(amounts.select("claim", "booked", "claim_amount"), on=["claim", "booked"], how="left")
+    every = every.sort("claim", "booked").with_columns(c("claim_amount").fill_null(0))
+    changes = every.with_columns(c("claim_amount") - c("claim_amount").shift(fill_value=0).over("claim"))
+    return CLAIM_HISTORY.shaped(changes.filter(c("claim_amount").abs() > LEAST_COST))

@@ -1,0 +1,93 @@
+"""Triangles by accident month, from the dated movements of single claims."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.arrays import Floats, Ints, total_by
+from pricing_dagster.folds.book import Book
+from pricing_dagster.losses.ladder import Pattern, develop
+from pricing_dagster.losses.large import LEAST_COST
+from pricing_dagster.periods import DAY, month_start
+
+_LEAST_VOLUME = 0.02  # a new book's first months are too thin to set the factor that every later month takes
+_LEAST_ROWS = 20  # to tell snapshots from chance
+_POWERS = np.geomspace(0.5, 8, 57)
+c = pl.col
+
+
+def capped_movements(rows: pl.DataFrame, caps: pl.DataFrame) -> pl.DataFrame:
+    """Each row's change in its claim's `count`, capped `cost` and `excess`. A claim counts only while it has a cost."""
+    rows = rows.join(caps.select("peril", "cap"), on="peril", maintain_order="left")
+    rows = rows.with_columns(so_far=c("claim_amount").cum_sum().over("claim"))
+    rows = rows.with_columns(cost=pl.min_horizontal("so_far", "cap"), count=(c("so_far") > LEAST_COST).cast(pl.Float64))
+    rows = rows.with_columns(excess=c("so_far") - c("cost"))
+    goes_on = (c("claim") == c("claim").shift()).fill_null(False)
+    return rows.with_columns(c(name) - goes_on * c(name).shift(fill_value=0) for name in ("count", "cost", "excess"))
+
+
+@dataclass(frozen=True)
+class _Triangle:
+    """Accident months, latest first, by months since. Looks are `apart` months, and the last was `since` ago."""
+
+    cumulative: Floats
+    apart: int
+    since: int
+    is_unfinished: bool
+
+
+def _triangle(book: Book, movements: pl.DataFrame, known_on: str, measure: str) -> _Triangle:
+    months = book.month_count
+    origin = book.age_of(movements["date"])
+    known = book.age_of(movements[known_on])
+    apart, since = _snapshots(known)
+    cell = origin * months + np.clip(origin - known, 0, None)
+    increments = total_by(cell, movements[measure].to_numpy(), months * months).reshape(months, months)
+    # An unfinished valuation month would look like a slow one, so it does not shape the pattern.
+    unfinished = apart == 1 and (book.valuation_date + DAY).day != 1
+    months_ago = np.subtract.outer(np.arange(months), np.arange(months))
+    observed = (months_ago >= since + unfinished) & (months_ago <= known.max()) & ((months_ago - since) % apart == 0)
+    return _Triangle(np.where(observed, increments.cumsum(axis=1), np.nan), apart, since, unfinished)
+
+
+def _develop(triangle: _Triangle) -> Pattern:
+    return develop(triangle.cumulative, np.arange(len(triangle.cumulative)) + 0.5, triangle.apart, _LEAST_VOLUME)
+
+
+def excess_power(book: Book, movements: pl.DataFrame, known_on: str) -> float:
+    """The power p at which share of excess known = (share of capped cost known) ^ p.
+
+    Claims grow past the cap late, and are too few for a chain ladder of their own. This p is the one that best
+    gives the excess's earlier diagonals from its latest.
+    """
+    excess = _triangle(book, movements, known_on, "excess").cumulative
+    share = np.maximum(_develop(_triangle(book, movements, known_on, "cost")).share, 1e-9)
+    observed = ~np.isnan(excess)
+    latest = np.where(observed, np.arange(len(share)), 0).max(axis=1)
+    origin, age = np.nonzero(observed)
+    back = share[age] / share[latest[origin]]
+    now = excess[origin, latest[origin]]
+    gaps = np.array([now @ back**power - excess[origin, age].sum() for power in _POWERS])
+    return float(_POWERS[np.abs(gaps).argmin()]) if np.ptp(gaps) > LEAST_COST else 1.0
+
+
+def pattern_of(book: Book, movements: pl.DataFrame, known_on: str, measure: str) -> Pattern:
+    """A chain ladder on accident months, so that a part-year is as easy as a whole one."""
+    months = book.month_count
+    triangle = _triangle(book, movements, known_on, measure)
+    pattern, since = _develop(triangle), triangle.since
+    share = np.r_[np.zeros(since), pattern.share][:months]
+    if triangle.is_unfinished:
+        elapsed = book.valuation_date.day / (month_start(book.valuation_date, 1) - DAY).day
+        share = elapsed * share + (1 - elapsed) * np.r_[0, share[:-1]]
+    error = np.r_[np.full(since, pattern.error[0]), pattern.error][:months]
+    return Pattern(share, error, pattern.tail, pattern.tail_error)
+
+
+def _snapshots(known: Ints) -> tuple[int, int]:
+    """Where claims are seen only each quarter or year: the months between looks, and since the last."""
+    apart = int(np.gcd.reduce(known - known.min(), initial=12)) if len(known) >= _LEAST_ROWS else 1
+    if apart == 1:
+        return 1, 0
+    return apart, int(known.min() if known.min() <= apart else known.min() % apart)

@@ -1,0 +1,67 @@
+"""From the level of any month to the level of the priced date: trend, steps and seasons as they were selected."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.arrays import Floats
+from pricing_dagster.errors import SettingsError
+from pricing_dagster.losses.settings import Losses
+from pricing_dagster.periods import MONTH_DAYS, Months, Quarter, in_years, month_start
+
+
+def effective_date(valuation: date, settings: Losses) -> date:
+    effective = settings.effective_date or Quarter.of(valuation).shifted(2).start
+    if effective < month_start(valuation, -12):
+        raise SettingsError(
+            f"review.yaml: losses.effective_date ({effective}) is long before the valuation date ({valuation}). "
+            "Update or remove it."
+        )
+    return effective
+
+
+def priced_date(valuation: date, settings: Losses, term_months: float) -> date:
+    """The mean accident date under the new rates: half the rating period and half a term after they start."""
+    effective = effective_date(valuation, settings)
+    months, part = divmod((settings.rating_period_months + term_months) / 2, 1)
+    return month_start(effective, int(months)) + timedelta(days=effective.day - 1 + round(part * MONTH_DAYS))
+
+
+@dataclass(frozen=True)
+class Projection:
+    """The tables `trend`, `steps` and `seasons`."""
+
+    trend: pl.DataFrame
+    steps: pl.DataFrame
+    seasons: pl.DataFrame
+
+    @classmethod
+    def read(cls, table: Callable[[str], pl.DataFrame]) -> "Projection":
+        return cls(table("trend"), table("steps"), table("seasons"))
+
+    def of(self, **which: str) -> "Projection":
+        """The rows of one basis, peril or target."""
+        return Projection(self.trend.filter(**which), self.steps.filter(**which), self.seasons.filter(**which))
+
+    def years(self, months: Months) -> Floats:
+        """From each month's mean accident date to the priced date."""
+        priced, lag = self.trend.select("priced_date", pl.col("lag_years").fill_null(0)).row(0)
+        return np.asarray(in_years(priced) - months.time - lag if priced else np.zeros(len(months.time)))
+
+    def season(self, months: Months, column: str = "factor") -> Floats:
+        if self.seasons.is_empty():
+            return np.full(len(months.time), float(column == "factor"))
+        return np.asarray(self.seasons[column].to_numpy()[months.of_year])
+
+    def underlying(self, months: Months) -> Floats:
+        """For one basis, peril and target: each month's level over the priced date's, seasons aside."""
+        level = (1 + self.trend["selected"].item()) ** -self.years(months)
+        for day, change in self.steps.filter("is_projected").select("date", "change").rows():
+            level = level / (1 + change) ** (1 - months.share_from(day))
+        return np.asarray(level)
+
+    def level(self, months: Months) -> Floats:
+        return self.underlying(months) * self.season(months)

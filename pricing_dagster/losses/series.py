@@ -1,0 +1,130 @@
+"""A peril's claims month by month, beside what its mix of risks and its development would lead one to expect."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.arrays import Floats, Ints, total_by
+from pricing_dagster.features.spec import FeatureSpec
+from pricing_dagster.folds.book import Book
+from pricing_dagster.glm.fit import fit_additive
+from pricing_dagster.glm.rows import thinned
+from pricing_dagster.losses.course import Series
+from pricing_dagster.losses.development import BY_YEAR, known_shares
+from pricing_dagster.losses.peril import PerilExperience
+
+LEAST_CLAIMS = 20
+MOST_MONTHS = 180  # older claims stay in the level, and say nothing of today's trend
+_LEAST_MOVING = 0.25  # under a cap so low that less than this still moves, noise would be multiplied too far
+_MATURE = 0.02
+_MIX_TERMS = 500_000  # claim-free terms, which are plenty to say how the mix moved
+
+
+@dataclass(frozen=True)
+class Totals:
+    """By accident month or, for claims without dates, by the month that their term began. Latest first.
+
+    `cover` spreads each of those over accident months, in expected claims. `noise` is the variance of `actual`,
+    in the unit of `expected`. `moving` is the share of a change in the level that shows in `actual`.
+    """
+
+    actual: Floats
+    expected: Floats
+    noise: Floats
+    cover: Floats
+    is_count: bool
+    moving: float = 1.0
+
+
+def share_below_cap(amount: Floats, capped: Floats) -> float:
+    """How much capped cost rises when every claim costs 1% more: a claim already at the cap does not move.
+
+    The excess is a load on capped cost, so the trend that is applied must be that of whole claims.
+
+    >>> share_below_cap(np.array([100.0, 700, 5_000]), np.array([100.0, 700, 200]))
+    0.8
+    """
+    return max(float(capped[capped >= amount].sum() / capped.sum()), _LEAST_MOVING)
+
+
+def observe(
+    book: Book, claims: pl.DataFrame, development: pl.DataFrame, basis: str, spec: FeatureSpec, codes: Ints
+) -> dict[str, Totals]:
+    """Frequency and severity, on the same claims. Nothing, for a peril with too few."""
+    counts_known, cost_known = known_shares(development, book.monthly_exposure, book.monthly_exposure)
+    own = PerilExperience(book, claims, counts_known, cost_known / counts_known)
+    blocks = book.training(basis)
+    learned = blocks[own.block]
+    if own.count[learned].sum() < LEAST_CLAIMS or own.capped[learned].sum() <= 0:
+        return {}
+    months = book.month_count
+    is_dated = not claims["date"].null_count()
+    month = book.age_of(claims["date"]) if is_dated else book.start_age[own.row]
+    count = total_by(month, own.count * learned, months)
+
+    rows = own.rows("frequency", blocks, codes)
+    sample = thinned(rows, np.ones(len(rows)), per_claim=1, least=_MIX_TERMS)[0]
+    mix = fit_additive(sample, spec.features, detail=False)
+    dispersion = rows.dispersion(rows.levelled(np.exp(mix.log_relativity(rows.codes))))
+    del rows, sample
+    risk = book.exposure * np.exp(mix.log_relativity(codes))[book.term] * blocks[book.block]
+    cover = np.diag(book.by_month(risk)[0]) if is_dated else book.by_month(risk, book.start_age, months)
+    count_cover = cover * development["count_share"].to_numpy()
+    count_cover *= count.sum() / count_cover.sum()
+    expected = count_cover.sum(axis=1)
+    frequency = Totals(count, expected, dispersion * expected, count_cover, is_count=True)
+
+    rows = own.rows("severity", blocks, codes)
+    mix = fit_additive(rows, spec.features, detail=False)
+    dispersion = rows.dispersion(rows.levelled(np.exp(mix.log_relativity(rows.codes))))
+    relativity = np.exp(mix.log_relativity(codes.take(own.term, axis=1)))
+    counts_known, cost_known = known_shares(development, cover, cover)
+    paid = own.paid(blocks)
+    moving = share_below_cap(own.amount[paid], own.capped[paid])
+    # A supplied pattern is that of whole claims, and capped claims move less.
+    size_known = (cost_known / counts_known) ** (moving if development["source"][0] in BY_YEAR else 1)
+    cost = total_by(month, own.capped * learned / relativity, months) / size_known
+    if cost.sum() <= 0:
+        return {"frequency": frequency}
+    severity = Totals(cost * count.sum() / cost.sum(), count, dispersion * count, count_cover, False, moving)
+    return {"frequency": frequency, "severity": severity}
+
+
+def together(perils: list[Totals]) -> Totals:
+    """The whole book, with each peril weighted by how steady it is."""
+    weights = [peril.expected.sum() / peril.noise.sum() for peril in perils]
+
+    def total(name: str, power: int = 1) -> Floats:
+        return np.asarray(sum(w**power * getattr(peril, name) for w, peril in zip(weights, perils, strict=True)))
+
+    moving = np.average([p.moving for p in perils], weights=[p.expected.sum() ** 2 / p.noise.sum() for p in perils])
+    return Totals(total("actual"), total("expected"), total("noise", 2), total("cover"), perils[0].is_count, moving)
+
+
+def cells_of(book: Book, development: pl.DataFrame, target: str) -> Ints:
+    """Each month's cell, named by its latest month.
+
+    A factor for a whole year says nothing of the months within it, so a year that still develops is one cell.
+    """
+    cells = np.arange(book.month_count)
+    yearly = development.filter(pl.col("source").is_in(BY_YEAR))
+    for own in yearly.partition_by("peril"):
+        is_young = np.abs(own["cost_share"].to_numpy() - 1) > _MATURE
+        if target == "frequency":
+            is_young &= (np.abs(own["count_share"].to_numpy() - 1) > _MATURE) | (cells < 12)
+        cells = np.where(is_young, np.searchsorted(book.year_ages, book.year_ages), cells)
+    return cells
+
+
+def as_series(totals: Totals, cells: Ints) -> tuple[Series, Ints]:
+    """The cells that have something to say, as of whole claims, and the age of each."""
+    pool = np.eye(len(cells))[cells].T
+    expected = pool @ totals.expected
+    ages = np.flatnonzero(expected > 1e-9)
+    ages = ages[ages < ages[0] + MOST_MONTHS]
+    pool, expected = pool[ages], expected[ages]
+    cover = pool @ totals.cover
+    variance = pool @ totals.noise / expected**2
+    ratio = pool @ totals.actual / expected
+    return Series(ratio, variance, cover / cover.sum(axis=1, keepdims=True), totals.is_count, totals.moving), ages

@@ -1,0 +1,74 @@
+"""Development past the end of a triangle, from how its later steps die away.
+
+Exponential and inverse-power curves are weighed by the over-dispersed Poisson quasi-likelihood of those steps.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pricing_dagster.arrays import Floats
+
+HORIZON = 50 * 12  # months, after which nothing moves
+_LEAST_STEPS = 3
+_STILL = 2e-4  # a triangle that moves by less than this in its last year has stopped
+_MEAN_LIVES = np.geomspace(0.02, 5, 120)  # as multiples of the triangle's oldest age
+_POWERS = np.geomspace(0.2, 8, 60)
+_POWER_WEIGHT = 0.25  # before the data, as against exponential decay
+_CLEAR = 2.0  # standard errors; later steps that add up to less are noise
+
+
+@dataclass(frozen=True)
+class Tail:
+    """The development still to come at each age asked for, as a share of what is known at the triangle's end."""
+
+    to_come: Floats
+    error: float = 0.0
+
+
+def _curves(ages: Floats, oldest: float) -> Floats:
+    """A row for each curve: what it leaves to come at each age, on a scale of its own."""
+    ages = np.minimum(np.r_[ages, HORIZON], HORIZON) / oldest
+    exponential = np.exp(-ages / _MEAN_LIVES[:, None])
+    power = ages ** -_POWERS[:, None]
+    both = np.vstack([exponential, power])
+    return np.asarray(both[:, :-1] - both[:, -1:])
+
+
+def fit_tail(since: Floats, until: Floats, step: Floats, volume: Floats, ages: Floats) -> Tail:
+    """Each `step` is the share that became known between two ages in months, seen on `volume` of claims."""
+    nothing = np.zeros(len(ages))
+    if not len(step) or abs(step[until > until[-1] - 12].sum()) < _STILL:
+        return Tail(nothing)
+    if len(step) == 1:  # one step cannot show how fast it slows
+        return Tail(nothing, abs(float(step[0])))
+    later = slice(-max(len(step) // 2, _LEAST_STEPS), None)
+    since, until, step, volume = since[later], until[later], step[later], volume[later]
+    oldest = float(until[-1])
+    direction = np.sign(step @ volume)
+    moved = direction * step * volume
+    total = moved.sum()
+    if total <= 0:
+        return Tail(nothing)
+
+    shape = np.maximum((_curves(since, oldest) - _curves(until, oldest)) * volume, 1e-300)
+    amplitude = total / shape.sum(axis=1)
+    fitted = shape * amplitude[:, None]
+    likelihood = np.log(fitted) @ moved
+    squares = ((moved - fitted) ** 2).sum(axis=1).min()
+    dispersion = max(squares / total * len(step) / max(len(step) - 2, 1), total * 1e-9)
+    prior = np.r_[
+        np.full(len(_MEAN_LIVES), (1 - _POWER_WEIGHT) / len(_MEAN_LIVES)),
+        np.full(len(_POWERS), _POWER_WEIGHT / len(_POWERS)),
+    ]
+    weight = prior * np.exp((likelihood - likelihood.max()) / dispersion)
+
+    credibility = max(1 - _CLEAR**2 * dispersion / total, 0.0)
+    tails = credibility * amplitude * _curves(np.array([oldest]), oldest)[:, 0]
+    order = np.argsort(tails, kind="stable")
+    low, middle, high = order[np.searchsorted(weight[order].cumsum() / weight.sum(), [0.16, 0.5, 0.84])]
+    error = np.hypot((tails[high] - tails[low]) / 2, tails[middle] * np.sqrt(dispersion / total))
+    is_slowing = middle not in (len(_MEAN_LIVES) - 1, len(_MEAN_LIVES))
+    if not is_slowing or len(step) < _LEAST_STEPS:
+        error = max(error, tails[middle] * (0.5 if is_slowing else 1))
+    return Tail(direction * credibility * amplitude[middle] * _curves(ages, oldest)[middle], float(error))

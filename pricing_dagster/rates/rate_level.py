@@ -1,0 +1,129 @@
+"""The level of rates by start date, net of mix, as the policy file shows it.
+
+The levels of the half-months are cut into flat and sloping stretches by optimal partitioning (dynamic programming,
+with a penalty for each stretch and each slope). Today's level is where the last stretch ends.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.arrays import Floats, Ints, robust_spread, total_by
+from pricing_dagster.periods import YEAR_DAYS
+
+# In units of chi-square, so that a change must be about four standard errors, and a slope three.
+_CHANGE_PENALTY = 16.0
+_SLOPE_PENALTY = 9.0
+_SEASON_PENALTY = 11 * 4.0
+_LEAST_FOR_A_SLOPE = 6  # half-months
+_LEAST_ERROR = 0.0015  # what the model of like risks may itself be out by
+_LEAST_TERMS = 20
+_THIN = 0.1  # of the median half-month's terms
+_MOST_BUCKETS = 240
+_UP_AND_DOWN = 0.015  # a year, in each direction, before seasonal prices are considered
+
+
+@dataclass(frozen=True)
+class RateLevel:
+    """A row for each bucket of start dates, oldest first. Levels are logarithms, relative to today's."""
+
+    since: pl.Series
+    bucket: Ints
+    terms: Ints
+    measured: Floats
+    error: Floats
+    fitted: Floats
+    today_error: float
+
+
+def _buckets(starts: pl.Series, counted: Floats, by_year: bool) -> tuple[pl.Series, Ints]:
+    """Half-months or years. One with too few terms to measure joins the one before."""
+    day = pl.col(starts.name)
+    first_day = day if by_year else day.dt.month_start() + pl.duration(days=15 * (day.dt.day() > 15))
+    days = starts.to_frame().select(first_day).to_series().to_physical().to_numpy()
+    terms = np.bincount(days - days.min(), counted)
+    least = 1 if by_year else max(_LEAST_TERMS, _THIN * np.median(terms[terms > 0]))
+    since = np.flatnonzero(terms >= least)[-_MOST_BUCKETS:]
+    since = np.r_[0, since[1:]] + days.min()
+    return pl.Series(since).cast(pl.Int32).cast(pl.Date), np.searchsorted(since, days, side="right") - 1
+
+
+def _stretches(time: Floats, level: Floats, weight: Floats, today: float) -> tuple[Floats, float, float, float]:
+    """The fitted levels, today's level and its standard error, and the penalised sum of squares."""
+    time = time - today
+    terms = np.array([np.ones(len(time)), time, time**2, level, time * level, level**2]) * weight
+    sums = np.column_stack([np.zeros(len(terms)), terms.cumsum(axis=1)])
+    best = np.zeros(len(time) + 1)
+    choices = []
+    for end in range(1, len(time) + 1):
+        w, t, tt, y, ty, yy = sums[:, end, None] - sums[:, :end]
+        spread = np.maximum(tt - t**2 / w, 1e-12)
+        slope = (ty - t * y / w) / spread
+        is_sloping = (slope**2 * spread > _SLOPE_PENALTY) & (end - np.arange(end) >= _LEAST_FOR_A_SLOPE)
+        slope = slope * is_sloping
+        cost = best[:end] + yy - y**2 / w - slope**2 * spread + _SLOPE_PENALTY * is_sloping + _CHANGE_PENALTY
+        start = int(cost.argmin())
+        best[end] = cost[start]
+        variance = 1 / w + is_sloping * (t / w) ** 2 / spread
+        choices.append((start, ((y - slope * t) / w)[start], slope[start], variance[start]))
+    fitted = np.zeros(len(time))
+    end = len(time)
+    while end:
+        start, intercept, slope, _ = choices[end - 1]
+        fitted[start:end] = intercept + slope * time[start:end]
+        end = start
+    return fitted, float(choices[-1][1]), float(choices[-1][3] ** 0.5), float(best[-1])
+
+
+def _partition(time: Floats, month: Ints, level: Floats, error: Floats, today: float) -> tuple[Floats, float, float]:
+    """Prices that go up and down with the month of the year are seasons, and not changes of rate."""
+    if len(level) >= 2 * _LEAST_FOR_A_SLOPE:  # like risks differ in ways that the features miss, and in clusters
+        jumps = np.diff(level)
+        error = error * max(robust_spread((jumps - np.median(jumps)) / np.hypot(error[1:], error[:-1])), 1)
+    weight = error**-2
+    plain = _stretches(time, level, weight, today)
+    moves = np.diff(plain[0])
+    years = time[-1] - time[0]
+    if years < 1.9 or min(moves[moves > 0].sum(), -moves[moves < 0].sum()) < _UP_AND_DOWN * years:
+        return plain[:3]
+    design = np.column_stack([np.eye(12)[month], time - today])
+    season = np.linalg.lstsq(design / error[:, None], level / error)[0][month]
+    for _ in range(3):
+        seasonal = _stretches(time, level - season, weight, today)
+        season = (total_by(month, weight * (level - seasonal[0]), 12) / (total_by(month, weight, 12) + 1e-300))[month]
+    if seasonal[3] + _SEASON_PENALTY >= plain[3]:
+        return plain[:3]
+    average = np.average(season, weights=weight)
+    return seasonal[0] + average, seasonal[1] + average, seasonal[2]
+
+
+def measure_level(starts: pl.Series, ratio: Floats, weight: Floats, group: Ints, by_year: bool) -> RateLevel:
+    """`ratio` is each term's premium over that of like risks. Terms of one `group` are priced together."""
+    since, bucket = _buckets(starts, weight > 0, by_year)
+    size = len(since)
+    volume = total_by(bucket, weight, size)
+    mean = total_by(bucket, weight * ratio, size) / volume
+    residuals = pl.DataFrame({"bucket": bucket, "group": group, "residual": weight * (ratio / mean[bucket] - 1)})
+    together = (pl.col("bucket") != pl.col("bucket").shift()) | (pl.col("group") != pl.col("group").shift())
+    by_group = residuals.group_by(run=together.fill_null(True).cum_sum(), maintain_order=True).agg(
+        pl.col("bucket").first(), pl.col("residual").sum()
+    )
+    squares = total_by(by_group["bucket"].to_numpy(), by_group["residual"].to_numpy() ** 2, size)
+    error = np.hypot(np.sqrt(squares) / volume, _LEAST_ERROR)
+    level = np.log(mean)
+
+    days = starts.to_physical().to_numpy()
+    if by_year:  # a year's level is kept unless the next is clearly different
+        is_change = np.abs(np.diff(level)) > _CHANGE_PENALTY**0.5 * np.hypot(error[1:], error[:-1])
+        fitted = np.r_[0, np.cumsum(np.diff(level) * is_change)]
+        fitted, today, today_error = fitted + level[-1] - fitted[-1], level[-1], 0.0
+    else:
+        time = total_by(bucket, weight * days, size) / volume / YEAR_DAYS
+        centred = level - level[-1]  # the sums of squares lose less to rounding
+        month = since.dt.month().to_numpy() - 1
+        fitted, today, today_error = _partition(time, month, centred, error, days.max() / YEAR_DAYS)
+        fitted, today = fitted + level[-1], today + level[-1]
+    moved = bool(np.ptp(fitted))
+    terms = np.bincount(bucket, minlength=size)
+    return RateLevel(since, bucket, terms, level - today, error, (fitted - today) * moved, today_error * moved)
