@@ -15,6 +15,7 @@ TARGET = 0.65
 FINAL = {"final": "A simulated claim's cost is known once it is reported"}
 ZONES = np.array([0.7, 0.85, 1.0, 1.2, 1.5])
 SPREAD = 0.85  # of a claim's log cost
+VALUE_POWER = 0.5  # of cost, and of premium
 LARGE = 12_000
 EPOCH = date(1970, 1, 1)
 c = pl.col
@@ -40,6 +41,7 @@ class Troubles:
     luck: float = 0.0  # the spread of each calendar year's own frequency
     indexation: float = 0.0  # of values and so of premium. Cost is raised by inflation alone.
     rate_trend: float = 0.0
+    premium_trend: float = 0.0  # indexation of something that is not a feature
     rate_changes: tuple = ()
     premium_scatter: float = 0.0  # what the features do not explain
     nil_growth: float = 0.0  # each year, as a share of the claims with a cost; below 0, they die out
@@ -91,10 +93,10 @@ def _terms(t, rng):
             "zone": zone,
             "value": (real_value * (1 + t.indexation) ** since).round(-1),
             "frequency": 0.11 * (365 / t.term_days) ** 0.7 * ZONES[zone] * (0.85 + 1.5 * np.exp((18 - age) / 10)),
-            "severity": 2_000 * (real_value / 16_000) ** 0.5,
+            "severity": 2_000 * (real_value / 16_000) ** VALUE_POWER,
         }
     )
-    return terms.with_columns(rate=c("frequency") * c("severity") * (1 + t.indexation) ** since)
+    return terms.with_columns(rate=c("frequency") * c("severity") * (1 + t.indexation) ** (since * VALUE_POWER))
 
 
 def _claims(t, terms, rng, steady):
@@ -132,12 +134,17 @@ def _claims(t, terms, rng, steady):
 
 
 def _with_lags(t, claims, rng, steady):
-    def lag(mean):
-        chance = (np.arange(claims.height) * 0.7548776662 + rng.random()) % 1 if steady else rng.random(claims.height)
+    claims = claims.sort(c("day") // 30, "cost", "claim")
+
+    def lag(mean, stride):
+        """In a steady book, an irrational stride spreads the lags evenly over claims of each date and size."""
+        chance = np.arange(claims.height) * stride % 1 if steady else rng.random(claims.height)
         return pl.Series((-np.log1p(-chance) * mean * YEAR_DAYS).astype(int))
 
-    claims = claims.with_columns(reported=c("day") + lag(t.report_lag))
-    return claims.with_columns(paid=c("reported") + lag(t.payment_lag), grown=c("reported") + lag(t.large_lag))
+    claims = claims.with_columns(reported=c("day") + lag(t.report_lag, 2**0.5))
+    return claims.with_columns(
+        paid=c("reported") + lag(t.payment_lag, 3**0.5), grown=c("reported") + lag(t.large_lag, 7**0.5)
+    )
 
 
 def as_at(t, claims, day):
@@ -180,9 +187,10 @@ def _priced(t, terms, rng):
     """With each term's annual premium, such that the new year's business needs just the true change."""
     sold = in_years(Quarter.of(t.last).shifted(2).start) + 0.5
     frequency_level, severity_level = _levels(t, sold + t.term_days / YEAR_DAYS / 2)
-    today = frequency_level * severity_level / (1 + t.indexation) ** (sold - in_years(t.last))
+    today = frequency_level * severity_level / (1 + t.indexation) ** ((sold - in_years(t.last)) * VALUE_POWER)
     time = _years(terms["start"])
     level = (1 + t.rate_trend) ** (time - in_years(t.last)) * _stepped(t.rate_changes, time)
+    level *= (1 + t.premium_trend) ** (time - sold)
     level /= _stepped(t.rate_changes, in_years(t.last))
     scatter = rng.lognormal(-(t.premium_scatter**2) / 2, t.premium_scatter, terms.height)
     return terms.with_columns(annual=c("rate") * today / TARGET / (1 + t.true_change) * level * scatter)

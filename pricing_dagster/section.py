@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from pricing_dagster.errors import SettingsError, suggestion
 
@@ -26,6 +26,7 @@ ENV_NAME = r"^[A-Za-z_]\w*$"
 Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 # A column name, a Polars SQL expression, or a number.
 Mapping = Annotated[str, BeforeValidator(lambda value: value, json_schema_input_type=str | float)]
+Reason = Annotated[str, Field(min_length=3, description="Why. It is kept in the record and shown in the pack.")]
 
 
 def checked(model: type[Model], values: Any, source: str) -> Model:

@@ -12,6 +12,8 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+from benchmarks.books import edit_settings, review_in_memory
+from benchmarks.ordinary import Troubles, write_book
 from pricing_dagster.cli.main import main
 from pricing_dagster.graph import data_steps
 from pricing_dagster.graph.draft import Draft
@@ -59,6 +61,24 @@ def with_changes(settings, **sections):
     return settings | {
         key: settings.get(key, {}) | value if isinstance(value, dict) else value for key, value in sections.items()
     }
+
+
+def ordinary(folder, until="judge_gates", seed=None, changes=None, **troubles):
+    """The tables of a review of a book with these troubles. It is steady, so what error is left is bias."""
+    write_book(folder, Troubles(**{"terms": 30_000} | troubles), seed)
+    edit_settings(folder, {"models.trials": 0} | (changes or {}))
+    return review_in_memory(folder, until).frames
+
+
+def findings(frames):
+    """What each failed gate found."""
+    failed = frames["gates"].filter(verdict="fail").group_by("gate").agg(pl.col("finding").str.join(" "))
+    assert not failed["finding"].str.contains("could not be computed").any()
+    return dict(failed.rows())
+
+
+def error_of(frames, true_change=Troubles.true_change):
+    return frames["indication"]["change"][0] - true_change
 
 
 def earned(folder, quarter=None):

@@ -22,7 +22,7 @@ from pricing_dagster.rates import schemas
 from pricing_dagster.rates.action import Market, frontier, market_of, rate_action
 from pricing_dagster.rates.current import current_premium, supplied_tariff
 from pricing_dagster.rates.demand import fit_demand, read_offers
-from pricing_dagster.rates.drift import fit_drift
+from pricing_dagster.rates.drift import fit_drift, with_premium_trend
 from pricing_dagster.rates.exchange import read_tariff
 from pricing_dagster.rates.impact import impact
 from pricing_dagster.rates.indication import Premium, indicate
@@ -64,7 +64,7 @@ def estimate_demand(c: Context) -> Frames:
     "rates",
     [schemas.CURRENT_PREMIUM, schemas.RATE_LEVEL, schemas.PREMIUM_CHECKS],
     [*BOOK, *CODES, "raw_policies", "supplied_tariff"],
-    ["policies", "losses.term_months", "rates.rate_changes", "rates.premium_as_charged"],
+    ["policies", "losses.term_months", "rates.rate_changes", "rates.premium_trend", "rates.premium_as_charged"],
 )
 def level_premium(c: Context) -> Frames:
     t, s = c.table, c.settings
@@ -86,6 +86,8 @@ def indicate_change(c: Context) -> Frames:
     if rates is not None:
         errors = t("premium_checks").filter(check="rate_level")["standard_error"]
         drift = fit_drift(t.release, rates, t.row("trend"), c.settings.policies.time == "year")
+        if declared := c.settings.rates.premium_trend:
+            drift = with_premium_trend(drift, declared.value, t.book.valuation_date, t.row("trend"))
         current = Premium(rates, 0.0 if t("supplied_tariff").height else float(errors.sum()), drift)
     losses = t("adjusted_experience"), t("large_losses"), t("development"), t("trend")
     return indicate(t.latest, current, *losses, c.settings.rates)

@@ -76,7 +76,8 @@ def calibrate(calibration: Validation, holdout: Validation, settings: Intervals)
                 POWERS[kind],
             )
             if basis == "judged":
-                banded[kind, peril] = needs_bands(scores, predicted, settings.level)
+                # The chance of a year without a claim falls as risk rises, so no one bound suits annual losses.
+                banded[kind, peril] = kind == "annual_loss" or needs_bands(scores, predicted, settings.level)
             band = equal_bins(predicted, min(10, len(scores) // BAND_SIZE) if banded[kind, peril] else 1)
             fixed = {
                 "basis": basis,

@@ -19,7 +19,7 @@ from pricing_dagster.periods import Months
 # A prior is a mixture, written as (weight, standard deviation) on the log scale.
 Mixture = tuple[tuple[float, float], ...]
 SEASON_SIZES: Mixture = ((0.6, 0.0), (0.2, 0.05), (0.2, 0.2))
-GOOD_AND_BAD_YEARS: Mixture = ((0.85, 0.0), (0.12, 0.025), (0.03, 0.08))
+GOOD_AND_BAD_YEARS: Mixture = ((0.93, 0.0), (0.05, 0.025), (0.02, 0.08))
 STEP_SIZE = 0.2
 STEPS_A_YEAR = 0.04
 LASTING_MONTHS = 6  # a step with fewer months after it could be weather or late claims

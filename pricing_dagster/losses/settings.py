@@ -6,9 +6,8 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
-from pricing_dagster.section import Names, Section
+from pricing_dagster.section import Names, Reason, Section
 
-Reason = Annotated[str, Field(min_length=3, description="Why. It is kept in the record and shown in the pack.")]
 _ToUltimate = dict[Annotated[int, Field(gt=0)], Annotated[float, Field(gt=0)]]
 _RANGES = {
     "cap": (1e-9, float("inf")),

@@ -11,6 +11,8 @@ from pricing_dagster.arrays import Floats
 
 HORIZON = 50 * 12  # months, after which nothing moves
 _LEAST_STEPS = 3
+_ENOUGH_STEPS = 5
+_SLOWING = 0.8  # the last of those steps over the first, at most
 _STILL = 2e-4  # a triangle that moves by less than this in its last year has stopped
 _MEAN_LIVES = np.geomspace(0.02, 5, 120)  # as multiples of the triangle's oldest age
 _POWERS = np.geomspace(0.2, 8, 60)
@@ -42,7 +44,8 @@ def fit_tail(since: Floats, until: Floats, step: Floats, volume: Floats, ages: F
         return Tail(nothing)
     if len(step) == 1:  # one step cannot show how fast it slows
         return Tail(nothing, abs(float(step[0])))
-    later = slice(-max(len(step) // 2, _LEAST_STEPS), None)
+    # The first steps follow reporting and not settlement, so they are left out where enough others remain.
+    later = slice(-max(len(step) // 2, min(len(step) - 1, _ENOUGH_STEPS), _LEAST_STEPS), None)
     since, until, step, volume = since[later], until[later], step[later], volume[later]
     oldest = float(until[-1])
     direction = np.sign(step @ volume)
@@ -68,7 +71,8 @@ def fit_tail(since: Floats, until: Floats, step: Floats, volume: Floats, ages: F
     order = np.argsort(tails, kind="stable")
     low, middle, high = order[np.searchsorted(weight[order].cumsum() / weight.sum(), [0.16, 0.5, 0.84])]
     error = np.hypot((tails[high] - tails[low]) / 2, tails[middle] * np.sqrt(dispersion / total))
-    is_slowing = middle not in (len(_MEAN_LIVES) - 1, len(_MEAN_LIVES))
+    speed = shape[middle] / volume / (until - since)
+    is_slowing = speed[-1] < _SLOWING * speed[0]
     if not is_slowing or len(step) < _LEAST_STEPS:
         error = max(error, tails[middle] * (0.5 if is_slowing else 1))
     return Tail(direction * credibility * amplitude[middle] * _curves(ages, oldest)[middle], float(error))

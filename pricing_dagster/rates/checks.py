@@ -67,7 +67,7 @@ def of_the_level(level: RateLevel, used: float, declared: float, policies: Polic
     finding = f"Net of mix, the policy file puts today's rates {used - 1:+.1%} from the latest year's average"
     if not has_changes:
         return check | {"effect": 0.0, "finding": f"{finding}."}
-    finding += f", and rates.rate_changes puts them {declared - 1:+.1%} from it."
+    finding += f", and the declared changes put them {declared - 1:+.1%} from it."
     return check | {"effect": used / declared - 1, "finding": finding}
 
 

@@ -53,18 +53,20 @@ def supplied_tariff(table: pl.DataFrame, spec: FeatureSpec) -> Tariff | None:
     return tariff
 
 
-def declared_factors(
-    starts: pl.Series, policies: Policies, changes: Sequence[RateChange], term_months: float
-) -> Floats:
-    """For each term, the declared changes that it has not had."""
+def declared_factors(book: Book, policies: Policies, settings: Rates, term_months: float) -> Floats:
+    """For each term, the declared changes that it has not had, and the declared trend up to the valuation date."""
+    starts = book.term_starts
+    years_ago = (book.valuation_date - starts).dt.total_days().to_numpy() / YEAR_DAYS
     if policies.time == "year":
         term = _AN_INSTANT if policies.by_policy_year else term_months
-        factors = {year: parallelogram(year, changes, term) for year in starts.dt.year().unique()}
-        return starts.dt.year().replace_strict(factors, return_dtype=pl.Float64).to_numpy()
-    factor = np.ones(len(starts))
-    for change in changes:
-        factor[(starts < change.date).to_numpy()] *= 1 + change.change
-    return factor
+        by_year = {year: parallelogram(year, settings.rate_changes, term) for year in starts.dt.year().unique()}
+        factor = starts.dt.year().replace_strict(by_year, return_dtype=pl.Float64).to_numpy()
+        years_ago = years_ago - 0.5 + term / 24
+    else:
+        factor = np.ones(len(starts))
+        for change in settings.rate_changes:
+            factor[(starts < change.date).to_numpy()] *= 1 + change.change
+    return np.asarray(factor * (1 + settings.premium_trend.value) ** years_ago if settings.premium_trend else factor)
 
 
 def current_premium(
@@ -78,9 +80,11 @@ def current_premium(
     term_months: float,
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """`current_premium`, `rate_level` and `premium_checks`."""
-    if settings.rate_changes and not book.is_dated:
+    has_declared = bool(settings.rate_changes or settings.premium_trend)
+    if has_declared and not book.is_dated:
         raise SettingsError(
-            "review.yaml: rates.rate_changes needs policies with dates or a year. Give them, or remove it."
+            "review.yaml: rates.rate_changes and rates.premium_trend need policies with dates or a year. Give them, "
+            "or remove it."
         )
     rows = book.experience["policy_row"].gather(book.first_row)
     tariff = supplied.rate(supplied.cells(features), features.height) if supplied else None
@@ -100,11 +104,11 @@ def current_premium(
     found = list(checks.of_the_file(premium, latest, raw_policies["source_row"].gather(rows), policies, as_charged))
     rate, levels = charged, RATE_LEVEL.from_rows([])
     if book.is_dated:
-        declared = declared_factors(book.term_starts, policies, settings.rate_changes, term_months)
+        declared = declared_factors(book, policies, settings, term_months)
         level = _level_beyond(declared, book, premium, policies)
         rate = charged * declared * np.exp(-level.fitted)[level.bucket]
         used, as_declared = (float(values @ latest / (charged @ latest)) for values in (rate, charged * declared))
-        found.append(checks.of_the_level(level, used, as_declared, policies, bool(settings.rate_changes)))
+        found.append(checks.of_the_level(level, used, as_declared, policies, has_declared))
         levels = _level_table(level, declared)
     if tariff is not None:
         error = found[-1]["standard_error"] if book.is_dated else 0.0

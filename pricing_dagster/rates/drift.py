@@ -4,7 +4,8 @@ Trend is net of mix, so this is the rest of the way from the latest year's book 
 insure. It counts only where it clearly moves cost and premium apart.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,12 @@ class Drift:
     cost: float = 1.0
     premium: float = 1.0
     variance: float = 0.0
+
+
+def with_premium_trend(drift: Drift, yearly: float, valuation: date, trend: dict[str, Any]) -> Drift:
+    """A declared trend goes on from the valuation date to the mean start date under the new rates."""
+    years = in_years(trend["priced_date"]) - trend["term_months"] / 24 - in_years(valuation)
+    return replace(drift, premium=drift.premium * (1 + yearly) ** years)
 
 
 def fit_drift(release: Validation, rates: Floats, trend: dict[str, Any], by_year: bool) -> Drift:

@@ -51,7 +51,7 @@ RATE_LEVEL = Table(
         "terms": integer("Terms that began in it.", least=0),
         "measured": number("Their premium over that of like risks.", least=0),
         "standard_error": number("Of its logarithm.", least=0),
-        "declared": number("The level that rates.rate_changes gives.", least=0),
+        "declared": number("The level that rates.rate_changes and rates.premium_trend give.", least=0),
         "used": number("The declared level, corrected where the measured one clearly differs.", least=0),
     },
     key=("from_date",),
@@ -104,7 +104,9 @@ INDICATION = Table(
         "projected_cost": number("The latest year's exposure at the released pure premium, with drift.", least=0),
         "premium": _maybe("The same exposure at current rates, with drift."),
         "cost_drift": number("The factor on cost for the mix of risks moving on to the priced date.", least=0),
-        "premium_drift": number("The same on premium. Both are 1 unless they clearly differ.", least=0),
+        "premium_drift": number(
+            "The same on premium, with rates.premium_trend. Drift that is not clear is left out.", least=0
+        ),
         "loss_ratio": _maybe("Projected cost over that premium."),
         "uncredited_change": _maybe("The change before credibility."),
         "credibility": _maybe("The weight on it."),

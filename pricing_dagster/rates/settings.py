@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from pricing_dagster.ingest.settings import Format
-from pricing_dagster.section import Mapping, Names, Section
+from pricing_dagster.section import Mapping, Names, Reason, Section
 
 ASSUMED = {"target_loss_ratio": 0.70, "retention": 0.85, "elasticity": -1.0}
 _Ratio = Annotated[float, Field(gt=0.05, lt=2)]
@@ -33,6 +33,13 @@ class RateChange(Section):
 
     date: datetime.date = Field(description="The day it took effect.")
     change: float = Field(gt=-0.9, lt=1, description="As a fraction: 0.05 for +5%.")
+
+
+class PremiumTrend(Section):
+    """A steady change in premium that is no change of rate and that no feature shows, such as an indexed sum insured."""
+
+    value: float = Field(ge=-0.5, le=0.5, description="A year, as a fraction. It is projected to the new rates' terms.")
+    reason: Reason
 
 
 class Offers(Section):
@@ -86,6 +93,7 @@ class Rates(Section):
         None, description="An exported rating_tables folder, or its JSON file. By default it is inferred from premium."
     )
     rate_changes: list[RateChange] = []
+    premium_trend: PremiumTrend | None = None
     premium_as_charged: Annotated[str, Field(min_length=3)] | None = Field(
         None, description="Why premiums that are nil, far from like risks', or out of step with their term are real."
     )

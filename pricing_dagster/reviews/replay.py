@@ -26,17 +26,15 @@ from pricing_dagster.section import checked
 from pricing_dagster.storage.store import DamageError
 
 TOLERANCE = 1e-8
+# All that a review by superseded methods is held to: its features, its prices and, below, its holdout metrics.
+_PRICING = (data_steps.derive_features, model_steps.predict_policies)
 _RESCORING = (
-    data_steps.derive_features,
-    model_steps.predict_policies,
+    *_PRICING,
     model_steps.calibrate_intervals,
     model_steps.check_coverage,
     decision_steps.indicate_change,
     decision_steps.measure_performance,
 )
-# What a review of an earlier format is not held to, as the methods behind it have since been corrected.
-_CORRECTED = (decision_steps.indicate_change, decision_steps.measure_performance)
-_CORRECTED_TABLES = ("referral",)
 # Models are compared by what they predict, as their saved form may differ between library versions.
 _SAVED_FORMS = ("additive", "trees")
 _METRICS = {"poisson_deviance": "poisson_deviance", "gamma_deviance": "gamma_deviance", "gini": "lorenz_gini"}
@@ -113,17 +111,15 @@ def reproduce(review: Sealed, today: date, *, refit: bool = False) -> Replay:
     refitted = [step for step in STEPS if not step.reads_outside and step is not report_steps.draw_exhibits]
     steps = [step for step in STEPS if step in _RESCORING or (refit and step in refitted)]
     if review.superseded_version:
-        asked = [name for step in steps for name in step.assets if name in stored]
-        steps = [step for step in steps if step in _RESCORING and step not in _CORRECTED]
-        made = {name for step in steps for name in step.assets} - set(_CORRECTED_TABLES)
-        left = [name for name in asked if name not in made]
+        left = [name for step in steps if step not in _PRICING for name in step.assets if name in stored]
+        steps = list(_PRICING)
         replay = replace(replay, not_recomputed=left, recomputed_by=review.superseded_version)
     for step in steps:
         try:
             built = draft.build(step)
         except PricingError as error:
             return replay.differs(step.assets[0], str(error))
-        for name in (name for name in built if name in stored and name not in replay.not_recomputed):
+        for name in (name for name in built if name in stored):
             if detail := difference(stored[name], built[name]):
                 replay = replay.differs(name, f"{name} was made again, and {detail}.")
             elif stored[name].is_large:  # the stored copy is the same, and takes no memory

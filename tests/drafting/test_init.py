@@ -47,7 +47,12 @@ def test_a_draft_maps_the_files_and_leaves_out_what_must_not_price(small_book, t
     assert {"years_since_birth_date", "years_since_registered"} <= set(settings["features"]["numeric"])
     assert not {"flag", "technical_price", "premium"} & set(settings["features"]["numeric"])
     assert "store/" in (tmp_path / "motor/.gitignore").read_text()
-    assert pricing("check", tmp_path / "motor").status == 0
+    assert "The release will stop there" in " ".join(pricing("check", tmp_path / "motor", "--json").json["notes"])
+    draft = (tmp_path / "motor/review.yaml").read_text()
+    assert "CHECK: the release stops until something says how recent claims develop" in draft
+    (tmp_path / "motor/review.yaml").write_text(draft.replace("# losses: {dev", "losses: {dev"))
+    checked = pricing("check", tmp_path / "motor")
+    assert (checked.status, "will stop" in checked.out) == (0, False)
     (tmp_path / "motor/review.yaml").write_text("mine")
     assert (pricing(*arguments).status, (tmp_path / "motor/review.yaml").read_text()) == (1, "mine")
 

@@ -8,10 +8,13 @@ import pytest
 from benchmarks.books import VALUATION, edit_settings, make_project, review_in_memory
 from pricing_dagster.errors import DataError, SettingsError
 from pricing_dagster.losses.adjusted import ultimate
+from pricing_dagster.losses.ladder import link_errors, link_ratios
 from pricing_dagster.losses.large import capped, default_cap
+from pricing_dagster.losses.projection import priced_date
 from pricing_dagster.losses.settings import Losses
-from pricing_dagster.losses.trend import in_years, log_linear_trend, priced_date
-from pricing_dagster.losses.triangles import link_ratios, read_triangle, to_ultimate, triangle_factors
+from pricing_dagster.losses.trend import log_linear_trend
+from pricing_dagster.losses.triangles import read_triangle, triangle_pattern
+from pricing_dagster.periods import in_years
 from pricing_dagster.project.demo import INFLATION, simulate_book
 from tests.support import real_book
 
@@ -22,6 +25,17 @@ def sample(name):
     triangle = chainladder.load_sample(name)
     values = triangle.values[0, 0]
     return triangle, values, values[:, ::-1].diagonal()
+
+
+def to_ultimate(values):
+    return np.r_[link_ratios(values)[::-1].cumprod()[::-1], 1]
+
+
+@pytest.mark.parametrize("name", ["raa", "genins"])
+def test_mack_s_errors_match_chainladder(name):
+    triangle, values, _ = sample(name)
+    theirs = chainladder.Development(sigma_interpolation="mack").fit(triangle).std_err_.values.ravel()
+    assert link_errors(values) == pytest.approx(theirs)
 
 
 @pytest.mark.parametrize(("name", "reserve"), [("raa", 52_135), ("genins", 18_680_856)])
@@ -57,8 +71,9 @@ def test_bornhuetter_ferguson_at_the_cape_cod_rate_matches_chainladder():
 
 
 def test_a_triangle_file_with_calendar_years():
-    factors = triangle_factors(read_triangle(real_book("triangles"), "raa.csv"), "amounts")
-    assert factors[12] / factors[24] == pytest.approx(2.999, abs=5e-4)
+    ages, pattern = triangle_pattern(read_triangle(real_book("triangles"), "raa.csv"), "amounts")
+    assert (ages[0], pattern.share[1] / pattern.share[0]) == (12, pytest.approx(2.999, abs=5e-4))
+    assert pattern.tail == pytest.approx(chainladder.TailCurve().fit(sample("raa")[0]).tail_.values.item(), abs=0.015)
 
 
 def test_an_incremental_triangle_is_refused(tmp_path):
@@ -71,11 +86,11 @@ def test_an_incremental_triangle_is_refused(tmp_path):
 
 def test_reference_trend():
     costs = np.array([1105.38, 1102.61, 1096.67, 1093.77, 1100.67, 1108.79, 1122.13, 1126.46])
-    assert np.expm1(log_linear_trend(np.arange(8) / 4, costs, np.ones(8))[0]) == pytest.approx(0.01242, abs=5e-6)
+    assert np.expm1(log_linear_trend(np.arange(8) / 4, costs, np.ones(8))) == pytest.approx(0.01242, abs=5e-6)
 
 
 def test_reference_trend_period():
-    priced = priced_date(date(2011, 12, 31), Losses(effective_date=date(2015, 1, 1)))
+    priced = priced_date(date(2011, 12, 31), Losses(effective_date=date(2015, 1, 1)), 12)
     assert in_years(priced) - in_years(date(2011, 7, 2)) == pytest.approx(4.5, abs=0.003)
 
 
@@ -125,7 +140,7 @@ def test_late_payments_are_developed_to_the_known_ultimate(method, held_as, larg
         "claims.id": "number",
         f"claims.{held_as}": "booked",
         "claims.report_date": None,
-        "losses.development.method": method,
+        "losses.development": {"method": method},
     }
     adjusted = review_in_memory(make_project(tmp_path, large_book, changes, claims=rows), "level_experience").frames[
         "adjusted_experience"
@@ -171,7 +186,7 @@ def test_a_selection_keeps_its_estimate_and_reason(small_book, tmp_path):
         {"what": "cap", "value": 5_000, "reason": "Treaty"},
     ]
     frames = review_in_memory(
-        make_project(tmp_path, small_book, {"losses.selections": selections}), "estimate_trend"
+        make_project(tmp_path, small_book, {"losses.selections": selections}), "load_large_losses"
     ).frames
     trend = frames["trend"].filter(basis="release", target="severity")
     assert trend.select("selected", "reason").rows() == [

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -5,6 +6,7 @@ import polars as pl
 import pytest
 
 from benchmarks.books import make_project
+from benchmarks.ordinary import Troubles, write_book
 from pricing_dagster import Project, build_definitions
 from tests.support import pricing
 
@@ -78,3 +80,14 @@ def test_the_monthly_job_keeps_its_result(approved, large_book):
     make_project(approved.folder, large_book, CHANGES)
     assert build_definitions(approved.folder).resolve_job_def("monitor").execute_in_process().success
     assert '"conclusion": "no action"' in next(approved.folder.glob("reviews/*/monitoring-*.json")).read_text()
+
+
+def test_a_winter_quarter_is_no_reason_to_rebase(tmp_path):
+    troubles = Troubles(terms=80_000, winter=0.3, last=date(2025, 3, 31), settings={"models": {"trials": 0}})
+    project = Project(write_book(tmp_path, troubles))
+    review = project.run("2024Q4")
+    project.approve(review.review_id, "Chief actuary", waivers=dict.fromkeys(review.record["objections"], "a test"))
+    found = project.monitor()
+    assert (found.conclusion, found.overall["count_ratio"]) == ("no action", pytest.approx(1, abs=0.03))
+    write_book(tmp_path, replace(troubles, frequency_steps=((date(2025, 1, 1), -0.22),)))
+    assert project.monitor().conclusion == "rebase the level"

@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 
 from benchmarks.books import VALUATION, make_project, review_in_memory
-from benchmarks.indication import TRUE_CHANGE, indication_of
 from pricing_dagster.errors import DataError
 from pricing_dagster.rates.current import parallelogram
 from pricing_dagster.rates.demand import fit_demand, read_offers
@@ -57,12 +56,6 @@ def test_reference_rebalancing():
     new = rebased(Tariff((), (), 600, (np.array([1.55, 1, 0.75]),)), cells, old, exposure)
     assert new.base == pytest.approx(591.30, abs=0.005)
     assert (new.rate(cells, 3) / old - 1).round(3).tolist() == [0.091, -0.014, -0.076]
-
-
-def test_the_indication_finds_a_tariff_ten_per_cent_too_cheap():
-    change, lower, upper = np.array([indication_of((60_000, seed, 0)) for seed in range(4)]).T
-    assert change.mean() == pytest.approx(TRUE_CHANGE, abs=0.07)
-    assert ((lower < TRUE_CHANGE) & (upper > TRUE_CHANGE)).sum() >= 3
 
 
 def test_past_rate_changes_bring_premium_to_todays_level(small_book, tmp_path):

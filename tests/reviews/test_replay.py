@@ -4,10 +4,12 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from deltalake import DeltaTable
 
-from benchmarks.books import edit_settings
+from benchmarks.books import edit_settings, make_project
 from pricing_dagster import Project
 from pricing_dagster.audit.chain import append
+from pricing_dagster.storage.store import FORMAT
 from tests.support import pricing
 
 c = pl.col
@@ -102,3 +104,38 @@ def test_a_store_of_each_format_opens_replays_and_scores(archive, tmp_path):
     for name in ("pure_premium", "severity_upper", "premium"):
         assert scored[name].to_numpy() == pytest.approx(expected[name].to_numpy(), rel=1e-8)
     assert review.write_pack().exists()
+
+
+@pytest.fixture
+def of_format_1(tmp_path):
+    with tarfile.open(Path(__file__).parent / "stores/format_1.tar.xz") as saved:
+        saved.extractall(tmp_path / "old", filter="data")
+    return Project(tmp_path / "old")
+
+
+def test_a_review_by_corrected_methods_says_what_is_not_recomputed(of_format_1):
+    plain, refit = (pricing("reproduce", of_format_1.folder, "latest", *more) for more in ((), ("--refit", "--json")))
+    assert (plain.status, refit.status, refit.json["recomputed_by"]) == (0, 0, "0.1.0")
+    assert "indication" in plain.out
+    assert "pricing_dagster 0.1.0 recomputes them" in plain.out
+    assert {"trend", "frequency_model", "indication"} < set(refit.json["not_recomputed"])
+    assert "policy_predictions" not in refit.json["not_recomputed"]
+    assert "have since been corrected" in of_format_1.review().write_pack().read_text()
+
+    review = of_format_1.review()
+    record = review.entry.body
+    record["transforms"] = record["transforms"].replace("365.25", "360")
+    append(review.store, "review", "forged", review.quarter, lambda chain: record)
+    assert not of_format_1.reproduce("forged").matches
+
+
+def test_a_store_of_format_1_takes_new_reviews(of_format_1, small_book):
+    old = of_format_1.review()
+    make_project(of_format_1.folder, small_book, {"models.trials": 0, "valuation_date": "2026-01-31"})
+    assert of_format_1.monitor().conclusion
+    new = of_format_1.run()
+    ledger = DeltaTable(of_format_1.folder / "store/tables/asset_versions")
+    assert ledger.metadata().configuration["pricing.format"] == str(FORMAT)
+    assert "steps" in of_format_1.diff(old.review_id, new.review_id)["assets"]
+    assert not of_format_1.reproduce(new.review_id).not_recomputed
+    assert of_format_1.reproduce(old.review_id).matches

@@ -86,7 +86,7 @@ def test_a_newer_format_is_refused(tmp_path):
     written(Store(str(tmp_path)), ROWS)
     log = tmp_path / "tables/asset_versions/_delta_log" / f"{0:020}.json"
     log.write_text(
-        log.read_text().replace(json.dumps({"pricing.format": "1"}, separators=",:")[1:-1], '"pricing.format":"2"')
+        log.read_text().replace(json.dumps({"pricing.format": "2"}, separators=",:")[1:-1], '"pricing.format":"3"')
     )
-    with pytest.raises(StoreError, match=r"has format 2.*Upgrade"):
+    with pytest.raises(StoreError, match=r"has format 3.*Upgrade"):
         Store(str(tmp_path))

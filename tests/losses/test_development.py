@@ -1,0 +1,127 @@
+"""Tails, triangles as people save them, earlier extracts, and the gate that forbids assuming."""
+
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+
+from benchmarks.books import edit_settings, review_in_memory
+from benchmarks.ordinary import FINAL, Troubles, write_book
+from pricing_dagster import Project
+from pricing_dagster.losses.ladder import develop
+from pricing_dagster.losses.triangles import read_triangle, triangle_pattern
+from tests.support import error_of, findings, ordinary
+
+c = pl.col
+
+
+def triangle_of(share, noise=0.0, years=8):
+    ages = np.arange(years) * 12 + 6.0
+    steps = np.diff(np.r_[0, share(ages / 12)]) * np.random.default_rng(0).lognormal(0, noise, (years, years))
+    is_past = np.add.outer(np.arange(years), np.arange(years)) < years
+    return np.where(is_past, 1_000 * steps.cumsum(axis=1), np.nan), ages
+
+
+@pytest.mark.parametrize(
+    "share",
+    [
+        lambda years: 1 - 0.6 * np.exp(-years / 4),
+        lambda years: 1 + 0.4 * np.exp(-years / 3),
+        lambda years: 1 - 0.2 * years**-1.5,
+    ],
+)
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_a_tail_is_fitted(share, noise):
+    cumulative, ages = triangle_of(share, noise)
+    assert develop(cumulative, ages).share == pytest.approx(share(ages / 12), abs=0.006 + noise / 2)
+
+
+def test_a_triangle_that_does_not_slow_has_a_tail_in_doubt():
+    assert develop(*triangle_of(lambda years: 1 + 0.02 * years)).tail_error > 0.1
+
+
+@pytest.mark.parametrize("future", ["", "0", "repeated"])
+@pytest.mark.parametrize("ages", [(12, 24, 36, 48), (1, 2, 3, 4)])
+def test_a_triangle_saved_as_a_rectangle(future, ages, tmp_path):
+    values = [100, 200, 250, 250]
+    rows = (
+        f"{origin},{age},{values[min(n, 2024 - origin)] if origin + n <= 2024 or future == 'repeated' else future}"
+        for origin in range(2018, 2025)
+        for n, age in enumerate(ages)
+    )
+    (tmp_path / "t.csv").write_text("\n".join(["origin,development,values", *rows]))
+    found, pattern = triangle_pattern(read_triangle(tmp_path, "t.csv"), "amounts")
+    assert (found.tolist(), 1 / pattern.share) == ([12, 24, 36, 48], pytest.approx([2.5, 1.25, 1, 1]))
+
+
+@pytest.mark.parametrize("method", ["bornhuetter_ferguson", "chain_ladder"])
+def test_a_year_with_nothing_paid_yet_counts_as_unknown(method, tmp_path):
+    changes = {"losses.development": {"triangle": "t.csv", "method": method}}
+    ordinary(tmp_path, "read_sources", terms=60_000, changes=changes)
+    rows = (f"{origin},{12 * n + 12},{100 * (n > 0)}" for origin in range(2019, 2026) for n in range(2026 - origin))
+    (tmp_path / "t.csv").write_text("\n".join(["origin,development,values", *rows]))
+    claims = pl.read_parquet(tmp_path / "claims.parquet")
+    claims.with_columns(c("amount") * (c("day").dt.year() < 2025)).write_parquet(tmp_path / "claims.parquet")
+    assert error_of(review_in_memory(tmp_path).frames) == pytest.approx(0, abs=0.02)
+
+
+def test_development_is_never_assumed(tmp_path):
+    def found(development, **troubles):
+        return findings(ordinary(tmp_path, changes={"losses.development": development}, **troubles)).get("development")
+
+    ones = {"factors": [{"amounts": {12: 1.0}, "reason": "Paid at once"}]}
+    assert "Nothing says" in found({})
+    assert "Late reports are developed, but" in found({}, report_lag=0.1)
+    assert (found(FINAL), found(ones)) == (None, None)
+    assert "stated to be final, but" in found(FINAL, shown_as="snapshots", shortfall=0.3)
+    assert "factors stop before" in found({"factors": [{"amounts": {12: 1.3, 24: 1.1}, "reason": "Reserving"}]})
+
+
+def test_late_reports_are_still_developed_where_claims_are_stated_to_be_final(tmp_path):
+    assert error_of(ordinary(tmp_path, "indicate_change", terms=200_000, report_lag=0.25)) == pytest.approx(0, abs=0.02)
+
+
+def test_a_tail_that_cannot_be_told_stops_the_release_until_it_is_selected(tmp_path):
+    slow = {"shown_as": "snapshots", "shortfall": 0.8, "settling": 12.0}
+    assert "still moving" in findings(ordinary(tmp_path, **slow))["development"]
+    tail = [{"what": "tail", "value": 2.1, "reason": "The market's"}]
+    assert "development" not in findings(ordinary(tmp_path, changes={"losses.selections": tail}, **slow))
+
+
+def test_doubt_about_development_widens_the_interval(tmp_path):
+    def width(noise):
+        ordinary(tmp_path, "read_sources", changes={"losses.development": {"triangle": "t.csv"}})
+        odd = {2019: noise, 2020: -noise, 2021: noise, 2022: -noise}
+        rows = (
+            f"{origin},{12 * n + 12},{100 * (1 + odd.get(origin, 0) * (n == 0)) + 1e-3 * n * (n < 2)}"
+            for origin in range(2019, 2026)
+            for n in range(2026 - origin)
+        )
+        (tmp_path / "t.csv").write_text("\n".join(["origin,development,values", *rows]))
+        return review_in_memory(tmp_path, "indicate_change").frames["indication"].select(c("upper") - c("lower"))[0, 0]
+
+    assert width(0.3) > 1.25 * width(0.0)
+
+
+def test_earlier_quarters_extracts_are_a_triangle_and_a_backfill_is_not(tmp_path):
+    troubles = Troubles(terms=30_000, shortfall=0.3, report_lag=0.05, settings={"models": {"trials": 0}})
+    project = Project(write_book(tmp_path / "kept", troubles, until=date(2025, 6, 30)))
+    assert "development" in project.run().failed_gates
+    for day in (date(2025, 9, 30), date(2025, 12, 31)):
+        review = Project(write_book(project.folder, troubles, until=day)).run()
+    assert set(review.table("development")["source"]) == {"extracts"}
+    assert (review.failed_gates, review.results["rate_change"]) == ([], pytest.approx(0.08, abs=0.025))
+    assert project.reproduce(review.review_id, refit=True).matches
+
+    # The first year's terms leave the extract, and their claims with them, which is no development.
+    policies = pl.read_parquet(project.folder / "policies.parquet").filter(c("start") >= date(2021, 7, 1))
+    policies.write_parquet(project.folder / "policies.parquet")
+    edit_settings(project.folder, {"data_quality.accept": ["unmatched_claims"]})
+    rolled = review_in_memory(project.folder, "develop_claims").frames["development"].filter(basis="release")
+    assert rolled["cost_share"][12] == pytest.approx(1 - 0.3 * np.exp(-12.5 / 12), abs=0.02)
+
+    backfilled = Project(write_book(tmp_path / "backfilled", replace(troubles, terms=5_000)))
+    backfilled.run("2025Q2")
+    assert "development" in findings(review_in_memory(backfilled.folder).frames)
