@@ -46,9 +46,14 @@ def faults_in_the_review(draft):
     cheap = frames["severity_model"].with_columns(c("level", "glm_level") * 0.85)
     yield "prices 15% too low", _rejudged(draft, {"severity_model": cheap}, model_steps.predict_policies)
 
-    is_male = frames["raw_policies"]["file_gender"].gather(frames["experience"]["policy_row"]) == "M"
-    dearer = frames["experience"].with_columns(c("premium") * (1 + 0.25 * is_male))
-    yield "an overcharged group", _rejudged(draft, {"experience": dearer}, decision_steps.level_premium)
+    loading = 1 + 0.25 * (frames["raw_policies"]["file_gender"] == "M")
+    dearer = {
+        "raw_policies": frames["raw_policies"].with_columns(c("premium") * loading),
+        "experience": frames["experience"].with_columns(
+            c("premium") * loading.gather(frames["experience"]["policy_row"])
+        ),
+    }
+    yield "an overcharged group", _rejudged(draft, dearer, decision_steps.level_premium)
 
     holdout, calibration = draft.table.holdout, frames["conformal_calibration"]
     predicted, cost = holdout.prices.severity[holdout.claims.at], holdout.claims.cost

@@ -30,6 +30,9 @@ def test_a_pages_commands_run(page, review, tmp_path, monkeypatch):
     for line in (line for block in blocks(page, "bash") for line in block.splitlines()):
         program, *arguments = shlex.split(line)
         ran = pricing(*arguments, *["--help"] * (arguments[0] == "ui"))
+        if arguments[0] == "init":  # the reader then adds the page's line on development
+            with (tmp_path / arguments[1] / "review.yaml").open("a", encoding="utf-8") as settings:
+                settings.writelines(block for block in blocks(page, "yaml") if block.startswith("losses"))
         assert (program, ran.status) == ("pricing", 0), (line, ran.err)
     for block in blocks(page, "python"):
         exec(block, {})

@@ -115,7 +115,9 @@ def _years_without_claims(evidence: Evidence, perils: list[str]) -> Iterator[str
     book = evidence.book
     for peril in perils:
         own = evidence.release.perils[peril]
-        actual, known = book.by_period(own.by_block(own.count)), book.by_period(book.block_exposure * own.count_factor)
+        share = evidence.table("development").filter(basis="release", peril=peril)["count_share"].to_numpy()
+        actual = book.by_period(own.by_block(own.count))
+        known = book.by_period(book.monthly_exposure @ share)
         for period in np.flatnonzero((actual == 0) & (known * actual.sum() / known.sum() >= SURELY_SOME)).tolist():
             yield f"{peril} has no claims with a cost in the year {book.label(period)}."
 

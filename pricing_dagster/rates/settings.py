@@ -36,7 +36,7 @@ class RateChange(Section):
 
 
 class PremiumTrend(Section):
-    """A steady change in premium that is no change of rate and that no feature shows, such as an indexed sum insured."""
+    """A steady change in premium that is no change of rate and that no feature shows, such as indexation."""
 
     value: float = Field(ge=-0.5, le=0.5, description="A year, as a fraction. It is projected to the new rates' terms.")
     reason: Reason

@@ -114,7 +114,7 @@ def test_a_peril_with_a_year_of_no_claims_fails_a_gate(tmp_path):
 
 def test_claims_loaded_without_an_amount_cost_the_mean(tmp_path):
     rows = CLAIMS.with_columns(cost=pl.when(c("number") % 5 > 0).then("cost"))
-    found = tables(tmp_path, rows=rows, until="cap_large_losses", data_quality={"load": ["invalid_claims"]})
+    found = tables(tmp_path, rows=rows, until="load_large_losses", data_quality={"load": ["invalid_claims"]})
     load = found["large_losses"].filter(basis="release")["set_aside_cost_load"].item()
     assert load == pytest.approx(rows["cost"].null_count() / rows["cost"].count())
 

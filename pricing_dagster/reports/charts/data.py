@@ -200,14 +200,21 @@ def rate_level(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
     time = _in_years(rows["from_date"])
     axes = cv.canvas("Start date", "Rate level, net of mix (today = 1)")
     axes.plot(time, rows["measured"], color=cv.GREY, marker=".", linestyle="", label="Measured")
-    axes.plot(time, rows["used"], color=cv.BLUE, drawstyle="steps-post", label="Used")
-    if (rows["declared"] != 1).any():
-        axes.plot(time, rows["declared"], color=cv.ORANGE, drawstyle="steps-post", linestyle=":", label="Declared")
+    edges = np.r_[time, 2 * time[-1] - time[-2]]
+    for name, colour, style in (("used", cv.BLUE, "-"), ("declared", cv.ORANGE, ":")):
+        if name == "used" or (rows[name] != 1).any():
+            level = np.r_[rows[name], rows[name][-1]]
+            axes.plot(edges, level, color=colour, drawstyle="steps-post", linestyle=style, label=name.capitalize())
     low, high = axes.get_ylim()
     axes.set_ylim(min(low, 0.95), max(high, 1.05))
-    _by_years(axes, time[0], time[-1] + 0.01)
+    _by_years(axes, time[0], edges[-1] - 0.01)
     factor = table("premium_checks").filter(check="rate_level")["on_level_factor"].item()
-    title = f"Today's rates are {words.change(factor - 1)} on those that earned the latest year's premium"
+    gap = (
+        f"{words.percent(abs(factor - 1))} {'above' if factor > 1 else 'below'}"
+        if abs(factor - 1) > 5e-4
+        else "taken as"
+    )
+    title = f"Today's rates are {gap} those that earned the latest year's premium"
     yield cv.finished(
         axes, "rate_level", title, "Each point is the premium of terms begun then, over that of like risks."
     )
