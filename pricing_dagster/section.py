@@ -26,7 +26,8 @@ ENV_NAME = r"^[A-Za-z_]\w*$"
 Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 # A column name, a Polars SQL expression, or a number.
 Mapping = Annotated[str, BeforeValidator(lambda value: value, json_schema_input_type=str | float)]
-Reason = Annotated[str, Field(min_length=3, description="Why. It is kept in the record and shown in the pack.")]
+Statement = Annotated[str, Field(min_length=3)]
+Reason = Annotated[Statement, Field(description="Why. It is kept in the record and shown in the pack.")]
 
 
 def checked(model: type[Model], values: Any, source: str) -> Model:

@@ -5,6 +5,7 @@ import polars as pl
 from pricing_dagster.losses import schemas as losses
 from pricing_dagster.rates import schemas as rates
 
+METHODS = 2  # raise it when a corrected method would no longer replay an earlier review's figures
 # Since format 1: the tables that were added, and those that gained columns.
 ADDED = {
     table.name: table

@@ -12,11 +12,12 @@ import polars as pl
 
 from pricing_dagster.arrays import weighted_quantile
 from pricing_dagster.audit.chain import Entry
+from pricing_dagster.audit.formats import METHODS
 from pricing_dagster.columns import Columns
 from pricing_dagster.governance.verdicts import verdicts
 from pricing_dagster.intervals.summary import coverage_summary
 from pricing_dagster.rates.settings import ASSUMED
-from pricing_dagster.storage.store import FORMAT, AssetVersion
+from pricing_dagster.storage.store import AssetVersion
 
 # The first few can change a number, and so count as code when deciding what to reuse.
 NUMERICAL_LIBRARIES = ("polars", "numpy", "scipy", "catboost", "optuna", "piqp")
@@ -109,7 +110,7 @@ def review_record(
 
     figures = results(table, columns("policy_predictions"))
     return {
-        "format": FORMAT,
+        "methods": METHODS,
         "name": settings["name"],
         "dagster_run_id": run_id,
         "mlflow_run_ids": sorted({version.mlflow_run_id for version in assets.values() if version.mlflow_run_id}),

@@ -7,11 +7,11 @@ from typing import Any
 import polars as pl
 
 from pricing_dagster.audit.chain import Entry
-from pricing_dagster.audit.formats import ADDED, widened
+from pricing_dagster.audit.formats import ADDED, METHODS, widened
 from pricing_dagster.columns import Columns
 from pricing_dagster.errors import StoreError, suggestion
 from pricing_dagster.scoring.scorer import Scorer
-from pricing_dagster.storage.store import FORMAT, AssetVersion, Store
+from pricing_dagster.storage.store import AssetVersion, Store
 
 
 class Sealed:
@@ -33,7 +33,7 @@ class Sealed:
     @property
     def superseded_version(self) -> str | None:
         """The version that sealed it, if that version's methods have since been corrected."""
-        return None if self.record.get("format", 1) == FORMAT else str(self.record["libraries"]["pricing_dagster"])
+        return None if self.record.get("methods", 1) == METHODS else str(self.record["libraries"]["pricing_dagster"])
 
     def table(self, name: str) -> pl.DataFrame:
         """Any asset, at this review's version and checked against its hash."""

@@ -119,7 +119,7 @@ def draft_project(
     return list(files), [
         *doubts,
         *(f"data_quality: {doubt}" for doubt in faults.values()),
-        *[f"losses: {DEVELOPMENT_DOUBT}"] * (not has_history(claim_settings)),
+        *([] if has_history(claim_settings) else [f"losses: {DEVELOPMENT_DOUBT}"]),
         *problems,
         "features: keep only what is known when a quote is given",
     ]

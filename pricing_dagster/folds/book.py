@@ -163,16 +163,20 @@ class Book:
     def by_month(self, values: Floats, group: Ints | None = None, groups: int = 1) -> Floats:
         """Each row's value spread evenly over its days, and added up by group and by month, latest first."""
         since, until = (self.experience[name].to_physical().to_numpy() for name in ("from_date", "to_date"))
-        edges = self.months.edges[::-1]
-        days = edges[-1] - edges[0] + 1
-        starts_less_ends = np.zeros(groups * days)
+        edges, months = self.months.edges[::-1], self.month_count
+        month_of_day = np.searchsorted(edges[:-1], np.arange(edges[0], edges[-1] + 1), side="right") - 1
+        # A row's daily rate is switched on at its first day and off after its last.
+        switched, in_that_month = np.zeros((2, groups * months))
         for part in chunks(len(since), 1_000_000):
             daily = values[part] / (until[part] - since[part])
-            origin = (0 if group is None else group[part]) * days - edges[0]
-            starts_less_ends += total_by(origin + since[part], daily, groups * days)
-            starts_less_ends -= total_by(origin + until[part], daily, groups * days)
-        by_day = starts_less_ends.reshape(-1, days).cumsum(axis=1)[:, :-1]
-        by_month = np.add.reduceat(by_day, edges[:-1] - edges[0], axis=1)[:, ::-1]
+            for day, rate in ((since[part], daily), (until[part], -daily)):
+                month = month_of_day[day - edges[0]]
+                cell = month if group is None else group[part] * months + month
+                switched += total_by(cell, rate, groups * months)
+                in_that_month += total_by(cell, rate * (edges[month + 1] - day), groups * months)
+        by_group = switched.reshape(groups, months)
+        running = by_group.cumsum(axis=1) - by_group
+        by_month = (running * np.diff(edges) + in_that_month.reshape(groups, months))[:, ::-1]
         return np.where(by_month > 1e-9 * by_month.sum(axis=1, keepdims=True), by_month, 0.0)
 
     @cached_property

@@ -13,6 +13,7 @@ from pricing_dagster.folds.book import Book
 from pricing_dagster.governance.settings import Governance
 from pricing_dagster.losses.projection import Projection
 from pricing_dagster.models.validation import Validation
+from pricing_dagster.rates.settings import AsCharged
 from pricing_dagster.scoring.scorer import Scorer
 
 _SIZEABLE = 0.05
@@ -47,7 +48,7 @@ class Evidence:
     protected: list[str]
     settings: Governance
     premium_is: str
-    premium_as_charged: str | None
+    as_charged: AsCharged
 
     @property
     def book(self) -> Book:

@@ -146,7 +146,7 @@ def _moves(evidence: Evidence, peril: str, target: str) -> Iterator[_Move]:
         words = f"{target} moved {np.expm1(size):+.0%} from the year {a['label']} to the next"
         yield _Move(peril, words, size, beyond, np.hypot(a["standard_error"], b["standard_error"]))
     # A step in the middle of a year shows as two smaller moves.
-    for day, change in own.steps.filter("is_projected", c("chance") > CLEAR_STEP).select("date", "change").rows():
+    for day, change in own.steps.filter(c("chance") > CLEAR_STEP, weight=1).select("date", "change").rows():
         error = points["standard_error"].to_numpy().mean() * 2**0.5
         yield _Move(peril, f"{target} moved {change:+.0%} in {day:%Y-%m}", np.log1p(change), np.log1p(change), error)
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from pricing_dagster.governance.evidence import Evidence
 from pricing_dagster.governance.verdicts import Result, clear, verdict
+from pricing_dagster.rates.schemas import IN_THE_FILE
 
 _OUT_OF_SCALE = 5.0  # times the target loss ratio, either way
 _UNLIKE_A_YEAR = 0.5  # on the log scale
@@ -24,7 +25,7 @@ def _scale_doubt(evidence: Evidence) -> Iterator[Result]:
     years = np.log(term / 12)
     # A year's premium taken as a term's is out by the term's length, and so is the reverse.
     misread = {"written": years, "earned": years, "annual": -years}[evidence.premium_is]
-    if abs(years) > _UNLIKE_A_YEAR and np.log(needed) / misread > 0.6:
+    if not evidence.as_charged.short_terms and abs(years) > _UNLIKE_A_YEAR and np.log(needed) / misread > 0.6:
         finding += f" on terms of {term:g} months, as if policies.premium_is were not {evidence.premium_is}."
         yield Result("premium", "fail", finding, needed - 1)
 
@@ -33,13 +34,11 @@ def premium(evidence: Evidence) -> Iterator[Result]:
     limit = evidence.settings.premium
     if not evidence.book.has_premium:
         yield Result("premium", "not_applicable", "The book has no premium.")
-    elif evidence.premium_as_charged:
-        yield Result("premium", "pass", f"Premium is taken as charged, as stated ({evidence.premium_as_charged}).")
     else:
-        checks = evidence.table("premium_checks").filter(pl.col("check").is_in(["reading", "odd_premium"]))
+        checks = evidence.table("premium_checks").filter(pl.col("check").is_in(IN_THE_FILE))
         results = [
-            Result("premium", "fail" if effect > limit else "pass", finding, effect, limit)
-            for effect, finding in checks.select("effect", "finding").rows()
+            Result("premium", "fail" if effect > limit and not reason else "pass", finding, effect, limit)
+            for effect, reason, finding in checks.select("effect", "reason", "finding").rows()
         ]
         results += _scale_doubt(evidence)
         yield from results or [Result("premium", "pass", "Premium fits its terms and like risks.", 0.0, limit)]
@@ -50,6 +49,8 @@ def _reconciled(evidence: Evidence, gate: str, otherwise: str) -> Result:
     if checks.is_empty():
         return Result(gate, "not_applicable", otherwise)
     effect, error, finding = checks.select("effect", "standard_error", "finding").row(0)
+    if abs(effect) <= limit < error:
+        return Result(gate, "insufficient_data", f"{finding} It could be {error:.0%} out.", effect, limit)
     return Result(gate, verdict(abs(effect) > limit, abs(effect) > clear(2) * error), finding, effect, limit)
 
 

@@ -12,6 +12,7 @@ from pricing_dagster.losses.course import LASTING_MONTHS
 
 LEAST_MONTHS = 18  # of experience; with fewer, a trend cannot be told from seasons
 CLEAR_STEP = 0.9
+_STRAY = 0.01  # of the fullest month's exposure
 _WILD_TAIL = 1.5
 _UNKNOWN_DEVELOPMENT = 0.25  # the standard error of the last year's known share
 c = pl.col
@@ -23,7 +24,7 @@ def unstated_development(development: pl.DataFrame) -> str | None:
     perils = unstated["peril"].unique(maintain_order=True)
     if perils.is_empty():
         return None
-    whose = f" for {', '.join(perils)}" * (len(perils) < development["peril"].n_unique())
+    whose = f" for {', '.join(perils)}" if len(perils) < development["peril"].n_unique() else ""
     if (unstated["source"] == "reports").all():
         return f"Late reports are developed, but nothing says whether a reported claim's cost can still move{whose}."
     return f"Nothing says whether recent claims can still move{whose}, and they are taken as final."
@@ -73,7 +74,8 @@ def is_wild(yearly: float, limit: float) -> bool:
 
 
 def _months_of_experience(evidence: Evidence) -> int:
-    return int(np.count_nonzero(evidence.book.monthly_exposure.sum(axis=0)))
+    exposure = evidence.book.monthly_exposure.sum(axis=0)
+    return int((exposure > _STRAY * exposure.max()).sum())
 
 
 def _trend_doubts(evidence: Evidence, peril: str) -> Iterator[Result]:
@@ -81,7 +83,7 @@ def _trend_doubts(evidence: Evidence, peril: str) -> Iterator[Result]:
     own = evidence.projection.of(basis="release", peril=peril)
     estimated = dict(own.trend.filter(c("reason").is_null()).select("target", "estimate").rows())
     if estimated and (months := _months_of_experience(evidence)) < LEAST_MONTHS:
-        finding = f"{months} months of claims cannot show a trend in {' or '.join(estimated)}."
+        finding = f"A trend in {' or '.join(estimated)} needs {LEAST_MONTHS} months of claims, and there are {months}."
         yield Result("trend", "fail", finding)
         return
     if len(estimated) > 1 and not any(is_wild(yearly, limit) for yearly in estimated.values()):
@@ -90,7 +92,7 @@ def _trend_doubts(evidence: Evidence, peril: str) -> Iterator[Result]:
         if is_wild(yearly, limit):
             finding = f"{target.capitalize()} is moving {yearly:+.0%} a year, which is too steep to project."
             yield Result("trend", "fail", finding, yearly, limit, subject)
-    for step in own.steps.filter(~c("is_projected"), c("reason").is_null()).to_dicts():
+    for step in own.steps.filter(c("reason").is_null(), weight=0).to_dicts():
         finding = (
             f"{step['target'].capitalize()} moved {step['change']:+.0%} in {step['date']:%Y-%m}. Under "
             f"{LASTING_MONTHS} months cannot show whether that will last, and it is not projected."

@@ -38,7 +38,7 @@ ADVICE = {
     "development": "Give claims.valued_on or claims.transaction_date, or a triangle or factors under "
     "losses.development; select a tail; or if claims do not move, say why in losses.development.final.",
     "trend": "Check that no claims are missing, then select the trend or the step under losses.selections.",
-    "premium": "Correct policies.premium or policies.premium_is, or say why it is real in rates.premium_as_charged.",
+    "premium": "Correct policies.premium or policies.premium_is, or say why it is real under rates.premium_as_charged.",
     "rate_level": "Give every change of the last two years in rates.rate_changes, as it worked out on the book, and "
     "any indexation that no feature shows in rates.premium_trend.",
     "current_tariff": "Supply the tariff in force, or give the change that brought it in under rates.rate_changes.",

@@ -179,6 +179,14 @@ def develop_claims(c: Context) -> pl.DataFrame:
     return fit_development(t.book, *claims, t("supplied_triangle"), t("claim_history"), c.settings.losses)
 
 
+def term_of(c: Context) -> float:
+    """How many months a policy runs."""
+    if stated := c.settings.losses.term_months:
+        return stated
+    has_dates = c.settings.policies.time == "dates"
+    return term_months(c.table.columns("raw_policies"), c.table.book.valuation_date) if has_dates else A_YEAR
+
+
 @step(
     "losses",
     [losses.TREND, losses.TREND_POINTS, losses.STEPS, losses.SEASONS],
@@ -187,9 +195,7 @@ def develop_claims(c: Context) -> pl.DataFrame:
 )
 def estimate_trend(c: Context) -> Frames:
     t, policies = c.table, c.settings.policies
-    months: float | None = c.settings.losses.term_months
-    if months is None:
-        months = term_months(t.columns("raw_policies"), t.book.valuation_date) if policies.time == "dates" else A_YEAR
+    months = term_of(c)
     is_by_start = policies.by_policy_year and not t.row("extract")["dated_claims"]
     timing = Timing(months, lag=months / 24 * is_by_start, by_year=policies.time == "year")
     coded = {basis: (t.spec(basis), t.codes(basis)) for basis in BASES}

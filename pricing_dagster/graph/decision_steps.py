@@ -13,11 +13,10 @@ from pricing_dagster.governance.evidence import Evidence
 from pricing_dagster.governance.fairness import fairness_table
 from pricing_dagster.governance.gates import run_gates
 from pricing_dagster.governance.schemas import APPROVED_PRICES, FAIRNESS, GATES, LIFT, PERFORMANCE
-from pricing_dagster.graph.data_steps import Frames
+from pricing_dagster.graph.data_steps import Frames, term_of
 from pricing_dagster.graph.step import Context, step
 from pricing_dagster.graph.tables import BOOK, CODES, PRICED, PROJECTION
 from pricing_dagster.ingest.sources import PART_ROWS
-from pricing_dagster.ingest.term_length import A_YEAR
 from pricing_dagster.rates import schemas
 from pricing_dagster.rates.action import Market, frontier, market_of, rate_action
 from pricing_dagster.rates.current import current_premium, supplied_tariff
@@ -70,9 +69,7 @@ def level_premium(c: Context) -> Frames:
     t, s = c.table, c.settings
     coded = t.spec("release"), t.codes("release")
     policies, features = t.columns("raw_policies"), t.columns("features")
-    return current_premium(
-        t.book, policies, features, coded, _supplied(c), s.policies, s.rates, s.losses.term_months or A_YEAR
-    )
+    return current_premium(t.book, policies, features, coded, _supplied(c), s.policies, s.rates, term_of(c))
 
 
 @step(

@@ -212,17 +212,17 @@ class _Posterior:
         weights = np.einsum("hij,hj->hi", self.precision, shared)
         mean = space.mean @ of_coefficients + np.einsum("hi,hi->h", weights, self.surprise)
         variance = of_coefficients @ space.covariance @ of_coefficients - np.einsum("hi,hi->h", weights, shared)
-        reach = of_steps * (space.ages >= 0) - weights @ space.steps
-        first, second = reach[:, space.first], reach[:, space.second]
-        error = (mean - estimate)[:, None] + first * self.first_size + second * self.second_size
+        influence = of_steps * (space.ages >= 0) - weights @ space.steps
+        first, second = influence[:, space.first], influence[:, space.second]
+        bias = (mean - estimate)[:, None] + first * self.first_size + second * self.second_size
         step_variance = first**2 * self.first_variance + second**2 * self.second_variance
         step_variance += 2 * first * second * self.step_covariance
         likely = self.weight > self.weight.max() * _NEGLIGIBLE
         weight = self.weight[likely] / self.weight[likely].sum()
         spread = np.sqrt(np.maximum(variance[:, None] + step_variance, 1e-16))[likely]
-        error = error[likely]
-        reach = np.linspace(0, 3.2, 17)[:, None] * np.sqrt(weight @ (error**2 + spread**2))
-        covered = (ndtr((reach - error) / spread) - ndtr((-reach - error) / spread)) @ weight
+        bias = bias[likely]
+        reach = np.linspace(0, 3.2, 17)[:, None] * np.sqrt(weight @ (bias**2 + spread**2))
+        covered = (ndtr((reach - bias) / spread) - ndtr((-reach - bias) / spread)) @ weight
         return float(np.interp(0.9, covered, reach[:, 0])) / Z90
 
     def seasons(self) -> tuple[Floats, Floats]:

@@ -10,12 +10,13 @@ import polars as pl
 from pricing_dagster.arrays import Floats, Ints, total_by
 from pricing_dagster.errors import SettingsError
 from pricing_dagster.folds.book import BASES, Book
+from pricing_dagster.losses.history import SOME
 from pricing_dagster.losses.ladder import Pattern
 from pricing_dagster.losses.large import learned_claims
 from pricing_dagster.losses.movements import capped_movements, excess_power, pattern_of
 from pricing_dagster.losses.schemas import DEVELOPMENT
 from pricing_dagster.losses.settings import Losses, for_peril
-from pricing_dagster.losses.triangles import triangle_pattern
+from pricing_dagster.losses.triangles import claim_ages, triangle_pattern
 
 OWN_PATTERN = 300  # claims; a peril with fewer takes the whole book's pattern
 BY_YEAR = ("triangle", "factors")  # the sources that give one figure for a whole accident year
@@ -53,15 +54,17 @@ def fit_development(
         caps = claims.select("peril", "cap").unique(maintain_order=True)
         ordinary = learned_claims(book, claims, basis).filter(~c("catastrophe"))
         movements = capped_movements(_dated_rows(book, basis, used_claims, claims), caps)
-        # The holdout's own months shape only the youngest links, which no training month uses.
+        # Like a supplied triangle, these serve both bases: a short history has no other look at the youngest links.
         between_extracts = capped_movements(history, caps)
         for peril in caps["peril"]:
             own = (c("peril") == peril) | (ordinary.filter(peril=peril)["claim_count"].sum() < OWN_PATTERN)
             reports = _from_reports(book, movements.filter(own))
             supplied = triangle.filter(c("peril").str.to_lowercase() == peril.lower())
             supplied = supplied if supplied.height else triangle.filter(c("peril").is_null())
-            estimated = _from_movements(book, "claims", movements.filter(own))
-            estimated = estimated or _from_movements(book, "extracts", between_extracts.filter(own)) or reports
+            extracts = _from_extracts(book, between_extracts.filter(own))
+            if extracts and extracts.source == "reports":
+                reports, extracts = reports if reports.counts else extracts, None
+            estimated = _from_ledger(book, movements.filter(own)) or extracts or reports
             if supplied.height:
                 estimated = _from_triangle(book, supplied, estimated)
             columns = _selected(book, peril, estimated, reports, claims.filter(peril=peril), settings)
@@ -82,11 +85,20 @@ def _from_reports(book: Book, movements: pl.DataFrame) -> _Known:
     return _learned(book, "reports", movements, "reported")
 
 
-def _from_movements(book: Book, source: str, movements: pl.DataFrame) -> _Known | None:
+def _from_ledger(book: Book, movements: pl.DataFrame) -> _Known | None:
     if movements["booked"].drop_nulls().n_unique() < 2:  # one snapshot is no history
         return None
-    movements = movements.with_columns(pl.coalesce("booked", "^reported$"))
-    return _learned(book, source, movements, "booked")
+    return _learned(book, "claims", movements.with_columns(pl.coalesce("booked", "reported")), "booked")
+
+
+def _from_extracts(book: Book, movements: pl.DataFrame) -> _Known | None:
+    """Extracts in which claims only arrive, and never change, show late reports and no more."""
+    if movements["booked"].n_unique() < 2:
+        return None
+    claims = movements["claim"].n_unique()
+    years = max(np.ptp(book.age_of(movements["date"])) / 12, 1)
+    has_moved = movements.height - claims > SOME * claims / years
+    return _learned(book, "extracts" if has_moved else "reports", movements, "booked")
 
 
 def _learned(book: Book, source: str, movements: pl.DataFrame, known_on: str) -> _Known:
@@ -97,7 +109,7 @@ def _learned(book: Book, source: str, movements: pl.DataFrame, known_on: str) ->
 def _from_triangle(book: Book, triangle: pl.DataFrame, otherwise: _Known) -> _Known:
     def by_month(measure: str) -> Pattern:
         ages, pattern = triangle_pattern(triangle, measure, book.month_count)
-        error = np.interp(book.year_ages, _claim_ages(ages), pattern.error)
+        error = np.interp(book.year_ages, claim_ages(ages), pattern.error)
         return replace(pattern, share=_by_year(book, ages, pattern.share), error=error)
 
     return _Known(
@@ -113,14 +125,9 @@ def _from_factors(book: Book, factors: Mapping[int, float]) -> Pattern:
     return Pattern(share, np.zeros(len(share)), tail_error=unsaid)
 
 
-def _claim_ages(year_ages: Ints) -> Floats:
-    """The mean age of an accident year's claims, when the year is so many months old."""
-    return np.asarray(np.maximum(year_ages - 6, year_ages / 2))
-
-
 def _by_year(book: Book, ages: Ints, shares: Floats) -> Floats:
     """An accident year's share applies to the whole year, and is interpolated between the ages given."""
-    return np.asarray(np.interp(book.year_ages, np.r_[0, _claim_ages(ages)], np.r_[0, shares]))
+    return np.asarray(np.interp(book.year_ages, np.r_[0, claim_ages(ages)], np.r_[0, shares]))
 
 
 def _selected(
@@ -164,7 +171,7 @@ def _counts_implied(book: Book, claims: pl.DataFrame, cost_share: Floats) -> Flo
     """Where only cost is developed, a young year that is clearly short of claims is taken to await them.
 
     Their share cannot be under that of cost, and it moves development between frequency and severity without
-    changing the total.
+    changing the total. So the holdout's own count may set it: no model, and no expected cost, depends on that.
     """
     if (cost_share >= 1).all():
         return np.ones(book.month_count)

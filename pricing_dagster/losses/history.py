@@ -1,6 +1,6 @@
 """How claims have moved between the extracts of earlier quarters and this one."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from datetime import date
 
 import numpy as np
@@ -10,12 +10,14 @@ from pricing_dagster.arrays import Mask
 from pricing_dagster.folds.book import Book
 from pricing_dagster.losses.large import LEAST_COST
 from pricing_dagster.losses.schemas import CLAIM_HISTORY
+from pricing_dagster.periods import month_start
 
 Reader = Callable[[str], pl.DataFrame]
 MOST_EXTRACTS = 8
 _DAYS_TO_EXTRACT = 45  # an extract taken any later shows amounts that were not known at the valuation date
 _SAME_EXPOSURE = 0.02
-_CLAIM = ("match_key", "date", "peril")
+SOME = 0.01  # of claims; fewer could be corrections
+_CLAIM = ["match_key", "date", "peril"]
 c = pl.col
 
 
@@ -43,29 +45,49 @@ def _same_months(book: Book, periods: pl.DataFrame) -> Mask:
 
 def _amounts(table: Reader, valuation: date) -> pl.DataFrame:
     keys = table("raw_claims").select("claim", "match_key").unique("claim")
-    claims = table("capped_claims").filter(~c("catastrophe"), basis="release").join(keys, on="claim")
-    amounts = claims.sort("claim").group_by(*_CLAIM[:2], c("peril").str.to_lowercase()).agg(c("claim_amount").sum())
-    return amounts.with_columns(booked=valuation)
+    claims = table("capped_claims").filter(basis="release").join(keys, on="claim").sort("claim")
+    by_claim = claims.with_columns(c("peril").str.to_lowercase()).group_by(_CLAIM)
+    return by_claim.agg(c("claim_amount").sum(), c("catastrophe").any()).with_columns(booked=valuation)
 
 
-def claim_history(book: Book, now: Reader, earlier: Iterable[Reader]) -> pl.DataFrame:
+def _can_be_compared(then: pl.DataFrame, later: pl.DataFrame) -> bool:
+    """Not if perils were recoded. Nor if nothing has changed, as when a later file is merely cut at an earlier date."""
+    valuation = then["booked"][0]
+    later = later.filter(c("date") <= valuation)
+
+    def perils(claims: pl.DataFrame) -> set[str]:
+        return set(claims.filter(pl.len().over("peril") > SOME * pl.len())["peril"])
+
+    if perils(then) - set(later["peril"]) or perils(later) - set(then["peril"]):
+        return False
+    recent = later.filter(c("date") > month_start(valuation, -12)).join(then, on=_CLAIM, how="left", suffix="_then")
+    has_changed = (c("claim_amount") - c("claim_amount_then").fill_null(0)).abs() > LEAST_COST
+    return bool(recent.select(has_changed.mean() > SOME).item())
+
+
+def claim_history(book: Book, now: Reader, earlier: Sequence[Reader]) -> pl.DataFrame:
     """`earlier` reads the tables of each earlier quarter's review, latest first."""
-    extracts = []
+    if not earlier or not _was_taken_then(now, book.valuation_date):
+        return CLAIM_HISTORY.from_rows([])
+    extracts = [_amounts(now, book.valuation_date)]
     comparable = np.ones(book.month_count, dtype=bool)
     for then in earlier:
         valuation = then("periods")["valuation_date"][0]
-        if not book.is_dated or not _was_taken_then(then, valuation):
+        if not _was_taken_then(then, valuation):
             continue
         same = comparable & _same_months(book, then("periods"))
         shared = same[book.age_of(pl.Series([valuation]))[0] :]
-        if shared.any() and shared.mean() >= 0.5:
+        if not shared.any() or shared.mean() < 0.5:
+            continue
+        amounts = _amounts(then, valuation)
+        if _can_be_compared(amounts, extracts[-1]):
             comparable = same
-            extracts.append(_amounts(then, valuation))
-    if not extracts or not _was_taken_then(now, book.valuation_date):
+            extracts.append(amounts)
+    if len(extracts) == 1:
         return CLAIM_HISTORY.from_rows([])
 
     perils = {peril.lower(): peril for peril in now("capped_claims")["peril"].unique()}
-    amounts = pl.concat([*extracts, _amounts(now, book.valuation_date)]).filter(c("peril").is_in(perils))
+    amounts = pl.concat(extracts).filter(c("peril").is_in(perils), ~c("catastrophe").any().over(_CLAIM))
     ages = book.age_of(amounts["date"])
     amounts = amounts.filter((ages < book.month_count) & comparable.take(ages, mode="clip"))
     amounts = amounts.with_columns(c("peril").replace(perils), claim=pl.struct(_CLAIM).rank("dense"))

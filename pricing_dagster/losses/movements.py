@@ -13,6 +13,8 @@ from pricing_dagster.periods import DAY, month_start
 
 _LEAST_VOLUME = 0.02  # a new book's first months are too thin to set the factor that every later month takes
 _LEAST_ROWS = 20  # to tell snapshots from chance
+_STRAY = 0.05  # of a usual look's rows
+_CLEAR = 2.0  # standard errors
 _POWERS = np.geomspace(0.5, 8, 57)
 c = pl.col
 
@@ -41,14 +43,14 @@ def _triangle(book: Book, movements: pl.DataFrame, known_on: str, measure: str) 
     months = book.month_count
     origin = book.age_of(movements["date"])
     known = book.age_of(movements[known_on])
-    apart, since = _snapshots(known)
+    looks, apart = _looks(known)
     cell = origin * months + np.clip(origin - known, 0, None)
     increments = total_by(cell, movements[measure].to_numpy(), months * months).reshape(months, months)
     # An unfinished valuation month would look like a slow one, so it does not shape the pattern.
     unfinished = apart == 1 and (book.valuation_date + DAY).day != 1
     months_ago = np.subtract.outer(np.arange(months), np.arange(months))
-    observed = (months_ago >= since + unfinished) & (months_ago <= known.max()) & ((months_ago - since) % apart == 0)
-    return _Triangle(np.where(observed, increments.cumsum(axis=1), np.nan), apart, since, unfinished)
+    observed = np.isin(months_ago, looks[looks >= unfinished])
+    return _Triangle(np.where(observed, increments.cumsum(axis=1), np.nan), apart, int(looks[0]), unfinished)
 
 
 def _develop(triangle: _Triangle) -> Pattern:
@@ -68,8 +70,13 @@ def excess_power(book: Book, movements: pl.DataFrame, known_on: str) -> float:
     origin, age = np.nonzero(observed)
     back = share[age] / share[latest[origin]]
     now = excess[origin, latest[origin]]
+    by_origin = total_by(origin, now * back - excess[origin, age], len(share))
+    # As far as the accident months agree that the excess is slower or quicker than capped cost.
+    credibility = 1 - _CLEAR**2 * (by_origin @ by_origin) / max(by_origin.sum() ** 2, LEAST_COST)
+    if credibility <= 0 or abs(by_origin.sum()) < 1:
+        return 1.0
     gaps = np.array([now @ back**power - excess[origin, age].sum() for power in _POWERS])
-    return float(_POWERS[np.abs(gaps).argmin()]) if np.ptp(gaps) > LEAST_COST else 1.0
+    return float(1 + credibility * (_POWERS[np.abs(gaps).argmin()] - 1))
 
 
 def pattern_of(book: Book, movements: pl.DataFrame, known_on: str, measure: str) -> Pattern:
@@ -85,9 +92,18 @@ def pattern_of(book: Book, movements: pl.DataFrame, known_on: str, measure: str)
     return Pattern(share, error, pattern.tail, pattern.tail_error)
 
 
-def _snapshots(known: Ints) -> tuple[int, int]:
-    """Where claims are seen only each quarter or year: the months between looks, and since the last."""
-    apart = int(np.gcd.reduce(known - known.min(), initial=12)) if len(known) >= _LEAST_ROWS else 1
-    if apart == 1:
-        return 1, 0
-    return apart, int(known.min() if known.min() <= apart else known.min() % apart)
+def _looks(known: Ints) -> tuple[Ints, int]:
+    """The months in which claims were looked at, latest first, and the commonest gap between two of them.
+
+    A ledger is a look every month. Snapshots may be missing or uneven, and a few of their rows misdated.
+    """
+    rows = np.bincount(known)
+    usual = np.quantile(rows[rows > 0], 0.75, method="lower")
+    is_regular = len(known) >= _LEAST_ROWS and np.gcd.reduce(known - known.min()) > 1
+    looks = np.flatnonzero(rows > _STRAY * usual)
+    gaps = np.subtract.outer(looks, looks)
+    if (usual < _LEAST_ROWS and not is_regular) or len(looks) < 2:
+        return np.arange(len(rows)), 1
+    pairs = np.bincount(gaps[gaps > 0])
+    apart = len(pairs) - 1 - int(pairs[::-1].argmax())
+    return (looks, apart) if apart > 1 else (np.union1d(looks, np.arange(looks[0])), 1)

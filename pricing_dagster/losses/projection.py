@@ -10,7 +10,7 @@ import polars as pl
 from pricing_dagster.arrays import Floats
 from pricing_dagster.errors import SettingsError
 from pricing_dagster.losses.settings import Losses
-from pricing_dagster.periods import MONTH_DAYS, Months, Quarter, in_years, month_start
+from pricing_dagster.periods import DAY, MONTH_DAYS, Months, Quarter, in_years, month_start
 
 
 def effective_date(valuation: date, settings: Losses) -> date:
@@ -28,6 +28,16 @@ def priced_date(valuation: date, settings: Losses, term_months: float) -> date:
     effective = effective_date(valuation, settings)
     months, part = divmod((settings.rating_period_months + term_months) / 2, 1)
     return month_start(effective, int(months)) + timedelta(days=effective.day - 1 + round(part * MONTH_DAYS))
+
+
+def new_cover(valuation: date, settings: Losses, term_months: float) -> tuple[Months, Floats]:
+    """The months that the new rates will cover, and each one's share, if terms are written evenly."""
+    effective = effective_date(valuation, settings)
+    count = settings.rating_period_months + int(term_months) + 2
+    months = Months.ending(month_start(effective, count) - DAY, count)
+    since = (months.time - in_years(effective)) * 12
+    in_force = np.maximum(np.minimum(since, settings.rating_period_months) - np.maximum(since - term_months, 0), 0)
+    return months, in_force / in_force.sum()
 
 
 @dataclass(frozen=True)
@@ -59,8 +69,8 @@ class Projection:
     def underlying(self, months: Months) -> Floats:
         """For one basis, peril and target: each month's level over the priced date's, seasons aside."""
         level = (1 + self.trend["selected"].item()) ** -self.years(months)
-        for day, change in self.steps.filter("is_projected").select("date", "change").rows():
-            level = level / (1 + change) ** (1 - months.share_from(day))
+        for day, change, weight in self.steps.filter(pl.col("weight") > 0).select("date", "change", "weight").rows():
+            level = level * (1 + change) ** months.share_from(day) / (1 + weight * change)
         return np.asarray(level)
 
     def level(self, months: Months) -> Floats:

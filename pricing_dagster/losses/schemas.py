@@ -164,14 +164,17 @@ STEPS = Table(
         "date": day("The first day at the new level. Empty where a selection rules steps out.", nullable=True),
         "change": number("The change in level.", least=-1),
         "chance": number("That there is a step, and not a slope or noise. Empty if declared.", nullable=True, least=0),
-        "is_projected": flag("Whether earlier claims are brought to its level. One under six months old is not."),
+        "weight": number(
+            "The share of the new rates' cover that is priced at its level. For one found in the last six months, 0.",
+            least=0,
+        ),
         "reason": _REASON,
     },
     may_be_empty=True,
 )
 SEASONS = Table(
     "seasons",
-    "Each calendar month's level over the year's. All are 1 unless seasons are more likely than not.",
+    "Each calendar month's level over that of the new rates' cover. All are 1 unless seasons are more likely than not.",
     {
         "basis": BASIS,
         "peril": PERIL,

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
-from pricing_dagster.section import Names, Reason, Section
+from pricing_dagster.section import Names, Reason, Section, Statement
 
 _ToUltimate = dict[Annotated[int, Field(gt=0)], Annotated[float, Field(gt=0)]]
 _RANGES = {
@@ -84,7 +84,7 @@ class Development(Section):
     With none of these, the `development` gate fails.
     """
 
-    final: Annotated[str, Field(min_length=3)] | None = Field(
+    final: Statement | None = Field(
         None, description="Why a claim's cost does not move once it is reported. Late reports are still developed."
     )
     method: Literal["bornhuetter_ferguson", "chain_ladder"] = Field(
@@ -131,7 +131,7 @@ class Losses(Section):
         return (chosen.value, chosen.reason) if chosen else (estimate, None)
 
     def steps_of(self, target: str, peril: str) -> list[Selection]:
-        """The declared steps, which replace any estimated. A peril's own replace those for all perils."""
+        """The declared steps. A peril's own replace those for all perils."""
         steps = [selection for selection in self.selections if selection.what == f"{target}_step"]
         own = [step for step in steps if step.peril and step.peril.casefold() == peril.casefold()]
         return own or [step for step in steps if step.peril is None]

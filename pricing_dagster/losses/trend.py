@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Z90, Floats, Ints
+from pricing_dagster.arrays import Z90, Floats, Ints, Mask
 from pricing_dagster.errors import SettingsError
 from pricing_dagster.features.spec import FeatureSpec
 from pricing_dagster.folds.book import BASES, Book
-from pricing_dagster.losses.course import STEPS_A_YEAR, Course, Prior, Series, fit_course
+from pricing_dagster.losses.course import LASTING_MONTHS, STEPS_A_YEAR, Course, Prior, Series, fit_course
 from pricing_dagster.losses.peril import TARGETS
-from pricing_dagster.losses.projection import priced_date
+from pricing_dagster.losses.projection import new_cover, priced_date
 from pricing_dagster.losses.schemas import SEASONS, STEPS, TREND, TREND_POINTS
 from pricing_dagster.losses.series import Totals, as_series, cells_of, observe, together
 from pricing_dagster.losses.settings import Losses, Selection
 from pricing_dagster.parallel import each
-from pricing_dagster.periods import in_years, month_start
+from pricing_dagster.periods import Months, in_years, month_start
 
 # Before the data: most yearly trends are mild, and some are not. Each is (weight, mean, standard deviation).
 PRIORS = {
@@ -87,16 +87,21 @@ def fit_trend(
         prior = replace(PRIORS[target], within_year=_WITHIN_YEAR * (timing.by_year and target == "frequency"))
         return _fit_perils(book, own, development.filter(basis=basis), target, prior, until, settings)
 
+    fitted = dict(zip(product(BASES, TARGETS), each(fits, product(BASES, TARGETS)), strict=True))
+    cover = new_cover(book.valuation_date, settings, timing.term_months) if priced else None
     trend, points, steps, seasons = [], [], [], []
-    for (basis, target), found in zip(product(BASES, TARGETS), each(fits, product(BASES, TARGETS)), strict=True):
-        for peril, fit in found.items():
-            key = {"basis": basis, "peril": peril, "target": target}
+    for basis, target, peril in product(BASES, TARGETS, perils):
+        key = {"basis": basis, "peril": peril, "target": target}
+        fit = fitted[basis, target][peril]
+        trend.append(key | _trend_row(book, fit, peril, target, settings) | _when(priced, timing))
+        if cover:
             declared = settings.steps_of(target, peril)
-            own_points = list(_points(book, fit, declared))
-            trend.append(key | _trend_row(book, fit, peril, target, settings) | _when(priced, timing))
-            points += [key | point for point in own_points]
-            steps += [key | step for step in _steps(book, fit.course, declared)]
-            seasons += [key | season for season in _seasons(book, fit.course, timing)] * book.is_dated
+            points += [key | point for point in _points(book, fit, declared)]
+            steps += [key | step for step in _steps(book, fit.course, declared, *cover)]
+            weight = _cover_by_season(book, timing, *cover)
+            if target == "severity":  # a month's claims weigh its severity, so that cost averages 1 too
+                weight = weight * np.exp(fitted[basis, "frequency"][peril].course.seasons)
+            seasons += [key | season for season in _seasons(fit.course, weight)]
     return TREND.from_rows(trend), TREND_POINTS.from_rows(points), STEPS.from_rows(steps), SEASONS.from_rows(seasons)
 
 
@@ -115,24 +120,35 @@ def _fit_perils(
 ) -> dict[str, _Fit]:
     """The whole book is fitted first, and what it shows is each peril's prior."""
 
-    def fit(own: Totals, cells: Ints, prior: Prior, has_declared: bool) -> _Fit:
+    def fit(own: Totals, cells: Ints, prior: Prior, declared: list[Selection]) -> _Fit:
         series, ages = as_series(own, cells)
         if len(ages) < 2 or series.ratio.max() <= 0:
             return _Fit(_unmeasured(book, prior, until))
-        prior = replace(prior, step_odds=0.0) if has_declared else prior
+        prior = replace(prior, step_odds=prior.step_odds * _may_step(book, declared))
         return _Fit(fit_course(series, book.months, prior, until), series, ages)
 
     declared = {peril: settings.steps_of(target, peril) for peril in totals}
     net = {peril: _net_of(book, own, declared[peril]) for peril, own in totals.items() if own}
     if net and len(totals) > 1:
-        whole = fit(together(list(net.values())), cells_of(book, development, target), prior, all(declared.values()))
+        whole = fit(together(list(net.values())), cells_of(book, development, target), prior, [])
         prior = _following(book, whole.course, prior) if whole.series else prior
     return {
-        peril: fit(net[peril], cells_of(book, development.filter(peril=peril), target), prior, bool(declared[peril]))
+        peril: fit(net[peril], cells_of(book, development.filter(peril=peril), target), prior, declared[peril])
         if peril in net
         else _Fit(_unmeasured(book, prior, until))
         for peril in totals
     }
+
+
+def _may_step(book: Book, declared: list[Selection]) -> Mask:
+    """No step is looked for near a declared one, or at all if one without a date rules them out."""
+    allowed = np.ones(book.month_count, dtype=bool)
+    for step in declared:
+        if step.date is None:
+            return ~np.ones_like(allowed)
+        if step.date <= book.valuation_date:
+            allowed &= np.abs(book.months.time - in_years(step.date)) > LASTING_MONTHS / 12
+    return allowed
 
 
 def _declared_level(book: Book, declared: list[Selection]) -> Floats:
@@ -215,34 +231,42 @@ def _points(book: Book, fit: _Fit, declared: list[Selection]) -> Iterator[dict[s
                 }
 
 
-def _steps(book: Book, course: Course, declared: list[Selection]) -> list[dict[str, Any]]:
-    found = [
+def _steps(
+    book: Book, course: Course, declared: list[Selection], months: Months, cover: Floats
+) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = [
         {
             "date": month_start(book.valuation_date, -step.age),
             "change": np.expm1(step.size),
             "chance": step.chance,
-            "is_projected": step.is_lasting,
+            "weight": float(step.is_lasting),
         }
         for step in course.steps
     ]
-    given = [
-        {"date": step.date, "change": step.value, "is_projected": True, "reason": step.reason} for step in declared
-    ]
-    return sorted(found + [step | {"is_projected": bool(step["date"])} for step in given], key=lambda s: str(s["date"]))
+    for step in declared:
+        weight = round(float(cover @ months.share_from(step.date)), 12) if step.date else 0.0
+        if step.date and not weight:
+            raise SettingsError(
+                f"review.yaml: the {step.what} of {step.date} comes after all the cover that the new rates will buy. "
+                "Correct its date, or remove it."
+            )
+        rows.append({"date": step.date, "change": step.value, "weight": weight, "reason": step.reason})
+    return sorted(rows, key=lambda row: str(row["date"]))
 
 
-def _seasons(book: Book, course: Course, timing: Timing) -> list[dict[str, Any]]:
-    """They average 1 over the cover that the new rates will buy."""
+def _seasons(course: Course, weight: Floats) -> list[dict[str, Any]]:
     factor = np.exp(course.seasons)
-    factor /= np.average(factor, weights=_cover_by_season(book) if timing.term_months < _SHORT_TERM else None)
+    factor /= np.average(factor, weights=weight)
     return [{"month": month + 1, "factor": factor[month], "error": course.season_errors[month]} for month in range(12)]
 
 
-def _cover_by_season(book: Book) -> Floats | None:
+def _cover_by_season(book: Book, timing: Timing, months: Months, cover: Floats) -> Floats:
     """Short terms may be bought more in some months. The latest year shows which, once its growth is taken out."""
-    exposure = book.monthly_exposure.sum(axis=0) if book.is_dated else np.zeros(0)
+    even = np.bincount(months.of_year, cover, 12)
+    exposure = book.monthly_exposure.sum(axis=0)
     latest, before = exposure[:12], exposure[12:24]
-    if len(before) < 12 or min(latest.sum(), before.sum()) <= 0:
-        return None
+    if timing.term_months >= _SHORT_TERM or len(before) < 12 or min(latest.sum(), before.sum()) <= 0:
+        return even
     steady = latest * (latest.sum() / before.sum()) ** (np.arange(12) / 12)
-    return np.bincount(book.months.of_year[:12], steady, 12)
+    bought = even * np.bincount(book.months.of_year[:12], steady, 12)
+    return np.asarray(bought if bought.any() else even)

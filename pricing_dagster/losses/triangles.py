@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Ints
+from pricing_dagster.arrays import Floats, Ints
 from pricing_dagster.errors import DataError
 from pricing_dagster.ingest.cells import read_table
 from pricing_dagster.losses.ladder import Pattern, develop
@@ -15,13 +15,18 @@ _ORIGIN = ("peril", "origin")
 c = pl.col
 
 
+def claim_ages(year_ages: Ints) -> Floats:
+    """The mean age of an accident year's claims, when the year is so many months old."""
+    return np.asarray(np.maximum(year_ages - 6, year_ages / 2))
+
+
 def triangle_pattern(triangle: pl.DataFrame, measure: str, months: int = 0) -> tuple[Ints, Pattern]:
     """The accident year's ages, and the pattern at them. They go on by years to cover a book of so many months."""
     wide = triangle.sort("age").pivot("age", index="origin", values=measure).drop("origin")
     given = np.array(wide.columns, dtype=int)
     ages = np.r_[given, np.arange(given[-1] + 12, months + 12, 12)]
     cumulative = np.pad(wide.to_numpy(), ((0, 0), (0, len(ages) - len(given))), constant_values=np.nan)
-    return ages, develop(cumulative, np.maximum(ages - 6, ages / 2))
+    return ages, develop(cumulative, claim_ages(ages))
 
 
 def _age_in_months(rows: pl.DataFrame) -> pl.Expr:

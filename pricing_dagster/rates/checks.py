@@ -10,9 +10,11 @@ from pricing_dagster.arrays import Floats, Mask
 from pricing_dagster.ingest.settings import Policies
 from pricing_dagster.rates.like_risks import ODD_RATIO, Questioned
 from pricing_dagster.rates.rate_level import RateLevel
+from pricing_dagster.rates.settings import AsCharged
 
 Check = dict[str, Any]
 _EXAMPLES = 5
+_ODD = {"nil": "nil or negative", "outlying": f"over {ODD_RATIO:.0f} times from like risks'"}
 _MEANINGS = {
     "written": "that of each row's own term",
     "annual": "a whole year's, whatever the row's length",
@@ -28,7 +30,7 @@ def _rows(source_rows: pl.Series, chosen: Mask, stake: Floats) -> str:
 
 
 def of_the_file(
-    premium: Questioned, latest: Floats, source_rows: pl.Series, policies: Policies, as_charged: bool
+    premium: Questioned, latest: Floats, source_rows: pl.Series, policies: Policies, as_charged: AsCharged
 ) -> Iterator[Check]:
     """`latest` is each term's exposure in the latest year. Premiums too high and too low do not offset."""
     total = np.where(premium.is_odd, premium.like, premium.reread) @ latest
@@ -42,33 +44,33 @@ def of_the_file(
             f"{_MEANINGS[premium.reading]}, which changes {rows}. It is read so here. If that is right, set "
             f"policies.premium_is: {premium.reading}.",
         }
-    if premium.is_odd.any():
-        gap = np.abs(premium.reread - premium.like) * premium.is_odd
-        fate = "It is taken as charged." if as_charged else "Like risks' premium is used in its place."
-        yield {
-            "check": "odd_premium",
-            "effect": gap @ latest / total,
-            "finding": f"policies.premium is nil, negative, or over {ODD_RATIO:.0f} times from like risks' on "
-            f"{_rows(source_rows, premium.is_odd, gap * latest)}. {fate}",
-        }
+    for kind, is_odd in premium.odd_kinds.items():
+        if is_odd.any():
+            gap = np.abs(premium.reread - premium.like) * is_odd
+            reason = getattr(as_charged, kind)
+            fate = f"It is taken as charged ({reason})." if reason else "Like risks' premium is used in its place."
+            finding = f"policies.premium is {_ODD[kind]} on {_rows(source_rows, is_odd, gap * latest)}. {fate}"
+            yield {"check": kind, "effect": gap @ latest / total, "reason": reason, "finding": finding}
 
 
-def of_the_level(level: RateLevel, used: float, declared: float, policies: Policies, has_changes: bool) -> Check:
+def of_the_level(level: RateLevel, used: float, declared: float, policies: Policies, has_declared: bool) -> Check:
     """`used` and `declared` are factors from the latest year's premium to today's rates."""
     check: Check = {"check": "rate_level", "on_level_factor": used, "standard_error": level.today_error}
-    if policies.time == "year":
-        # A year's total cannot show when in it rates moved, and so not where they stand today.
-        move = float(np.expm1(np.diff(level.fitted)[-1:].sum()))
-        beyond = ", beyond the declared changes" * has_changes
-        reading = "policy" if policies.by_policy_year else "accident"
-        finding = f"Net of mix, premium moved {move:+.1%} in the latest {reading} year (policies.year_is){beyond}."
-        finding += " Years alone cannot show where that leaves today's rates." * bool(move)
-        return check | {"effect": move, "finding": finding if len(level.fitted) > 1 else "One year shows no change."}
-    finding = f"Net of mix, the policy file puts today's rates {used - 1:+.1%} from the latest year's average"
-    if not has_changes:
-        return check | {"effect": 0.0, "finding": f"{finding}."}
-    finding += f", and the declared changes put them {declared - 1:+.1%} from it."
-    return check | {"effect": used / declared - 1, "finding": finding}
+    beyond = ", beyond the declared changes" if has_declared else ""
+    gap = used / declared - 1 if has_declared and not policies.year else 0.0
+    move = float(np.expm1(level.last_move))
+    if abs(move) > abs(gap):  # one total cannot show when rates moved within it, and so not where they stand today
+        year = "policy" if policies.by_policy_year else "accident"
+        when = f"in the latest {year} year (policies.year_is)" if policies.year else f"from {level.since[-1]}"
+        finding = f"Net of mix, premium moved {move:+.1%} {when}{beyond}. That alone cannot show today's rates."
+        return check | {"effect": move, "finding": finding}
+    if policies.year:
+        finding = f"Net of mix, the latest year's premium shows no change of rates{beyond}"
+    else:
+        finding = f"Net of mix, the policy file puts today's rates {used - 1:+.1%} from the latest year's average"
+        if has_declared:
+            finding += f", and the declared changes put them {declared - 1:+.1%} from it"
+    return check | {"effect": gap, "finding": f"{finding}."}
 
 
 def of_the_tariff(tariff: float, charged: float, error: float) -> Check:

@@ -12,7 +12,8 @@ from pricing_dagster.errors import DataError, SettingsError
 from pricing_dagster.features.spec import FeatureSpec
 from pricing_dagster.folds.book import Book
 from pricing_dagster.ingest.settings import Policies
-from pricing_dagster.periods import YEAR_DAYS
+from pricing_dagster.ingest.term_length import written_on
+from pricing_dagster.periods import MONTH_DAYS, YEAR_DAYS
 from pricing_dagster.rates import checks
 from pricing_dagster.rates.like_risks import Questioned, question_premium
 from pricing_dagster.rates.rate_level import RateLevel, measure_level
@@ -28,7 +29,7 @@ def parallelogram(year: int, changes: Sequence[RateChange], term_months: float) 
     """The on-level factor for a calendar year's earned premium, if terms were written evenly through time."""
 
     def written_since(day: date) -> float:
-        since, term = day.year - year + (day.month - 1 + (day.day - 1) / 30.4375) / 12, term_months / 12
+        since, term = day.year - year + (day.month - 1 + (day.day - 1) / MONTH_DAYS) / 12, term_months / 12
         # The share of cover in force at time t that was written since then rises in a line from 0 to 1 over a term.
         area = [max(t, 0) ** 2 / (2 * term) - max(t - term, 0) ** 2 / (2 * term) for t in (1 - since, -since)]
         return area[0] - area[1]
@@ -53,10 +54,11 @@ def supplied_tariff(table: pl.DataFrame, spec: FeatureSpec) -> Tariff | None:
     return tariff
 
 
-def declared_factors(book: Book, policies: Policies, settings: Rates, term_months: float) -> Floats:
+def declared_factors(
+    starts: pl.Series, valuation: date, policies: Policies, settings: Rates, term_months: float
+) -> Floats:
     """For each term, the declared changes that it has not had, and the declared trend up to the valuation date."""
-    starts = book.term_starts
-    years_ago = (book.valuation_date - starts).dt.total_days().to_numpy() / YEAR_DAYS
+    years_ago = (valuation - starts).dt.total_days().to_numpy() / YEAR_DAYS
     if policies.time == "year":
         term = _AN_INSTANT if policies.by_policy_year else term_months
         by_year = {year: parallelogram(year, settings.rate_changes, term) for year in starts.dt.year().unique()}
@@ -98,26 +100,32 @@ def current_premium(
             "The latest year's premium adds up to nothing. Correct policies.premium in review.yaml, or remove it."
         )
 
-    as_charged = settings.premium_as_charged is not None
+    as_charged = settings.premium_as_charged
     premium = question_premium(book, raw_policies, coded[0].features, coded[1], policies, as_charged)
-    charged = np.where(premium.is_odd & (not as_charged), premium.like, premium.reread)
+    charged = premium.charged(as_charged)
     found = list(checks.of_the_file(premium, latest, raw_policies["source_row"].gather(rows), policies, as_charged))
-    rate, levels = charged, RATE_LEVEL.from_rows([])
+    rate, levels, error = charged, RATE_LEVEL.from_rows([]), 0.0
     if book.is_dated:
-        declared = declared_factors(book, policies, settings, term_months)
-        level = _level_beyond(declared, book, premium, policies)
+        written = book.term_starts
+        if policies.time == "dates":
+            dates = raw_policies[rows].frame(["start_date", "end_date"])
+            written = written_on(dates.with_columns(book.experience["policy"].gather(book.first_row)), term_months)
+        declared = declared_factors(written, book.valuation_date, policies, settings, term_months)
+        level = _level_beyond(declared, written, book, premium, policies)
+        error = level.today_error
         rate = charged * declared * np.exp(-level.fitted)[level.bucket]
         used, as_declared = (float(values @ latest / (charged @ latest)) for values in (rate, charged * declared))
         found.append(checks.of_the_level(level, used, as_declared, policies, has_declared))
         levels = _level_table(level, declared)
     if tariff is not None:
-        error = found[-1]["standard_error"] if book.is_dated else 0.0
         found.append(checks.of_the_tariff(float(tariff @ latest), float(rate @ latest), error))
     terms = pl.DataFrame({"policy_row": rows, "charged": charged, "rate": rate if tariff is None else tariff})
     return CURRENT_PREMIUM.shaped(terms), levels, PREMIUM_CHECKS.from_rows(found)
 
 
-def _level_beyond(declared: Floats, book: Book, premium: Questioned, policies: Policies) -> RateLevel:
+def _level_beyond(
+    declared: Floats, written: pl.Series, book: Book, premium: Questioned, policies: Policies
+) -> RateLevel:
     """What the file shows beyond the declared changes. Each term counts by its premium, up to a large one's."""
     size = np.minimum(premium.relativity, np.quantile(premium.relativity, _LARGE))
     cover = book.by_term(book.exposure, book.training("release"))
@@ -128,7 +136,8 @@ def _level_beyond(declared: Floats, book: Book, premium: Questioned, policies: P
         cover = np.where(is_running, cover * np.maximum(YEAR_DAYS / days.dt.total_days().to_numpy(), 1), cover)
     ratio = np.where(premium.is_odd, 1, premium.reread * declared / premium.relativity)
     group = book.experience["group"].to_numpy()[book.first_row]
-    return measure_level(book.term_starts, ratio, size * cover * ~premium.is_odd, group, policies.time == "year")
+    is_measured = ~premium.is_odd & (written == book.term_starts).to_numpy()
+    return measure_level(written, ratio, size * cover * is_measured, group, policies.time == "year")
 
 
 def _level_table(level: RateLevel, declared: Floats) -> pl.DataFrame:

@@ -13,6 +13,7 @@ from pricing_dagster.folds.book import Book
 from pricing_dagster.glm.fit import fit_additive
 from pricing_dagster.glm.rows import Rows
 from pricing_dagster.ingest.settings import Policies
+from pricing_dagster.rates.settings import AsCharged
 
 ODD_RATIO = 8.0  # to like risks, either way
 _ODD_SPREADS = 6.0  # in a book whose premium the features explain poorly, this many standard deviations
@@ -40,6 +41,18 @@ class Questioned:
     like: Floats
     relativity: Floats
     is_odd: Mask
+
+    @property
+    def odd_kinds(self) -> dict[str, Mask]:
+        return {"nil": self.reread <= 0, "outlying": self.is_odd & (self.reread > 0)}
+
+    def charged(self, as_charged: AsCharged) -> Floats:
+        """With like risks' premium in place of any odd one that is not stated to be real."""
+        rate = self.reread.copy()
+        for kind, rows in self.odd_kinds.items():
+            if not getattr(as_charged, kind):
+                rate[rows] = self.like[rows]
+        return rate
 
 
 def _sample(keep: Mask) -> Ints:
@@ -137,9 +150,13 @@ def _against_like_risks(
 
 
 def question_premium(
-    book: Book, raw_policies: Columns, features: Sequence[Feature], codes: Ints, policies: Policies, as_charged: bool
+    book: Book,
+    raw_policies: Columns,
+    features: Sequence[Feature],
+    codes: Ints,
+    policies: Policies,
+    as_charged: AsCharged,
 ) -> Questioned:
-    """With `as_charged`, the reading is kept whatever like risks suggest."""
     everything = book.training("release")
     exposure = book.by_term(book.exposure, everything)
     as_read = book.premium_by_term(everything) / exposure
@@ -148,7 +165,9 @@ def question_premium(
 
     usable = _not_wild(as_read)
     relativity = _relativity(as_read, usable, quarter, features, codes)
-    others = {} if as_charged else _readings(book, raw_policies, exposure, policies)
+    others = _readings(book, raw_policies, exposure, policies)
+    if as_charged.short_terms:
+        others = {name: rate for name, rate in others.items() if "earned" in (name, policies.premium_is)}
     reading = _better_reading(as_read, others, relativity, exposure, quarter < _RECENT_QUARTERS)
     reread = others[reading] if reading else as_read
     like, is_odd = _against_like_risks(reread, relativity, quarter, features, codes)

@@ -21,12 +21,16 @@ _LEAST_ERROR = 0.0015  # what the model of like risks may itself be out by
 _LEAST_TERMS = 20
 _THIN = 0.1  # of the median half-month's terms
 _MOST_BUCKETS = 240
+_UNSEEN_DAYS = 92
 _UP_AND_DOWN = 0.015  # a year, in each direction, before seasonal prices are considered
 
 
 @dataclass(frozen=True)
 class RateLevel:
-    """A row for each bucket of start dates, oldest first. Levels are logarithms, relative to today's."""
+    """A row for each bucket of start dates, oldest first. Levels are logarithms, relative to today's.
+
+    `last_move` is a change that only the last bucket shows.
+    """
 
     since: pl.Series
     bucket: Ints
@@ -35,18 +39,25 @@ class RateLevel:
     error: Floats
     fitted: Floats
     today_error: float
+    last_move: float
 
 
 def _buckets(starts: pl.Series, counted: Floats, by_year: bool) -> tuple[pl.Series, Ints]:
-    """Half-months or years. One with too few terms to measure joins the one before."""
+    """Half-months or years. From the latest back, they are joined until each has enough terms to measure."""
     day = pl.col(starts.name)
     first_day = day if by_year else day.dt.month_start() + pl.duration(days=15 * (day.dt.day() > 15))
     days = starts.to_frame().select(first_day).to_series().to_physical().to_numpy()
     terms = np.bincount(days - days.min(), counted)
     least = 1 if by_year else max(_LEAST_TERMS, _THIN * np.median(terms[terms > 0]))
-    since = np.flatnonzero(terms >= least)[-_MOST_BUCKETS:]
-    since = np.r_[0, since[1:]] + days.min()
-    return pl.Series(since).cast(pl.Int32).cast(pl.Date), np.searchsorted(since, days, side="right") - 1
+    since: list[int] = []
+    held = 0.0
+    for day_number in np.flatnonzero(terms)[::-1]:
+        held += terms[day_number]
+        if held >= least and len(since) < _MOST_BUCKETS:
+            since.append(day_number)
+            held = 0.0
+    edges = np.array([0, *since[::-1][1:]]) + days.min()
+    return pl.Series(edges).cast(pl.Int32).cast(pl.Date), np.searchsorted(edges, days, side="right") - 1
 
 
 def _stretches(time: Floats, level: Floats, weight: Floats, today: float) -> tuple[Floats, float, float, float]:
@@ -124,6 +135,12 @@ def measure_level(starts: pl.Series, ratio: Floats, weight: Floats, group: Ints,
         month = since.dt.month().to_numpy() - 1
         fitted, today, today_error = _partition(time, month, centred, error, days.max() / YEAR_DAYS)
         fitted, today = fitted + level[-1], today + level[-1]
-    moved = bool(np.ptp(fitted))
+        # A change in the last few months may have gone unseen.
+        recent = time >= min(time[-1], (days.max() - _UNSEEN_DAYS) / YEAR_DAYS)
+        today_error = max(today_error, float((error[recent] ** -2).sum() ** -0.5))
+    moves = np.diff(fitted)
+    is_alone = len(moves) == 1 or (len(moves) > 1 and (by_year or abs(moves[-1]) > 3 * abs(moves[-2])))
+    last_move = float(moves[-1]) if is_alone else 0.0
     terms = np.bincount(bucket, minlength=size)
-    return RateLevel(since, bucket, terms, level - today, error, (fitted - today) * moved, today_error * moved)
+    relative = fitted - today if moves.any() else np.zeros(size)
+    return RateLevel(since, bucket, terms, level - today, error, relative, today_error, last_move)

@@ -57,12 +57,14 @@ RATE_LEVEL = Table(
     key=("from_date",),
     may_be_empty=True,
 )
+IN_THE_FILE = ("reading", "nil", "outlying")
 PREMIUM_CHECKS = Table(
     "premium_checks",
     "The premium set against its term's length, like risks, the declared rate changes and a supplied tariff.",
     {
-        "check": text("What was compared.", one_of=("reading", "odd_premium", "rate_level", "current_tariff")),
+        "check": text("What was compared.", one_of=(*IN_THE_FILE, "rate_level", "current_tariff")),
         "effect": number("The share of the latest year's premium that is in doubt."),
+        "reason": text("Why rates.premium_as_charged says that it is real.", nullable=True),
         "standard_error": _maybe("Of today's measured rate level.", least=0),
         "on_level_factor": _maybe("From the latest year's premium to today's rates."),
         "finding": text("The same in words."),
@@ -118,7 +120,7 @@ INDICATION = Table(
         "experience": _maybe("The reported loss ratio of all years, at current rates."),
         "development": _maybe("The factor for claims not yet known."),
         "trend": _maybe("The factor for estimated trend, and for steps and seasons."),
-        "model": _maybe("The factor for today's mix of risks, and its drift."),
+        "model": _maybe("The factor for today's mix of risks, and for drift in mix or premium."),
         "selections": _maybe("The factor for overrides, expenses or target, and credibility."),
     },
     key=("peril",),

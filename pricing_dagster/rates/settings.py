@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from pricing_dagster.ingest.settings import Format
-from pricing_dagster.section import Mapping, Names, Reason, Section
+from pricing_dagster.section import Mapping, Names, Reason, Section, Statement
 
 ASSUMED = {"target_loss_ratio": 0.70, "retention": 0.85, "elasticity": -1.0}
 _Ratio = Annotated[float, Field(gt=0.05, lt=2)]
@@ -40,6 +40,14 @@ class PremiumTrend(Section):
 
     value: float = Field(ge=-0.5, le=0.5, description="A year, as a fraction. It is projected to the new rates' terms.")
     reason: Reason
+
+
+class AsCharged(Section):
+    """Premiums that look wrong and are real. Each key takes the reason."""
+
+    nil: Statement | None = Field(None, description="Nil and negative premiums, such as free cover.")
+    outlying: Statement | None = Field(None, description="Those eight times or more from like risks'.")
+    short_terms: Statement | None = Field(None, description="Those out of step with their term's length.")
 
 
 class Offers(Section):
@@ -94,9 +102,7 @@ class Rates(Section):
     )
     rate_changes: list[RateChange] = []
     premium_trend: PremiumTrend | None = None
-    premium_as_charged: Annotated[str, Field(min_length=3)] | None = Field(
-        None, description="Why premiums that are nil, far from like risks', or out of step with their term are real."
-    )
+    premium_as_charged: AsCharged = AsCharged()
     demand: Demand = Demand()
     objective: Literal["indicated", "margin"] = Field(
         "indicated", description="The least distance from the indicated tables, or the most margin."

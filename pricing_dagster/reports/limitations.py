@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from pricing_dagster.audit.sealed import Sealed
+from pricing_dagster.rates.schemas import IN_THE_FILE
 from pricing_dagster.rates.settings import ASSUMED
 from pricing_dagster.reports import words
 
@@ -50,7 +51,7 @@ def _of_the_data(review: Sealed) -> Iterator[str]:
             f"are {fate}."
         )
     yield from _of_development(review)
-    for row in review.table("premium_checks").filter(c("check").is_in(["reading", "odd_premium"])).to_dicts():
+    for row in review.table("premium_checks").filter(c("check").is_in(IN_THE_FILE)).to_dicts():
         if row["effect"] > _NOTABLE:
             yield f"{words.percent(row['effect'])} of the latest year's premium is in question: {row['finding']}"
 
@@ -70,9 +71,9 @@ def _of_the_rates(review: Sealed) -> Iterator[str]:
     results = review.results
     if results["priced_date"] is None:
         yield "With no dates there is no trend, so prices are at the data's own cost level."
-    steps = review.table("steps").filter("is_projected", c("reason").is_null(), basis="release")
+    steps = review.table("steps").filter(c("reason").is_null(), basis="release", weight=1)
     for step in steps.sort(c("change").abs(), descending=True).head(2).to_dicts():
-        whose = f"{step['peril']} " * (review.table("trend")["peril"].n_unique() > 1)
+        whose = f"{step['peril']} " if review.table("trend")["peril"].n_unique() > 1 else ""
         yield (
             f"A step of {words.change(step['change'], 0)} in {whose}{step['target']} in {step['date']:%Y-%m} is taken "
             f"as one-off and lasting. The chance that it is a step is {words.percent(step['chance'], 0)}."
@@ -91,12 +92,21 @@ def _of_the_rates(review: Sealed) -> Iterator[str]:
             f"The {fit['current_from']} current tariff is within 10% of the premium charged for only "
             f"{words.percent(fit['current_within_10'], 0)} of the book, so customers' real changes will vary more."
         )
-    whole = review.table("indication").row(0, named=True)
-    if whole["premium_drift"] not in (None, 1):
-        yield (
-            f"The mix of risks is taken to go on drifting, which moves premium by "
-            f"{words.change(whole['premium_drift'] - 1)} and cost by {words.change(whole['cost_drift'] - 1)}."
-        )
+    if drift := drift_in_words(review):
+        yield drift
+
+
+def drift_in_words(review: Sealed) -> str:
+    cost, premium = review.table("indication").select("cost_drift", "premium_drift").row(0)
+    if premium in (None, 1):
+        return ""
+    causes = [] if cost == 1 else ["the drifting mix of risks"]
+    if declared := review.record["settings"]["rates"]["premium_trend"]:
+        causes.append(f"a declared trend of {words.change(declared['value'])} a year ({declared['reason']})")
+    return (
+        f"By the time the new rates are sold, {words.listed(causes)} will move premium by "
+        f"{words.change(premium - 1)} and cost by {words.change(cost - 1)}."
+    )
 
 
 def _of_the_models(review: Sealed) -> Iterator[str]:

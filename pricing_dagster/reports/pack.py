@@ -16,7 +16,7 @@ from pricing_dagster.ingest.windows import by_year
 from pricing_dagster.rates.exchange import export_files
 from pricing_dagster.reports import words
 from pricing_dagster.reports.exhibit import COMMITTEE_PACK, SOURCES, Exhibit
-from pricing_dagster.reports.limitations import assumptions
+from pricing_dagster.reports.limitations import assumptions, drift_in_words
 from pricing_dagster.reports.model_card import card_markdown, model_card
 from pricing_dagster.reports.summary import Summary, summarise
 from pricing_dagster.reports.walk import walk_exhibit
@@ -72,6 +72,7 @@ def pack_html(review: Sealed, chain: list[Entry], summary: Summary, card: dict[s
             exhibits=exhibits_of(review, chain),
             sources={**SOURCES, "waterfall": ("indication",)},
             assumptions=assumptions(review),
+            drift=drift_in_words(review),
             remedies=REMEDIES,
             notes=json.loads(review.table("extract")["notes"][0]),
             years=by_year(review.table("periods")).to_dicts(),

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from benchmarks.books import review_in_memory
+from pricing_dagster.errors import SettingsError
 from pricing_dagster.losses.course import Series, fit_course
 from pricing_dagster.losses.trend import PRIORS
 from pricing_dagster.periods import Months
@@ -58,7 +59,7 @@ def test_a_wild_trend_is_not_clipped_and_stops_the_release_until_one_is_selected
 
 
 def test_one_year_cannot_show_a_trend(tmp_path):
-    assert "12 months of claims cannot show" in findings(ordinary(tmp_path, first=date(2025, 1, 1)))["trend"]
+    assert "and there are 12" in findings(ordinary(tmp_path, first=date(2025, 1, 1)))["trend"]
     selections = [select("frequency_trend", 0), select("severity_trend", 0.03)]
     frames = ordinary(tmp_path, first=date(2025, 1, 1), changes={"losses.selections": selections})
     assert ("trend" in findings(frames), error_of(frames)) == (False, pytest.approx(0, abs=0.02))
@@ -80,7 +81,7 @@ def test_a_large_step_in_mid_year_must_be_explained_and_can_be_ruled_out(tmp_pat
     frames = ordinary(
         tmp_path, "estimate_trend", changes={"losses.selections": [select("frequency_step", 0)]}, **reform
     )
-    assert not frames["steps"]["is_projected"].any()
+    assert not frames["steps"]["weight"].sum()
 
 
 def test_a_summer_quarter_is_not_missing_claims_but_a_missing_winter_is(tmp_path):
@@ -96,3 +97,31 @@ def test_a_year_of_claims_without_cost_stops_the_release(tmp_path):
     claims.with_columns(pl.col("amount") * (pl.col("day").dt.year() != 2023)).write_parquet(tmp_path / "claims.parquet")
     found = findings(review_in_memory(tmp_path).frames)
     assert "no claims with a cost in the year 2023" in found["unexplained_experience"]
+
+
+@pytest.mark.parametrize("dear_winter", [0.3, -0.3])
+def test_seasons_in_frequency_and_severity_together(dear_winter, tmp_path):
+    frames = ordinary(tmp_path, "indicate_change", terms=60_000, winter=0.3, dear_winter=dear_winter)
+    assert error_of(frames) == pytest.approx(0, abs=0.02)
+
+
+def test_short_terms_sold_for_one_summer_are_priced_for_it(tmp_path):
+    changes = {"losses.rating_period_months": 3, "losses.effective_date": "2026-06-01"}
+    frames = ordinary(
+        tmp_path, "indicate_change", changes=changes, terms=90_000, term_days=30, winter=-0.3, inflation=0
+    )
+    assert frames["indication"]["change"][0] == pytest.approx(1.08 * 1.26 - 1, abs=0.04)
+
+
+def test_a_step_to_come_counts_by_the_cover_that_it_reaches_and_hides_no_past_one(tmp_path):
+    def change(day):
+        changes = {"losses.selections": [select("frequency_step", -0.2, date=day)]}
+        frames = ordinary(
+            tmp_path, "indicate_change", changes=changes, terms=60_000, frequency_steps=((date(2023, 7, 1), -0.17),)
+        )
+        return frames["indication"]["change"][0]
+
+    assert change("2026-03-01") == pytest.approx(1.08 * 0.8 - 1, abs=0.02)
+    assert change("2027-04-01") == pytest.approx(1.08 * 0.9 - 1, abs=0.02)
+    with pytest.raises(SettingsError, match="after all the cover"):
+        change("2030-01-01")

@@ -1,6 +1,5 @@
 """Tails, triangles as people save them, earlier extracts, and the gate that forbids assuming."""
 
-from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -10,10 +9,13 @@ import pytest
 from benchmarks.books import edit_settings, review_in_memory
 from benchmarks.ordinary import FINAL, Troubles, write_book
 from pricing_dagster import Project
+from pricing_dagster.losses.history import claim_history
 from pricing_dagster.losses.ladder import develop
 from pricing_dagster.losses.triangles import read_triangle, triangle_pattern
+from pricing_dagster.periods import Quarter
 from tests.support import error_of, findings, ordinary
 
+QUICK = {"models": {"trials": 0}, "rates": {"frontier": []}}
 c = pl.col
 
 
@@ -105,12 +107,11 @@ def test_doubt_about_development_widens_the_interval(tmp_path):
     assert width(0.3) > 1.25 * width(0.0)
 
 
-def test_earlier_quarters_extracts_are_a_triangle_and_a_backfill_is_not(tmp_path):
-    troubles = Troubles(terms=30_000, shortfall=0.3, report_lag=0.05, settings={"models": {"trials": 0}})
+def test_earlier_quarters_extracts_are_a_triangle(tmp_path):
+    troubles = Troubles(terms=30_000, shortfall=0.3, report_lag=0.05, settings=QUICK)
     project = Project(write_book(tmp_path / "kept", troubles, until=date(2025, 6, 30)))
     assert "development" in project.run().failed_gates
-    for day in (date(2025, 9, 30), date(2025, 12, 31)):
-        review = Project(write_book(project.folder, troubles, until=day)).run()
+    review = Project(write_book(project.folder, troubles)).run()
     assert set(review.table("development")["source"]) == {"extracts"}
     assert (review.failed_gates, review.results["rate_change"]) == ([], pytest.approx(0.08, abs=0.025))
     assert project.reproduce(review.review_id, refit=True).matches
@@ -122,6 +123,41 @@ def test_earlier_quarters_extracts_are_a_triangle_and_a_backfill_is_not(tmp_path
     rolled = review_in_memory(project.folder, "develop_claims").frames["development"].filter(basis="release")
     assert rolled["cost_share"][12] == pytest.approx(1 - 0.3 * np.exp(-12.5 / 12), abs=0.02)
 
-    backfilled = Project(write_book(tmp_path / "backfilled", replace(troubles, terms=5_000)))
-    backfilled.run("2025Q2")
-    assert "development" in findings(review_in_memory(backfilled.folder).frames)
+
+@pytest.mark.parametrize("earlier", ["backfill", "cut from today's file", "before a storm was declared"])
+def test_what_an_earlier_extract_can_show(earlier, tmp_path):
+    troubles, day = Troubles(terms=20_000, shortfall=0.3), date(2025, 9, 30)
+
+    def capped(name, changes=None, quarter=None, until=None, cut=False):
+        folder = write_book(tmp_path / name, troubles, until=until)
+        if cut:
+            pl.read_parquet(folder / "claims.parquet").filter(c("day") <= day).write_parquet(folder / "claims.parquet")
+        edit_settings(folder, changes or {})
+        return review_in_memory(folder, "cap_large_losses", quarter=quarter).table
+
+    storm = {"name": "storm", "start": "2024-02-01", "end": "2024-02-20"}
+    now = capped("now", {"losses.catastrophes": [storm]})
+    if earlier == "before a storm was declared":
+        history = claim_history(now.book, now, [capped("then", until=day)])
+        assert (history["booked"].n_unique(), history["claim_amount"].min() > 0) == (2, True)
+    else:
+        then = capped("then", quarter=Quarter.of(day), cut=earlier != "backfill")
+        assert claim_history(now.book, now, [then]).is_empty()
+
+
+@pytest.mark.parametrize(
+    "looks",
+    [
+        lambda rows: rows.filter(c("booked") != date(2024, 9, 30)),
+        lambda rows: rows.filter((c("booked").dt.month() == 12) | (c("booked") == date(2025, 6, 30))),
+        lambda rows: rows.with_columns(
+            c("booked") + pl.duration(days=((c("claim") == 9) & (c("booked").dt.month() == 9)).cast(int))
+        ),
+    ],
+    ids=["a quarter is missing", "year ends and a June", "a row is a day late"],
+)
+def test_snapshots_need_not_be_even(looks, tmp_path):
+    ordinary(tmp_path, "read_sources", shown_as="snapshots", shortfall=0.3)
+    looks(pl.read_parquet(tmp_path / "claims.parquet")).write_parquet(tmp_path / "claims.parquet")
+    pattern = review_in_memory(tmp_path, "develop_claims").frames["development"].filter(basis="release")
+    assert pattern["cost_share"].to_numpy() == pytest.approx(1 - 0.3 * np.exp(-(np.arange(60) + 0.5) / 12), abs=0.02)

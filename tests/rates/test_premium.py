@@ -52,7 +52,7 @@ def test_a_placeholder_is_named_and_moves_nothing(tmp_path):
 
 def test_free_cover_counts_once_it_is_stated_to_be_real(tmp_path):
     assert "1,500 rows of policies" in findings(ordinary(tmp_path, premium_fault="nil"))["premium"]
-    frames = ordinary(tmp_path, premium_fault="nil", changes={"rates.premium_as_charged": "Staff are covered free"})
+    frames = ordinary(tmp_path, premium_fault="nil", changes={"rates.premium_as_charged.nil": "Staff are covered free"})
     assert (findings(frames), error_of(frames)) == ({}, pytest.approx(1.08 / 0.95 - 1.08, abs=0.015))
 
 
@@ -133,3 +133,29 @@ def test_the_length_of_a_term_comes_from_the_rows(days, months):
     terms = pl.DataFrame({"start_date": date(2025, 6, 1), "days": days, "term_share": 1.0})
     terms = terms.with_columns(end_date=c("start_date") + pl.duration(days="days"))
     assert term_months(Columns.of(terms), date(2025, 12, 31)) == months
+
+
+def test_a_statement_on_free_cover_does_not_excuse_a_misreading(tmp_path):
+    changes = {"rates.premium_as_charged.nil": "Staff are covered free"}
+    assert (
+        "premium_is: annual"
+        in findings(ordinary(tmp_path, changes=changes, premium_fault="annual", adjusted=0.2))["premium"]
+    )
+
+
+@pytest.mark.parametrize("is_declared", [False, True])
+def test_a_row_that_carries_on_a_term_keeps_its_old_rates(is_declared, tmp_path):
+    rise = (date(2025, 9, 1), 0.15)
+    changes = {"rates.rate_changes": [{"date": rise[0], "change": rise[1]}] * is_declared}
+    whole, adjusted = (ordinary(tmp_path, changes=changes, rate_changes=(rise,), adjusted=share) for share in (0, 0.6))
+    assert "rate_level" not in findings(adjusted)
+    assert adjusted["indication"]["premium"][0] == pytest.approx(whole["indication"]["premium"][0], rel=0.002)
+
+
+def test_a_small_book_s_rise_is_measured(tmp_path):
+    frames = ordinary(tmp_path, "level_premium", terms=2_000, rate_changes=((date(2025, 9, 1), 0.2),))
+    assert frames["rate_level"]["used"][0] == pytest.approx(1 / 1.2, abs=0.01)
+
+
+def test_a_rise_in_the_last_days_must_be_declared(tmp_path):
+    assert "from 2025-12-16" in findings(ordinary(tmp_path, rate_changes=((date(2025, 12, 26), 0.15),)))["rate_level"]

@@ -138,7 +138,7 @@ def _log_course(time: Floats, yearly: float, steps: pl.DataFrame, blur: float = 
 
 def _trend_of(table: cv.Reader, target: str, perils: list[str]) -> Exhibit:
     own = {"basis": "release", "target": target}
-    points, steps = table("trend_points").filter(**own), table("steps").filter("is_projected", **own)
+    points, steps = table("trend_points").filter(**own), table("steps").filter(c("weight") > 0, **own)
     selected = dict(table("trend").filter(**own).select("peril", "selected").rows())
     axes = cv.canvas("Mean accident date", f"{target.capitalize()}, net of mix (average = 1)")
     for peril, (colour, marker) in zip(sorted(perils), cv.SERIES, strict=False):
@@ -154,12 +154,14 @@ def _trend_of(table: cv.Reader, target: str, perils: list[str]) -> Exhibit:
         axes.plot(line, np.exp(level + _log_course(line, *course)), color=colour)
     _by_years(axes, min(points["time"]), max(points["time"]))
     title = f"{target.capitalize()} is projected at {words.change(selected[perils[0]])} a year"
-    title += f" for {perils[0]}, the largest peril" * (len(selected) > 1)
+    if len(selected) > 1:
+        title += f" for {perils[0]}, the largest peril"
     taken = [
         f"{words.change(change, 0)} in {day:%Y-%m}"
         for day, change in steps.filter(peril=perils[0]).select("date", "change").rows()
     ]
-    title += f", after a one-off {words.listed(taken)}" * bool(taken)
+    if taken:
+        title += f", with a one-off {words.listed(taken)}"
     note = "Points are years, and pale ones quarters, net of any seasons. Lines are the selected trend and steps."
     return cv.finished(axes, "trend", title, note, target)
 
@@ -181,15 +183,17 @@ def seasons(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
     }
     perils = [peril for peril in cost if np.ptp(cost[peril]) > _FLAT][: len(cv.SERIES)]
     if not perils:
-        yield from [cv.absent("seasons", "The claims show no seasons.")] * bool(rows.height)
+        if rows.height:
+            yield cv.absent("seasons", "The claims show no seasons.")
         return
-    axes = cv.canvas("Accident month", "Cost, over the year's average")
+    axes = cv.canvas("Accident month", "Cost, over the new rates' average")
     for peril, (colour, marker) in zip(sorted(perils), cv.SERIES, strict=False):
         axes.plot(cost[peril], color=colour, marker=marker, label=" " + cv.clipped(peril, 12))
     cv.categories(axes, [month[:3] for month in _MONTHS])
     most = cost[perils[0]]
-    title = f"Cost{f' for {perils[0]}' * (len(cost) > 1)} is highest in {_MONTHS[most.argmax()]}, at "
-    title += f"{words.change(most.max() - 1, 0)} on the year's average"
+    whose = f" for {perils[0]}" if len(cost) > 1 else ""
+    title = f"Cost{whose} is highest in {_MONTHS[most.argmax()]}, at "
+    title += f"{words.change(most.max() - 1, 0)} on the average"
     yield cv.finished(axes, "seasons", title, "Frequency and severity together. Seasons are taken out before trend.")
 
 
