@@ -33,6 +33,7 @@ class Months:
     """Calendar months, latest first. `edges` has the day after the last, then each month's first day, from 1970."""
 
     edges: Ints
+    lag: Floats | float = 0.0
 
     @classmethod
     def ending(cls, last_day: date, count: int) -> "Months":
@@ -41,8 +42,8 @@ class Months:
 
     @property
     def time(self) -> Floats:
-        """The middle of each, in years."""
-        return np.asarray(1970 + (self.edges[1:] + self.edges[:-1]) / 2 / YEAR_DAYS)
+        """The middle of each, in years, and any lag from there to its accidents."""
+        return np.asarray(1970 + (self.edges[1:] + self.edges[:-1]) / 2 / YEAR_DAYS + self.lag)
 
     @property
     def of_year(self) -> Ints:
@@ -88,3 +89,8 @@ class Quarter:
 
     def __str__(self) -> str:
         return f"{self.start.year}Q{(self.start.month + 2) // 3}"
+
+
+def share_of_month(day: date) -> float:
+    """How much of its month has passed by the end of a day."""
+    return day.day / (month_start(day, 1) - DAY).day

@@ -81,6 +81,10 @@ class Book:
     def is_dated(self) -> bool:
         return not self.periods["start_date"].null_count()
 
+    @property
+    def has_calendar_years(self) -> bool:
+        return bool(self.periods["end_date"][-1].month == 1)
+
     def label(self, period: int) -> str:
         return str(self.periods.filter(period=period)["label"][0])
 

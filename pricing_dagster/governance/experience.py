@@ -18,6 +18,7 @@ from pricing_dagster.losses.peril import TARGETS
 
 _ORDINARY_YEAR = 0.08  # only the part of a move beyond this has to be clear
 _LEAST_CLAIMS = 10
+_OVERRUN = 1.6  # more than a winter gives, and as much as a further month of claims
 c = pl.col
 
 
@@ -89,7 +90,7 @@ def maturity(evidence: Evidence) -> Iterator[Result]:
                 tests[f"{subject} {found[0]:.0%} of the {words} that the nine months before would suggest"] = found
     for words, (ratio, z) in tests.items():
         # Undated claims cannot be cut at the valuation date. Any that came after it swell the youngest terms most.
-        if not extract["dated_claims"] and ratio > 1 / (1 - limit) and z > clear(len(tests)):
+        if not extract["dated_claims"] and ratio > _OVERRUN and z > clear(len(tests)):
             finding = (
                 f"{words}, as if the claims ran past the valuation date. If so, set valuation_date to their last day."
             )
@@ -146,7 +147,9 @@ def _moves(evidence: Evidence, peril: str, target: str) -> Iterator[_Move]:
         words = f"{target} moved {np.expm1(size):+.0%} from the year {a['label']} to the next"
         yield _Move(peril, words, size, beyond, np.hypot(a["standard_error"], b["standard_error"]))
     # A step in the middle of a year shows as two smaller moves.
-    for day, change in own.steps.filter(c("chance") > CLEAR_STEP, weight=1).select("date", "change").rows():
+    for day, change in (
+        own.steps.filter(c("chance") > CLEAR_STEP, weight=1, kind="step").select("date", "change").rows()
+    ):
         error = points["standard_error"].to_numpy().mean() * 2**0.5
         yield _Move(peril, f"{target} moved {change:+.0%} in {day:%Y-%m}", np.log1p(change), np.log1p(change), error)
 

@@ -1,5 +1,7 @@
 """Steps from the sources to experience on one level: ingest, folds, features and losses."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from pricing_dagster.audit.approvals import reviews
@@ -33,7 +35,7 @@ from pricing_dagster.losses.history import MOST_EXTRACTS, claim_history
 from pricing_dagster.losses.large import cap_claims
 from pricing_dagster.losses.loads import fit_loads
 from pricing_dagster.losses.projection import Projection
-from pricing_dagster.losses.trend import Timing, fit_trend
+from pricing_dagster.losses.trend import Timing, fit_trend, unfinished_year
 from pricing_dagster.losses.triangles import read_triangle
 
 Frames = tuple[pl.DataFrame, ...]
@@ -196,8 +198,9 @@ def term_of(c: Context) -> float:
 def estimate_trend(c: Context) -> Frames:
     t, policies = c.table, c.settings.policies
     months = term_of(c)
-    is_by_start = policies.by_policy_year and not t.row("extract")["dated_claims"]
-    timing = Timing(months, lag=months / 24 * is_by_start, by_year=policies.time == "year")
+    timing = Timing(months, by_year=policies.time == "year")
+    if policies.by_policy_year and not t.row("extract")["dated_claims"]:
+        timing = replace(timing, lag=months / 24, open_year=unfinished_year(t.book))
     coded = {basis: (t.spec(basis), t.codes(basis)) for basis in BASES}
     return fit_trend(t.book, t("capped_claims"), t("development"), coded, timing, c.settings.losses)
 

@@ -82,7 +82,8 @@ def indicate_change(c: Context) -> Frames:
     t, rates, current = c.table, _rates(c), None
     if rates is not None:
         errors = t("premium_checks").filter(check="rate_level")["standard_error"]
-        drift = fit_drift(t.release, rates, t.row("trend"), c.settings.policies.time == "year")
+        cover = t.columns("current_premium")["cover"].to_numpy()
+        drift = fit_drift(t.release, rates, cover, t.row("trend"), c.settings.policies.time == "year")
         if declared := c.settings.rates.premium_trend:
             drift = with_premium_trend(drift, declared.value, t.book.valuation_date, t.row("trend"))
         current = Premium(rates, 0.0 if t("supplied_tariff").height else float(errors.sum()), drift)

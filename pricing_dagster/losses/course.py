@@ -1,6 +1,6 @@
-"""The course of a level through time: a yearly trend, seasons, and at most two one-off steps.
+"""The course of a level through time: a yearly trend, seasons, and at most two steps or turns in the trend.
 
-    ln level = a + trend x time + season[calendar month] + steps taken so far + drift + noise
+    ln level = a + trend x time + season[calendar month] + steps and turns + drift + noise
 
 Every term has a normal prior, so each hypothesis (how large the seasons and the drift are, and where the steps
 fall) has its marginal likelihood in closed form: Rasmussen and Williams, Gaussian Processes for Machine
@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from pricing_dagster.arrays import Z90, Floats
-from pricing_dagster.periods import Months
+from pricing_dagster.periods import YEAR_DAYS, Months
 
 # A prior is a mixture, written as (weight, standard deviation) on the log scale.
 Mixture = tuple[tuple[float, float], ...]
@@ -22,6 +22,10 @@ SEASON_SIZES: Mixture = ((0.6, 0.0), (0.2, 0.05), (0.2, 0.2))
 GOOD_AND_BAD_YEARS: Mixture = ((0.93, 0.0), (0.05, 0.025), (0.02, 0.08))
 STEP_SIZE = 0.2
 STEPS_A_YEAR = 0.04
+TURN_SIZE = 0.07  # in the yearly trend
+TURNS_A_YEAR = 0.015
+_CELLS_AFTER_A_TURN = 12
+_MONTHS_AFTER_A_TURN = 21  # with fewer, a slip in development would pass for one
 LASTING_MONTHS = 6  # a step with fewer months after it could be weather or late claims
 _LEAST_BEFORE = 0.02  # of the information, or the level before a step is unknown
 _LEVEL_VARIANCE = 9.0
@@ -40,7 +44,8 @@ class Series:
     """Cells, latest first. `cover` gives the share of each cell that falls in each month.
 
     `ratio` is actual over expected, and `variance` that of its logarithm at the average level. For counts it falls as
-    the level rises. The ratio moves as the level to the power of `moving`.
+    the level rises. The ratio moves as the level to the power of `moving`. `misfit` is a further variance, that of
+    the expected figure itself.
     """
 
     ratio: Floats
@@ -48,6 +53,7 @@ class Series:
     cover: Floats
     is_count: bool = False
     moving: float = 1.0
+    misfit: Floats | float = 0.0
 
 
 @dataclass(frozen=True)
@@ -65,12 +71,16 @@ class Prior:
 
 @dataclass(frozen=True)
 class Step:
-    """`age` is its first month at the new level, counted back from the latest."""
+    """`age` is its first month at the new level, counted back from the latest.
+
+    A turn's `size` is the rise in the yearly trend from that month on.
+    """
 
     age: int
     size: float
     chance: float
     is_lasting: bool
+    is_turn: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,6 +96,18 @@ class Course:
     steps: tuple[Step, ...] = ()
     seasons: Floats = field(default_factory=lambda: np.zeros(12))
     season_errors: Floats = field(default_factory=lambda: np.zeros(12))
+
+    def to_come(self, months: Months, until: float) -> Floats:
+        """From each month's level to that at a later time, seasons aside. `trend` is the latest."""
+        total = self.trend * (until - months.time)
+        for step in (step for step in self.steps if step.is_lasting):
+            before = _years_before(months, step.age)
+            total += -step.size * before if step.is_turn else step.size * (before > 0)
+        return np.asarray(total)
+
+
+def _years_before(months: Months, age: int) -> Floats:
+    return np.asarray(np.maximum(months.edges[age + 1] - (months.edges[1:] + months.edges[:-1]) / 2, 0) / YEAR_DAYS)
 
 
 def _season_covariance() -> Floats:
@@ -126,19 +148,25 @@ class _Hypotheses:
         self.signal = self.design @ self.covariance @ self.design.T
         self.signal += np.multiply.outer([years[1] ** 2 for _, _, years in parts], drift)
         self.latest = int(covered[0])
-        self._place_steps(series, information, np.broadcast_to(prior.step_odds, len(months.time)))
+        self._place_steps(series, months, information, np.broadcast_to(prior.step_odds, len(months.time)))
 
-    def _place_steps(self, series: Series, information: Floats, odds: Floats) -> None:
+    def _place_steps(self, series: Series, months: Months, information: Floats, odds: Floats) -> None:
         after = series.cover.cumsum(axis=1)
         before = 1 - information @ after / information.sum()
-        ages = np.flatnonzero((after[0] > 0.99) & (before > _LEAST_BEFORE) & (odds > 0))
+        step_ages = np.flatnonzero((after[0] > 0.99) & (before > _LEAST_BEFORE) & (odds > 0))
+        inner = np.arange(self.latest + _MONTHS_AFTER_A_TURN - 1, step_ages.max(initial=0) - LASTING_MONTHS, 3)
+        inner = inner[(after[:, inner] > 0.5).sum(axis=0) >= _CELLS_AFTER_A_TURN]
+        # A turn's column is scaled so that its coefficient has the same prior as a step's.
+        turns = [series.cover @ _years_before(months, age) * TURN_SIZE / STEP_SIZE for age in inner]
+        ages = np.r_[step_ages, inner]
         self.ages = np.r_[[-1] * _NO_STEP, ages]
-        self.steps = np.column_stack([np.zeros((len(after), _NO_STEP)), after[:, ages]])
+        self.is_step = np.r_[[False] * _NO_STEP, np.arange(len(ages)) < len(step_ages)]
+        self.steps = np.column_stack([np.zeros((len(after), _NO_STEP)), after[:, step_ages], *turns])
         first, second = np.nonzero(np.subtract.outer(ages, ages) >= LASTING_MONTHS)
         self.first = np.r_[0, np.arange(len(ages)) + _NO_STEP, first + _NO_STEP]
         self.second = np.r_[1, np.ones(len(ages), dtype=int), second + _NO_STEP]
         self.step_count = (self.first >= _NO_STEP).astype(int) + (self.second >= _NO_STEP)
-        log_odds = np.r_[np.zeros(_NO_STEP), np.log(odds[ages])]
+        log_odds = np.r_[np.zeros(_NO_STEP), np.log(odds[step_ages]), np.full(len(inner), np.log(TURNS_A_YEAR / 4))]
         self.step_log_prior = log_odds[self.first] + log_odds[self.second]
 
 
@@ -193,13 +221,18 @@ class _Posterior:
 
     def steps(self) -> tuple[Step, ...]:
         space = self.space
-        taken = [(int(space.ages[at]), float(size)) for at, size in zip(self.columns, self.sizes, strict=True)]
-        taken = [(age, size) for age, size in taken if age >= 0]
+        taken = [(at, float(size)) for at, size in zip(self.columns, self.sizes, strict=True) if at >= _NO_STEP]
         # The clearer of two steps is there if any is, and the other only if there are two.
         clearest_first = sorted(taken, key=lambda step: -abs(step[1]))
         return tuple(
-            Step(age, size, float(self.count_chances[rank:].sum()), age - space.latest + 1 >= LASTING_MONTHS)
-            for rank, (age, size) in enumerate(clearest_first, 1)
+            Step(
+                age=int(space.ages[at]),
+                size=size if space.is_step[at] else size * TURN_SIZE / STEP_SIZE,
+                chance=float(self.count_chances[rank:].sum()),
+                is_lasting=space.ages[at] - space.latest + 1 >= LASTING_MONTHS,
+                is_turn=not space.is_step[at],
+            )
+            for rank, (at, size) in enumerate(clearest_first, 1)
         )
 
     def error(self, estimate: float, of_coefficients: Floats, of_steps: float) -> float:
@@ -212,7 +245,7 @@ class _Posterior:
         weights = np.einsum("hij,hj->hi", self.precision, shared)
         mean = space.mean @ of_coefficients + np.einsum("hi,hi->h", weights, self.surprise)
         variance = of_coefficients @ space.covariance @ of_coefficients - np.einsum("hi,hi->h", weights, shared)
-        influence = of_steps * (space.ages >= 0) - weights @ space.steps
+        influence = of_steps * space.is_step - weights @ space.steps
         first, second = influence[:, space.first], influence[:, space.second]
         bias = (mean - estimate)[:, None] + first * self.first_size + second * self.second_size
         step_variance = first**2 * self.first_variance + second**2 * self.second_variance
@@ -246,11 +279,11 @@ def fit_course(series: Series, months: Months, prior: Prior, projected_to: float
     for _ in range(_ITERATIONS):
         sampling = series.variance * np.exp(-fitted * series.is_count) / series.moving**2
         working = fitted + (ratio * np.exp(-fitted * series.moving) - 1) / series.moving
-        posterior = _Posterior(space, working, sampling * scatter * outlying)
+        posterior = _Posterior(space, working, sampling * scatter * outlying + series.misfit)
         move = np.clip(working - posterior.residual - fitted, -1, 1)
         fitted = fitted + move
 
-        squares = posterior.residual**2 / sampling
+        squares = posterior.residual**2 / (sampling + series.misfit / scatter)
         outlying = np.maximum(squares / (scatter * _OUTLIER**2), 1)
         before = scatter
         cells = _SAMPLING_NOISE_CELLS + max(posterior.residual_cells, 0)
@@ -261,7 +294,9 @@ def fit_course(series: Series, months: Months, prior: Prior, projected_to: float
     steps = posterior.steps()
     future = np.zeros(space.design.shape[1])
     future[:2] = 1, projected_to - space.centre
-    projected = future @ posterior.coefficients + sum(step.size for step in steps if step.is_lasting)
+    projected = future @ posterior.coefficients + sum(
+        step.size for step in steps if step.is_lasting and not step.is_turn
+    )
     trend = float(posterior.coefficients[_TREND])
     # However close the months lie to their line, no error is stated as much less than sampling alone would give.
     widened = np.sqrt(max(_LUCKY_SCATTER / before, 1))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Floats, Ints, total_by
+from pricing_dagster.arrays import Floats, total_by
 from pricing_dagster.errors import SettingsError
 from pricing_dagster.folds.book import BASES, Book
 from pricing_dagster.losses.history import SOME
@@ -17,6 +17,7 @@ from pricing_dagster.losses.movements import capped_movements, excess_power, pat
 from pricing_dagster.losses.schemas import DEVELOPMENT
 from pricing_dagster.losses.settings import Losses, for_peril
 from pricing_dagster.losses.triangles import claim_ages, triangle_pattern
+from pricing_dagster.losses.yearly import by_month
 
 OWN_PATTERN = 300  # claims; a peril with fewer takes the whole book's pattern
 BY_YEAR = ("triangle", "factors")  # the sources that give one figure for a whole accident year
@@ -58,6 +59,7 @@ def fit_development(
         between_extracts = capped_movements(history, caps)
         for peril in caps["peril"]:
             own = (c("peril") == peril) | (ordinary.filter(peril=peril)["claim_count"].sum() < OWN_PATTERN)
+            own_claims = claims.filter(peril=peril)
             reports = _from_reports(book, movements.filter(own))
             supplied = triangle.filter(c("peril").str.to_lowercase() == peril.lower())
             supplied = supplied if supplied.height else triangle.filter(c("peril").is_null())
@@ -66,8 +68,8 @@ def fit_development(
                 reports, extracts = reports if reports.counts else extracts, None
             estimated = _from_ledger(book, movements.filter(own)) or extracts or reports
             if supplied.height:
-                estimated = _from_triangle(book, supplied, estimated)
-            columns = _selected(book, peril, estimated, reports, claims.filter(peril=peril), settings)
+                estimated = _from_triangle(book, own_claims, supplied, estimated)
+            columns = _selected(book, peril, estimated, reports, own_claims, settings)
             frames.append(pl.DataFrame({"basis": basis, "peril": peril, "age": np.arange(book.month_count), **columns}))
     return pl.concat(map(DEVELOPMENT.shaped, frames))
 
@@ -106,28 +108,21 @@ def _learned(book: Book, source: str, movements: pl.DataFrame, known_on: str) ->
     return _Known(source, costs, counts, excess_power(book, movements, known_on))
 
 
-def _from_triangle(book: Book, triangle: pl.DataFrame, otherwise: _Known) -> _Known:
-    def by_month(measure: str) -> Pattern:
+def _from_triangle(book: Book, claims: pl.DataFrame, triangle: pl.DataFrame, otherwise: _Known) -> _Known:
+    def monthly(measure: str) -> Pattern:
         ages, pattern = triangle_pattern(triangle, measure, book.month_count)
         error = np.interp(book.year_ages, claim_ages(ages), pattern.error)
-        return replace(pattern, share=_by_year(book, ages, pattern.share), error=error)
+        return replace(pattern, share=by_month(book, claims, ages, pattern.share), error=error)
 
-    return _Known(
-        "triangle", by_month("amounts"), by_month("counts") if triangle["counts"].count() else otherwise.counts
-    )
+    return _Known("triangle", monthly("amounts"), monthly("counts") if triangle["counts"].count() else otherwise.counts)
 
 
-def _from_factors(book: Book, factors: Mapping[int, float]) -> Pattern:
+def _from_factors(book: Book, claims: pl.DataFrame, factors: Mapping[int, float]) -> Pattern:
     ages = np.array(sorted(factors))
-    share = _by_year(book, ages, 1 / np.array([factors[age] for age in ages]))
+    share = by_month(book, claims, ages, 1 / np.array([factors[age] for age in ages]))
     # Factors that stop short of 1 and of the book's oldest year leave the older years to guesswork.
     unsaid = abs(factors[ages[-1]] - 1) if book.year_ages[-1] >= ages[-1] else 0.0
     return Pattern(share, np.zeros(len(share)), tail_error=unsaid)
-
-
-def _by_year(book: Book, ages: Ints, shares: Floats) -> Floats:
-    """An accident year's share applies to the whole year, and is interpolated between the ages given."""
-    return np.asarray(np.interp(book.year_ages, np.r_[0, claim_ages(ages)], np.r_[0, shares]))
 
 
 def _selected(
@@ -137,8 +132,8 @@ def _selected(
     chosen = estimated
     reason = given.reason if given else settings.development.final
     if given and not given.is_final:
-        counts = _from_factors(book, given.counts) if given.counts else estimated.counts
-        chosen = _Known("factors", _from_factors(book, given.amounts), counts)
+        counts = _from_factors(book, claims, given.counts) if given.counts else estimated.counts
+        chosen = _Known("factors", _from_factors(book, claims, given.amounts), counts)
     elif reason:
         chosen = replace(reports, source="final")
 
@@ -147,7 +142,9 @@ def _selected(
     variance = chosen.costs.error**2 - bool(tail_reason) * (chosen.costs.tail_error / chosen.costs.tail) ** 2
 
     def count_share(known: _Known) -> Floats:
-        share = known.counts.share if known.counts else _counts_implied(book, claims, known.costs.share)
+        share = np.maximum(known.counts.share, LEAST_SHARE) if known.counts else np.ones(book.month_count)
+        if known.source in BY_YEAR:
+            share = share * _counts_implied(book, claims, known.costs.share / share, share)
         return np.asarray(np.maximum(share, LEAST_SHARE))
 
     return {
@@ -167,8 +164,8 @@ def _selected(
     }
 
 
-def _counts_implied(book: Book, claims: pl.DataFrame, cost_share: Floats) -> Floats:
-    """Where only cost is developed, a young year that is clearly short of claims is taken to await them.
+def _counts_implied(book: Book, claims: pl.DataFrame, cost_share: Floats, count_share: Floats) -> Floats:
+    """A young year that is clearly short of claims with a cost is taken to await them, as under a paid triangle.
 
     Their share cannot be under that of cost, and it moves development between frequency and severity without
     changing the total. So the holdout's own count may set it: no model, and no expected cost, depends on that.
@@ -179,6 +176,7 @@ def _counts_implied(book: Book, claims: pl.DataFrame, cost_share: Floats) -> Flo
     began = book.age_of(book.experience["from_date"].gather(claims["experience_row"]))
     count = total_by(year[began], claims["claim_count"].to_numpy(), len(ages))
     exposure = total_by(year[book.age_of(book.experience["from_date"])], book.exposure, len(ages))
+    exposure *= total_by(year, count_share, len(ages)) / np.bincount(year)
     least = total_by(year, cost_share, len(ages)) / np.bincount(year)
     share = np.ones(len(ages))
     for young in reversed(np.flatnonzero((exposure[:-1] > 0) & (count[1:] > 0) & (least[:-1] < 1))):

@@ -9,7 +9,7 @@ from pricing_dagster.arrays import Floats, Ints, total_by
 from pricing_dagster.folds.book import Book
 from pricing_dagster.losses.ladder import Pattern, develop
 from pricing_dagster.losses.large import LEAST_COST
-from pricing_dagster.periods import DAY, month_start
+from pricing_dagster.periods import share_of_month
 
 _LEAST_VOLUME = 0.02  # a new book's first months are too thin to set the factor that every later month takes
 _LEAST_ROWS = 20  # to tell snapshots from chance
@@ -36,7 +36,6 @@ class _Triangle:
     cumulative: Floats
     apart: int
     since: int
-    is_unfinished: bool
 
 
 def _triangle(book: Book, movements: pl.DataFrame, known_on: str, measure: str) -> _Triangle:
@@ -44,13 +43,12 @@ def _triangle(book: Book, movements: pl.DataFrame, known_on: str, measure: str) 
     origin = book.age_of(movements["date"])
     known = book.age_of(movements[known_on])
     looks, apart = _looks(known)
+    if apart == 1 and share_of_month(book.valuation_date) < 1:  # each month is looked at on the valuation date's day
+        known = known - (movements[known_on].dt.day() > book.valuation_date.day).to_numpy()
     cell = origin * months + np.clip(origin - known, 0, None)
     increments = total_by(cell, movements[measure].to_numpy(), months * months).reshape(months, months)
-    # An unfinished valuation month would look like a slow one, so it does not shape the pattern.
-    unfinished = apart == 1 and (book.valuation_date + DAY).day != 1
-    months_ago = np.subtract.outer(np.arange(months), np.arange(months))
-    observed = np.isin(months_ago, looks[looks >= unfinished])
-    return _Triangle(np.where(observed, increments.cumsum(axis=1), np.nan), apart, int(looks[0]), unfinished)
+    observed = np.isin(np.subtract.outer(np.arange(months), np.arange(months)), looks)
+    return _Triangle(np.where(observed, increments.cumsum(axis=1), np.nan), apart, int(looks[0]))
 
 
 def _develop(triangle: _Triangle) -> Pattern:
@@ -79,15 +77,27 @@ def excess_power(book: Book, movements: pl.DataFrame, known_on: str) -> float:
     return float(1 + credibility * (_POWERS[np.abs(gaps).argmin()] - 1))
 
 
+def shares_at(share: Floats, elapsed_then: float, elapsed_now: float) -> Floats:
+    """A pattern by accident month, seen so far through a month, as it would be at another point in one."""
+
+    def mean_ages(elapsed: float) -> Floats:
+        return np.concatenate([[elapsed / 2], np.arange(1, len(share)) - 0.5 + elapsed])
+
+    # Some of a claim is usually known at once, so the line does not start from nothing.
+    return np.asarray(np.interp(mean_ages(elapsed_now), np.r_[0, mean_ages(elapsed_then)], np.r_[share[0] / 2, share]))
+
+
 def pattern_of(book: Book, movements: pl.DataFrame, known_on: str, measure: str) -> Pattern:
     """A chain ladder on accident months, so that a part-year is as easy as a whole one."""
     months = book.month_count
     triangle = _triangle(book, movements, known_on, measure)
     pattern, since = _develop(triangle), triangle.since
     share = np.r_[np.zeros(since), pattern.share][:months]
-    if triangle.is_unfinished:
-        elapsed = book.valuation_date.day / (month_start(book.valuation_date, 1) - DAY).day
-        share = elapsed * share + (1 - elapsed) * np.r_[0, share[:-1]]
+    elapsed = share_of_month(book.valuation_date)
+    if triangle.apart == 1:
+        share[0] /= elapsed  # the rest of the valuation month's claims have yet to happen
+    elif since == 0:
+        share = shares_at(share, 1.0, elapsed)
     error = np.r_[np.full(since, pattern.error[0]), pattern.error][:months]
     return Pattern(share, error, pattern.tail, pattern.tail_error)
 

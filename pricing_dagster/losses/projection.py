@@ -1,7 +1,7 @@
 """From the level of any month to the level of the priced date: trend, steps and seasons as they were selected."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -40,6 +40,12 @@ def new_cover(valuation: date, settings: Losses, term_months: float) -> tuple[Mo
     return months, in_force / in_force.sum()
 
 
+def lagged(months: Months, lag: float, open_year: int | None) -> Months:
+    """A policy year's accidents fall half a term after its own dates, or a third of that while it is unfinished."""
+    is_open = np.floor(months.time) == open_year
+    return replace(months, lag=np.where(is_open, lag / 3, lag))
+
+
 @dataclass(frozen=True)
 class Projection:
     """The tables `trend`, `steps` and `seasons`."""
@@ -58,8 +64,11 @@ class Projection:
 
     def years(self, months: Months) -> Floats:
         """From each month's mean accident date to the priced date."""
-        priced, lag = self.trend.select("priced_date", pl.col("lag_years").fill_null(0)).row(0)
-        return np.asarray(in_years(priced) - months.time - lag if priced else np.zeros(len(months.time)))
+        priced = self.trend["priced_date"][0]
+        return np.asarray(in_years(priced) - self._lagged(months).time if priced else np.zeros(len(months.time)))
+
+    def _lagged(self, months: Months) -> Months:
+        return lagged(months, *self.trend.select(pl.col("lag_years").fill_null(0), "open_year").row(0))
 
     def season(self, months: Months, column: str = "factor") -> Floats:
         if self.seasons.is_empty():
@@ -69,8 +78,11 @@ class Projection:
     def underlying(self, months: Months) -> Floats:
         """For one basis, peril and target: each month's level over the priced date's, seasons aside."""
         level = (1 + self.trend["selected"].item()) ** -self.years(months)
-        for day, change, weight in self.steps.filter(pl.col("weight") > 0).select("date", "change", "weight").rows():
+        taken = self.steps.filter(pl.col("weight") > 0)
+        for day, change, weight in taken.filter(kind="step").select("date", "change", "weight").rows():
             level = level * (1 + change) ** months.share_from(day) / (1 + weight * change)
+        for day, change in taken.filter(kind="turn").select("date", "change").rows():
+            level = level * (1 + change) ** np.maximum(in_years(day) - months.time, 0)
         return np.asarray(level)
 
     def level(self, months: Months) -> Floats:

@@ -119,7 +119,9 @@ TREND = Table(
         "years": integer("Years with claims.", least=0),
         "fitted": number("A plain log-linear fit to the years, with no step and no shrinking.", nullable=True),
         "standard_error": number("Of the estimate, on the log scale.", least=0),
-        "estimate": number("From the months, net of steps and seasons, and shrunk as far as noise warrants."),
+        "estimate": number(
+            "The latest, from the months, net of steps and seasons, and shrunk as far as noise warrants."
+        ),
         "lower": number("The estimate's 90% interval."),
         "upper": number("The estimate's 90% interval."),
         "selected": number("The trend used.", least=-1),
@@ -132,6 +134,7 @@ TREND = Table(
         "priced_date": day("The mean accident date under the new rates.", nullable=True),
         "term_months": number("How long a policy runs.", least=0),
         "lag_years": number("From a row's own dates to its accidents: half a term for policy years.", least=0),
+        "open_year": integer("A policy year that is only partly earned, and has a third of that lag.", nullable=True),
     },
     key=("basis", "peril", "target"),
 )
@@ -156,14 +159,15 @@ TREND_POINTS = Table(
 )
 STEPS = Table(
     "steps",
-    "One-off changes in the level of frequency or severity, found or declared.",
+    "One-off changes in the level of frequency or severity, found or declared, and turns in their trend.",
     {
         "basis": BASIS,
         "peril": PERIL,
         "target": _TARGET,
+        "kind": text("A change in the level, or in the yearly trend.", one_of=("step", "turn")),
         "date": day("The first day at the new level. Empty where a selection rules steps out.", nullable=True),
-        "change": number("The change in level.", least=-1),
-        "chance": number("That there is a step, and not a slope or noise. Empty if declared.", nullable=True, least=0),
+        "change": number("The change in level, or in a year's growth.", least=-1),
+        "chance": number("That it is there, and not one slope and noise. Empty if declared.", nullable=True, least=0),
         "weight": number(
             "The share of the new rates' cover that is priced at its level. For one found in the last six months, 0.",
             least=0,

@@ -1,6 +1,6 @@
 """A peril's claims month by month, beside what its mix of risks and its development would lead one to expect."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,7 @@ LEAST_CLAIMS = 20
 MOST_MONTHS = 180  # older claims stay in the level, and say nothing of today's trend
 _LEAST_MOVING = 0.25  # under a cap so low that less than this still moves, noise would be multiplied too far
 _MATURE = 0.02
+_YEARLY_MISFIT = 0.15  # of the development, where factors for calendar years are fitted to other spans
 _MIX_TERMS = 500_000  # claim-free terms, which are plenty to say how the mix moved
 
 
@@ -26,7 +27,8 @@ class Totals:
     """By accident month or, for claims without dates, by the month that their term began. Latest first.
 
     `cover` spreads each of those over accident months, in expected claims. `noise` is the variance of `actual`,
-    in the unit of `expected`. `moving` is the share of a change in the level that shows in `actual`.
+    in the unit of `expected`. `moving` is the share of a change in the level that shows in `actual`. `misfit` is
+    the standard error of ln(expected).
     """
 
     actual: Floats
@@ -35,6 +37,7 @@ class Totals:
     cover: Floats
     is_count: bool
     moving: float = 1.0
+    misfit: Floats | float = 0.0
 
 
 def share_below_cap(amount: Floats, capped: Floats) -> float:
@@ -88,7 +91,10 @@ def observe(
     if cost.sum() <= 0:
         return {"frequency": frequency}
     severity = Totals(cost * count.sum() / cost.sum(), count, dispersion * count, count_cover, False, moving)
-    return {"frequency": frequency, "severity": severity}
+    found = {"frequency": frequency, "severity": severity}
+    if development["source"][0] in BY_YEAR and not (is_dated and book.has_calendar_years):
+        return {name: replace(totals, misfit=_YEARLY_MISFIT * np.log(cost_known)) for name, totals in found.items()}
+    return found
 
 
 def together(perils: list[Totals]) -> Totals:
@@ -99,7 +105,9 @@ def together(perils: list[Totals]) -> Totals:
         return np.asarray(sum(w**power * getattr(peril, name) for w, peril in zip(weights, perils, strict=True)))
 
     moving = np.average([p.moving for p in perils], weights=[p.expected.sum() ** 2 / p.noise.sum() for p in perils])
-    return Totals(total("actual"), total("expected"), total("noise", 2), total("cover"), perils[0].is_count, moving)
+    misfit = np.mean([peril.misfit * np.ones(len(peril.actual)) for peril in perils], axis=0)
+    totals = total("actual"), total("expected"), total("noise", 2), total("cover")
+    return Totals(*totals, perils[0].is_count, moving, misfit)
 
 
 def cells_of(book: Book, development: pl.DataFrame, target: str) -> Ints:
@@ -126,5 +134,7 @@ def as_series(totals: Totals, cells: Ints) -> tuple[Series, Ints]:
     pool, expected = pool[ages], expected[ages]
     cover = pool @ totals.cover
     variance = pool @ totals.noise / expected**2
+    misfit = (pool @ (totals.misfit * totals.expected) / expected) ** 2
     ratio = pool @ totals.actual / expected
-    return Series(ratio, variance, cover / cover.sum(axis=1, keepdims=True), totals.is_count, totals.moving), ages
+    cover /= cover.sum(axis=1, keepdims=True)
+    return Series(ratio, variance, cover, totals.is_count, totals.moving, misfit), ages

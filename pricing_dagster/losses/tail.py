@@ -10,7 +10,9 @@ import numpy as np
 from pricing_dagster.arrays import Floats
 
 HORIZON = 50 * 12  # months, after which nothing moves
-_LEAST_STEPS = 3
+_LEAST_STEPS = 3  # to check a curve, and not only to draw one
+_LEAST_NOISE = 0.01  # of a step
+_CURVE_ERROR = 0.1  # of a tail, as the true curve may be of neither kind
 _ENOUGH_STEPS = 5
 _SLOWING = 0.8  # the last of those steps over the first, at most
 _STILL = 2e-4  # a triangle that moves by less than this in its last year has stopped
@@ -45,7 +47,7 @@ def fit_tail(since: Floats, until: Floats, step: Floats, volume: Floats, ages: F
     if len(step) == 1:  # one step cannot show how fast it slows
         return Tail(nothing, abs(float(step[0])))
     # The first steps follow reporting and not settlement, so they are left out where enough others remain.
-    later = slice(-max(len(step) // 2, min(len(step) - 1, _ENOUGH_STEPS), _LEAST_STEPS), None)
+    later = slice(-max(len(step) // 2, min(len(step) - 1, _ENOUGH_STEPS), 2), None)
     since, until, step, volume = since[later], until[later], step[later], volume[later]
     oldest = float(until[-1])
     direction = np.sign(step @ volume)
@@ -59,7 +61,7 @@ def fit_tail(since: Floats, until: Floats, step: Floats, volume: Floats, ages: F
     fitted = shape * amplitude[:, None]
     likelihood = np.log(fitted) @ moved
     squares = ((moved - fitted) ** 2).sum(axis=1).min()
-    dispersion = max(squares / total * len(step) / max(len(step) - 2, 1), total * 1e-9)
+    dispersion = max(squares / total * len(step) / max(len(step) - 2, 1), total * _LEAST_NOISE**2 / len(step))
     prior = np.r_[
         np.full(len(_MEAN_LIVES), (1 - _POWER_WEIGHT) / len(_MEAN_LIVES)),
         np.full(len(_POWERS), _POWER_WEIGHT / len(_POWERS)),
@@ -70,7 +72,7 @@ def fit_tail(since: Floats, until: Floats, step: Floats, volume: Floats, ages: F
     tails = credibility * amplitude * _curves(np.array([oldest]), oldest)[:, 0]
     order = np.argsort(tails, kind="stable")
     low, middle, high = order[np.searchsorted(weight[order].cumsum() / weight.sum(), [0.16, 0.5, 0.84])]
-    error = np.hypot((tails[high] - tails[low]) / 2, tails[middle] * np.sqrt(dispersion / total))
+    error = np.hypot((tails[high] - tails[low]) / 2, tails[middle] * np.sqrt(dispersion / total + _CURVE_ERROR**2))
     speed = shape[middle] / volume / (until - since)
     is_slowing = speed[-1] < _SLOWING * speed[0]
     if not is_slowing or len(step) < _LEAST_STEPS:

@@ -15,7 +15,7 @@ from pricing_dagster.features.spec import FeatureSpec
 from pricing_dagster.folds.book import BASES, Book
 from pricing_dagster.losses.course import LASTING_MONTHS, STEPS_A_YEAR, Course, Prior, Series, fit_course
 from pricing_dagster.losses.peril import TARGETS
-from pricing_dagster.losses.projection import new_cover, priced_date
+from pricing_dagster.losses.projection import lagged, new_cover, priced_date
 from pricing_dagster.losses.schemas import SEASONS, STEPS, TREND, TREND_POINTS
 from pricing_dagster.losses.series import Totals, as_series, cells_of, observe, together
 from pricing_dagster.losses.settings import Losses, Selection
@@ -31,16 +31,21 @@ PERIL_SPREAD = 0.03  # of a peril's trend around the book's
 _CLEAR_STEP = 0.8  # the chance at which a step in the whole book is looked for in each peril
 _SHARED_STEP_ODDS = 2.0
 _WITHIN_YEAR = 0.5  # where rows give only a year, lapses and growth tilt the claims of its months
+_UNFINISHED = 0.8
 _SHORT_TERM = 11  # months
 
 
 @dataclass(frozen=True)
 class Timing:
-    """`lag` is the years from a row's own dates to its accidents: half a term for policy years, and otherwise 0."""
+    """`lag` is the years from a row's own dates to its accidents: half a term for policy years, and otherwise 0.
+
+    `open_year` is a last policy year whose terms are only partly earned.
+    """
 
     term_months: float
     lag: float = 0.0
     by_year: bool = False
+    open_year: int | None = None
 
 
 @dataclass(frozen=True)
@@ -80,12 +85,13 @@ def fit_trend(
         basis, target = job
         if priced is None:
             return dict.fromkeys(perils, _Fit(Course()))
+        months = lagged(book.months, timing.lag, timing.open_year)
         # What matters of the judged basis is how well it reaches the holdout.
-        holdout = np.average(book.months.time, weights=book.holdout @ book.monthly_exposure)
-        until = in_years(priced) - timing.lag if basis == "release" else float(holdout)
+        holdout = np.average(months.time, weights=book.holdout @ book.monthly_exposure)
+        until = in_years(priced) if basis == "release" else float(holdout)
         own = {peril: observed[basis, peril].get(target) for peril in perils}
         prior = replace(PRIORS[target], within_year=_WITHIN_YEAR * (timing.by_year and target == "frequency"))
-        return _fit_perils(book, own, development.filter(basis=basis), target, prior, until, settings)
+        return _fit_perils(book, months, own, development.filter(basis=basis), target, prior, until, settings)
 
     fitted = dict(zip(product(BASES, TARGETS), each(fits, product(BASES, TARGETS)), strict=True))
     cover = new_cover(book.valuation_date, settings, timing.term_months) if priced else None
@@ -105,12 +111,26 @@ def fit_trend(
     return TREND.from_rows(trend), TREND_POINTS.from_rows(points), STEPS.from_rows(steps), SEASONS.from_rows(seasons)
 
 
+def unfinished_year(book: Book) -> int | None:
+    """The last year, if its rows hold much less cover each than those of the year before."""
+    rows = book.by_period(np.bincount(book.block, minlength=book.block_count).astype(float))
+    cover = (book.by_period(book.block_exposure) / np.maximum(rows, 1))[rows > 0]
+    is_unfinished = len(cover) > 1 and cover[-1] < _UNFINISHED * cover[-2]
+    return int(book.term_starts.dt.year().to_numpy().max()) if is_unfinished else None
+
+
 def _when(priced: date | None, timing: Timing) -> dict[str, Any]:
-    return {"priced_date": priced, "term_months": timing.term_months, "lag_years": timing.lag}
+    return {
+        "priced_date": priced,
+        "term_months": timing.term_months,
+        "lag_years": timing.lag,
+        "open_year": timing.open_year,
+    }
 
 
 def _fit_perils(
     book: Book,
+    months: Months,
     totals: Mapping[str, Totals | None],
     development: pl.DataFrame,
     target: str,
@@ -125,7 +145,7 @@ def _fit_perils(
         if len(ages) < 2 or series.ratio.max() <= 0:
             return _Fit(_unmeasured(book, prior, until))
         prior = replace(prior, step_odds=prior.step_odds * _may_step(book, declared))
-        return _Fit(fit_course(series, book.months, prior, until), series, ages)
+        return _Fit(fit_course(series, months, prior, until), series, ages)
 
     declared = {peril: settings.steps_of(target, peril) for peril in totals}
     net = {peril: _net_of(book, own, declared[peril]) for peril, own in totals.items() if own}
@@ -166,7 +186,7 @@ def _net_of(book: Book, totals: Totals, declared: list[Selection]) -> Totals:
 def _following(book: Book, whole: Course, prior: Prior) -> Prior:
     (usual, _, _), unusual = prior.trends
     odds = np.full(book.month_count, STEPS_A_YEAR / 12)
-    odds[[step.age for step in whole.steps if step.chance > _CLEAR_STEP]] = _SHARED_STEP_ODDS
+    odds[[step.age for step in whole.steps if step.chance > _CLEAR_STEP and not step.is_turn]] = _SHARED_STEP_ODDS
     spread = float(np.hypot(PERIL_SPREAD, whole.trend_error))
     return replace(prior, trends=((usual, whole.trend, spread), unusual), step_odds=odds)
 
@@ -236,6 +256,7 @@ def _steps(
 ) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = [
         {
+            "kind": "turn" if step.is_turn else "step",
             "date": month_start(book.valuation_date, -step.age),
             "change": np.expm1(step.size),
             "chance": step.chance,
@@ -250,7 +271,7 @@ def _steps(
                 f"review.yaml: the {step.what} of {step.date} comes after all the cover that the new rates will buy. "
                 "Correct its date, or remove it."
             )
-        rows.append({"date": step.date, "change": step.value, "weight": weight, "reason": step.reason})
+        rows.append({"kind": "step", "date": step.date, "change": step.value, "weight": weight, "reason": step.reason})
     return sorted(rows, key=lambda row: str(row["date"]))
 
 

@@ -13,11 +13,13 @@ from pricing_dagster.features.build import file_columns
 from pricing_dagster.features.spec import apply_spec
 from pricing_dagster.graph import data_steps
 from pricing_dagster.graph.draft import Draft
+from pricing_dagster.losses.development import BY_YEAR
 from pricing_dagster.losses.large import capped, whole_claims
+from pricing_dagster.losses.movements import shares_at
 from pricing_dagster.losses.peril import TARGETS
 from pricing_dagster.losses.projection import Projection
 from pricing_dagster.models.pricing import Prices
-from pricing_dagster.periods import DAY, Months, Quarter, month_start, months_between
+from pricing_dagster.periods import DAY, Months, Quarter, month_start, months_between, share_of_month
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.reviews.replay import recorded_choices
 
@@ -28,8 +30,8 @@ c = pl.col
 class Fresh:
     """`cells` has a row for each term and quarter: exposure, and actual and expected claims and capped cost.
 
-    `claims` has each single claim's term, and its cost at the priced level. `season_doubt` is the variance that the
-    estimated seasons add to ln(expected cost).
+    `claims` has each single claim's term, and its cost at the priced level. `part_year_doubt` is the variance that the
+    seasons, and development within a year, add to ln(expected cost).
     """
 
     valuation_date: date
@@ -37,7 +39,7 @@ class Fresh:
     prices: Prices
     cells: pl.DataFrame
     claims: pl.DataFrame
-    season_doubt: float
+    part_year_doubt: float
 
 
 def fresh_experience(review: Sealed, current: Choices, today: date) -> Fresh | None:
@@ -106,13 +108,15 @@ def _against_expected(
     models, projection = review.scorer.models, Projection.read(review.table)
     term, age = months["term"].to_numpy(), months["age"].to_numpy()
     calendar = Months.ending(valuation, age.max() + 1)
-    season_error = np.zeros(months.height)
+    elapsed = share_of_month(review.valuation_date), share_of_month(valuation)
+    month_error = np.zeros(months.height)
     expected_count, expected_cost = np.zeros((2, months.height))
     cost, level = claims["claim_amount"].to_numpy().copy(), np.ones(claims.height)
     for number, peril in enumerate(models.perils):
         pattern = review.table("development").filter(basis="release", peril=peril)
         counts_known, cost_known = (
-            pattern[name].to_numpy()[np.minimum(age, pattern.height - 1)] for name in ("count_share", "cost_share")
+            shares_at(pattern[name].to_numpy(), *elapsed).take(age, mode="clip")
+            for name in ("count_share", "cost_share")
         )
         courses = [projection.of(basis="release", peril=peril, target=target) for target in TARGETS]
         frequency_level, severity_level = (course.level(calendar)[age] for course in courses)
@@ -127,7 +131,9 @@ def _against_expected(
         expected_count += count
         own_cost = count * prices.severities[number][term] / models.severity[peril].load * factor
         expected_cost += own_cost
-        season_error += own_cost * np.hypot(*(course.season(calendar, "error")[age] for course in courses))
+        month_error += own_cost * np.hypot(*(course.season(calendar, "error")[age] for course in courses))
+        if pattern["source"][0] in BY_YEAR:  # one share for a whole year says little of its youngest months
+            month_error += own_cost * np.abs(np.log(cost_known))
         own = (claims["peril"].str.to_lowercase() == peril.lower()).to_numpy()
         cost[own] = capped(
             cost[own],
@@ -147,7 +153,7 @@ def _against_expected(
     )
     cells = both.group_by("term", quarter=quarter, maintain_order=True).agg(pl.exclude("day").sum())
     single = claims.select("term", "peril", "claim_count", cost=c("claim_amount") / level)
-    # Errors in the seasons cancel over each whole year.
+    # Errors within the year cancel over each whole year.
     count = len(calendar.time)
-    season_doubt = (season_error.sum() / expected_cost.sum()) ** 2 * (count % 12) * (12 - count % 12) / 11 / count
-    return cells, single.filter(c("claim_count") == 1, c("cost") > 0), float(season_doubt)
+    part_year_doubt = (month_error.sum() / expected_cost.sum()) ** 2 * (count % 12) * (12 - count % 12) / 11 / count
+    return cells, single.filter(c("claim_count") == 1, c("cost") > 0), float(part_year_doubt)

@@ -71,7 +71,7 @@ def monitor(review: Sealed, fresh: Fresh | None, settings: Governance) -> Monito
     reasons = {"refit": _mix(review, fresh, by_term, dispersion, settings, found), ACTIONS[1]: [], ACTIONS[2]: []}
     if found.overall["expected_count"] >= LEAST_CLAIMS:
         reasons["refit"] += _ranking(fresh, by_term, found)
-        reasons[ACTIONS[1]] = _level(found.overall, dispersion, fresh.season_doubt, settings)
+        reasons[ACTIONS[1]] = _level(found.overall, dispersion, fresh.part_year_doubt, settings)
         reasons[ACTIONS[2]] = _coverage(review, fresh, found)
     found.conclusion = next((action for action in ACTIONS if reasons[action]), "no action")
     calm = (
@@ -90,7 +90,9 @@ def _level(overall: dict[str, float], dispersion: float, doubt: float, settings:
         surprise(overall["count"], overall["expected_count"], 1.2, doubt),
     )
     is_off = abs(gap) > settings.calibration and max(np.sign(gap) * z for z in surprises) > clear(2)
-    return [f"Cost is {overall['cost_ratio']:.0%} of expected, after development, trend and seasons."] * bool(is_off)
+    return [
+        f"Cost is {overall['cost_ratio']:.0%} of expected, after the review's development, trend and any seasons."
+    ] * bool(is_off)
 
 
 def _mix(

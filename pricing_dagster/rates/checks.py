@@ -14,6 +14,7 @@ from pricing_dagster.rates.settings import AsCharged
 
 Check = dict[str, Any]
 _EXAMPLES = 5
+_LATE_IN_THE_YEAR = 6  # a year's premium shows only about a sixth of a change made in its June
 _ODD = {"nil": "nil or negative", "outlying": f"over {ODD_RATIO:.0f} times from like risks'"}
 _MEANINGS = {
     "written": "that of each row's own term",
@@ -44,6 +45,14 @@ def of_the_file(
             f"{_MEANINGS[premium.reading]}, which changes {rows}. It is read so here. If that is right, set "
             f"policies.premium_is: {premium.reading}.",
         }
+    if premium.out_of_step is not None:
+        rows = _rows(source_rows, premium.out_of_step > 0.01 * np.abs(premium.reread), premium.out_of_step * latest)
+        yield {
+            "check": "reading",
+            "effect": premium.out_of_step @ latest / total,
+            "finding": f"policies.premium is out of step with the term's length on {rows}. Some rows may not follow "
+            "policies.premium_is. If it is a short-period scale, say so in rates.premium_as_charged.short_terms.",
+        }
     for kind, is_odd in premium.odd_kinds.items():
         if is_odd.any():
             gap = np.abs(premium.reread - premium.like) * is_odd
@@ -61,9 +70,14 @@ def of_the_level(level: RateLevel, used: float, declared: float, policies: Polic
     move = float(np.expm1(level.last_move))
     if abs(move) > abs(gap):  # one total cannot show when rates moved within it, and so not where they stand today
         year = "policy" if policies.by_policy_year else "accident"
-        when = f"in the latest {year} year (policies.year_is)" if policies.year else f"from {level.since[-1]}"
+        when = (
+            f"from one recent {year} year to the next (policies.year_is)"
+            if policies.year
+            else f"from {level.since[-1]}"
+        )
         finding = f"Net of mix, premium moved {move:+.1%} {when}{beyond}. That alone cannot show today's rates."
-        return check | {"effect": move, "finding": finding}
+        is_diluted = policies.year and not has_declared
+        return check | {"effect": move * (_LATE_IN_THE_YEAR if is_diluted else 1), "finding": finding}
     if policies.year:
         finding = f"Net of mix, the latest year's premium shows no change of rates{beyond}"
     else:

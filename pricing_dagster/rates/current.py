@@ -23,6 +23,8 @@ from pricing_dagster.rates.tariff import Tariff
 
 _AN_INSTANT = 1e-4  # months. A policy year's premium is all at the rates of the days that its terms began.
 _LARGE = 0.9
+_SWEEPS = 4
+_WORTH_A_CONTROL = 0.2
 
 
 def parallelogram(year: int, changes: Sequence[RateChange], term_months: float) -> float:
@@ -56,19 +58,22 @@ def supplied_tariff(table: pl.DataFrame, spec: FeatureSpec) -> Tariff | None:
 
 def declared_factors(
     starts: pl.Series, valuation: date, policies: Policies, settings: Rates, term_months: float
-) -> Floats:
-    """For each term, the declared changes that it has not had, and the declared trend up to the valuation date."""
+) -> list[Floats]:
+    """For each term, the declared changes that it has not had, and the declared trend up to the valuation date.
+
+    Years do not show when policies renew, so they give two answers: evenly through the year, and on its first day.
+    """
     years_ago = (valuation - starts).dt.total_days().to_numpy() / YEAR_DAYS
-    if policies.time == "year":
-        term = _AN_INSTANT if policies.by_policy_year else term_months
-        by_year = {year: parallelogram(year, settings.rate_changes, term) for year in starts.dt.year().unique()}
-        factor = starts.dt.year().replace_strict(by_year, return_dtype=pl.Float64).to_numpy()
-        years_ago = years_ago - 0.5 + term / 24
-    else:
-        factor = np.ones(len(starts))
-        for change in settings.rate_changes:
-            factor[(starts < change.date).to_numpy()] *= 1 + change.change
-    return np.asarray(factor * (1 + settings.premium_trend.value) ** years_ago if settings.premium_trend else factor)
+    growth = 1 + settings.premium_trend.value if settings.premium_trend else 1.0
+    by_start = np.ones(len(starts))
+    for change in settings.rate_changes:
+        by_start[(starts < change.date).to_numpy()] *= 1 + change.change
+    if policies.time != "year":
+        return [by_start * growth**years_ago]
+    term = _AN_INSTANT if policies.by_policy_year else term_months
+    by_year = {year: parallelogram(year, settings.rate_changes, term) for year in starts.dt.year().unique()}
+    evenly = starts.dt.year().replace_strict(by_year, return_dtype=pl.Float64).to_numpy()
+    return [evenly * growth ** (years_ago - 0.5 + term / 24), by_start * growth**years_ago]
 
 
 def current_premium(
@@ -90,8 +95,17 @@ def current_premium(
         )
     rows = book.experience["policy_row"].gather(book.first_row)
     tariff = supplied.rate(supplied.cells(features), features.height) if supplied else None
+    written, days = book.term_starts, None
+    cover = book.by_term(book.exposure, book.training("release"))
+    if policies.time == "dates" and (book.has_premium or supplied):
+        dates = raw_policies[rows].frame(["start_date", "end_date"])
+        days = (dates["end_date"] - dates["start_date"]).dt.total_days().to_numpy()
+        earned_days = (book.experience["to_date"].gather(book.last_row) - written).dt.total_days().to_numpy()
+        is_running = (dates["end_date"] > book.valuation_date).to_numpy()
+        cover *= np.where(is_running, np.maximum(np.minimum(days, YEAR_DAYS) / earned_days, 1), 1)
+        written = written_on(dates.with_columns(book.experience["policy"].gather(book.first_row)), term_months)
     if not book.has_premium:
-        terms = pl.DataFrame({"policy_row": rows, "charged": None, "rate": tariff})
+        terms = pl.DataFrame({"policy_row": rows, "cover": cover, "charged": None, "rate": tariff})
         terms = terms.clear() if tariff is None else terms
         return CURRENT_PREMIUM.shaped(terms), RATE_LEVEL.from_rows([]), PREMIUM_CHECKS.from_rows([])
     latest = book.by_term(book.exposure, book.latest)
@@ -106,12 +120,9 @@ def current_premium(
     found = list(checks.of_the_file(premium, latest, raw_policies["source_row"].gather(rows), policies, as_charged))
     rate, levels, error = charged, RATE_LEVEL.from_rows([]), 0.0
     if book.is_dated:
-        written = book.term_starts
-        if policies.time == "dates":
-            dates = raw_policies[rows].frame(["start_date", "end_date"])
-            written = written_on(dates.with_columns(book.experience["policy"].gather(book.first_row)), term_months)
-        declared = declared_factors(written, book.valuation_date, policies, settings, term_months)
-        level = _level_beyond(declared, written, book, premium, policies)
+        timings = declared_factors(written, book.valuation_date, policies, settings, term_months)
+        measured = [(declared, _level_beyond(declared, written, days, cover, book, premium)) for declared in timings]
+        declared, level = min(measured, key=lambda pair: round(float(np.abs(np.diff(pair[1].fitted)).sum()), 3))
         error = level.today_error
         rate = charged * declared * np.exp(-level.fitted)[level.bucket]
         used, as_declared = (float(values @ latest / (charged @ latest)) for values in (rate, charged * declared))
@@ -119,25 +130,58 @@ def current_premium(
         levels = _level_table(level, declared)
     if tariff is not None:
         found.append(checks.of_the_tariff(float(tariff @ latest), float(rate @ latest), error))
-    terms = pl.DataFrame({"policy_row": rows, "charged": charged, "rate": rate if tariff is None else tariff})
+    terms = pl.DataFrame(
+        {"policy_row": rows, "cover": cover, "charged": charged, "rate": rate if tariff is None else tariff}
+    )
     return CURRENT_PREMIUM.shaped(terms), levels, PREMIUM_CHECKS.from_rows(found)
 
 
 def _level_beyond(
-    declared: Floats, written: pl.Series, book: Book, premium: Questioned, policies: Policies
+    declared: Floats, written: pl.Series, days: Ints | None, cover: Floats, book: Book, premium: Questioned
 ) -> RateLevel:
-    """What the file shows beyond the declared changes. Each term counts by its premium, up to a large one's."""
-    size = np.minimum(premium.relativity, np.quantile(premium.relativity, _LARGE))
-    cover = book.by_term(book.exposure, book.training("release"))
-    if policies.time == "dates":  # a term that has only just begun shows its rate as well as any
-        earned_to = book.experience["to_date"].gather(book.last_row)
-        days = earned_to - book.term_starts
-        is_running = (earned_to > book.valuation_date).to_numpy()
-        cover = np.where(is_running, cover * np.maximum(YEAR_DAYS / days.dt.total_days().to_numpy(), 1), cover)
+    """What the file shows beyond the declared changes. `days` is each row's length, or None for year-only data."""
     ratio = np.where(premium.is_odd, 1, premium.reread * declared / premium.relativity)
-    group = book.experience["group"].to_numpy()[book.first_row]
-    is_measured = ~premium.is_odd & (written == book.term_starts).to_numpy()
-    return measure_level(written, ratio, size * cover * is_measured, group, policies.time == "year")
+    # Each term counts by its premium, up to a large one's.
+    weight = np.minimum(premium.relativity, np.quantile(premium.relativity, _LARGE))
+    weight *= cover * (~premium.is_odd & (written == book.term_starts).to_numpy())
+    policy, group = (book.experience[name].to_numpy()[book.first_row] for name in ("policy", "group"))
+    if days is None:
+        return measure_level(written, ratio, weight, group, by_year=True)
+    ratio = ratio / _loading(ratio, weight, days, book.age_of(written))
+    level = measure_level(written, ratio, weight, group, by_year=False)
+    steadier = _net_of_last_term(ratio, np.exp(level.fitted + level.season)[level.bucket], weight, policy)
+    return level if steadier is None else measure_level(written, steadier, weight, group, by_year=False)
+
+
+def _net_of_last_term(ratio: Floats, level: Floats, weight: Floats, policy: Ints) -> Floats | None:
+    """What the features miss in a policy's premium mostly carries over to its renewal, so its last term is a control.
+
+    None where that would take out too little of the noise to matter.
+    """
+    rows = np.flatnonzero(weight)
+    level = level * np.average(ratio / level, weights=weight)
+    residual = (ratio / level - 1)[rows]
+    last = np.r_[0, np.where(policy[rows][1:] == policy[rows][:-1], residual[:-1], 0)]
+    carried = (weight[rows] * last) @ residual / max(weight[rows] @ last**2, 1e-300)
+    if carried**2 * (weight[rows] @ last**2) < _WORTH_A_CONTROL * (weight[rows] @ residual**2):
+        return None
+    steadier = ratio.copy()
+    steadier[rows] -= carried * last * level[rows]
+    return steadier
+
+
+def _loading(ratio: Floats, weight: Floats, days: Ints, month: Ints) -> Floats:
+    """What terms of each length pay over others begun in the same month. More short terms are no rate rise."""
+    length = np.round(np.log2(np.clip(days, 1, YEAR_DAYS) / YEAR_DAYS * 512)).astype(int)
+
+    def mean_by(codes: Ints, values: Floats) -> Floats:
+        totals, weights = np.bincount(codes, weight * values), np.bincount(codes, weight)
+        return np.asarray(np.divide(totals, weights, out=np.ones(len(totals)), where=weights > 0)[codes])
+
+    loading = np.ones(len(ratio))
+    for _ in range(_SWEEPS):
+        loading = mean_by(length, ratio / mean_by(month, ratio / loading))
+    return loading
 
 
 def _level_table(level: RateLevel, declared: Floats) -> pl.DataFrame:

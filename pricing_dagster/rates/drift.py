@@ -38,8 +38,8 @@ def with_premium_trend(drift: Drift, yearly: float, valuation: date, trend: dict
     return replace(drift, premium=drift.premium * (1 + yearly) ** years)
 
 
-def fit_drift(release: Validation, rates: Floats, trend: dict[str, Any], by_year: bool) -> Drift:
-    """`trend` is any row of that table, for the priced date and the length of a term."""
+def fit_drift(release: Validation, rates: Floats, cover: Floats, trend: dict[str, Any], by_year: bool) -> Drift:
+    """`cover` is each term's as written. `trend` is any row of that table, for the priced date and the term."""
     book = release.book
     if not book.is_dated:
         return Drift()
@@ -61,13 +61,11 @@ def fit_drift(release: Validation, rates: Floats, trend: dict[str, Any], by_year
         # A month of few terms can look steady by luck, so none counts as steadier than the book's own terms.
         variance = np.maximum(squares[ages], np.median(squares[ages] * terms[ages]) / terms[ages]) + _LEAST_ERROR**2
         course = fit_course(Series((tops / bottoms)[ages], variance, np.eye(months)[ages]), book.months, _PRIOR, until)
-        to_come = course.trend * (until - book.months.time)
-        to_come += sum(step.size * (np.arange(months) > step.age) for step in course.steps if step.is_lasting)
-        return float(np.average(to_come, weights=latest)), course.projection_variance
+        return float(np.average(course.to_come(book.months, until), weights=latest)), course.projection_variance
 
-    premium = rates * release.exposure
-    gap, variance = projected(release.prices.pure_premium * release.exposure, premium)
+    premium = rates * cover
+    gap, variance = projected(release.prices.pure_premium * cover, premium)
     if abs(gap) < max(_MATERIAL, _CLEAR * variance**0.5):
         return Drift()
-    growth, _ = projected(premium, release.exposure)
+    growth, _ = projected(premium, cover)
     return Drift(float(np.exp(gap + growth)), float(np.exp(growth)), variance)

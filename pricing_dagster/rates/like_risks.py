@@ -23,7 +23,9 @@ _SAMPLE = 20_000
 _LEAST_TERMS = 30
 _RECENT_QUARTERS = 8
 _MOST_QUARTERS = 40
-_MISREAD = 0.3  # of what another reading would change. Short-period scales usually load less than this.
+# Of what another reading would change: where premium is out of step with the term, and where it is surely misread.
+_OUT_OF_STEP = 0.3
+_MISREAD = 0.8
 _CLEAR = 5.0  # standard errors
 
 
@@ -32,7 +34,8 @@ class Questioned:
     """Annual premiums, one for each term.
 
     `as_read` follows `policies.premium_is`, and `reread` follows `reading`, which fits like risks best. `like` is
-    what like risks paid at about the same time, and `relativity` the same with time left out.
+    what like risks paid at about the same time, and `relativity` the same with time left out. `out_of_step`
+    is the premium in doubt where another reading fits only in part.
     """
 
     as_read: Floats
@@ -41,6 +44,7 @@ class Questioned:
     like: Floats
     relativity: Floats
     is_odd: Mask
+    out_of_step: Floats | None
 
     @property
     def odd_kinds(self) -> dict[str, Mask]:
@@ -97,16 +101,19 @@ def _readings(book: Book, raw_policies: Columns, exposure: Floats, policies: Pol
 
 def _better_reading(
     as_read: Floats, others: dict[str, Floats], relativity: Floats, exposure: Floats, recent: Mask
-) -> str | None:
-    """A misread premium departs from like risks' by just what the right reading would change."""
+) -> tuple[str | None, float]:
+    """A misread premium departs from like risks' by just what the right reading would change.
+
+    Gives the reading that explains most, if any does, and the share of its change that is seen.
+    """
     rows = _sample(recent & (as_read > 0))
     if len(rows) < _LEAST_TERMS:
-        return None
+        return None, 0.0
     weight = exposure[rows] / exposure[rows].sum()
     departure = _log(as_read[rows] / relativity[rows])
     departure = np.clip(departure - np.median(departure), -np.log(400), np.log(400))
     departure -= weight @ departure
-    explained = {}
+    explained = []
     for name, rate in others.items():
         change = _log(rate[rows]) - _log(as_read[rows])
         change -= weight @ change
@@ -114,9 +121,9 @@ def _better_reading(
             continue
         slope = -(weight * change) @ departure / spread
         error = np.linalg.norm(weight * change * (departure + slope * change)) / spread
-        if slope > max(_MISREAD, _CLEAR * error):
-            explained[name] = slope**2 * spread
-    return max(explained, key=explained.__getitem__, default=None)
+        if slope > max(_OUT_OF_STEP, _CLEAR * error):
+            explained.append((slope**2 * spread, name, float(slope)))
+    return max(explained)[1:] if explained else (None, 0.0)
 
 
 def _is_extreme(features: Sequence[Feature], codes: Ints) -> Mask:
@@ -168,10 +175,12 @@ def question_premium(
     others = _readings(book, raw_policies, exposure, policies)
     if as_charged.short_terms:
         others = {name: rate for name, rate in others.items() if "earned" in (name, policies.premium_is)}
-    reading = _better_reading(as_read, others, relativity, exposure, quarter < _RECENT_QUARTERS)
+    suspected, seen = _better_reading(as_read, others, relativity, exposure, quarter < _RECENT_QUARTERS)
+    reading = suspected if seen > _MISREAD else None
     reread = others[reading] if reading else as_read
+    out_of_step = seen * np.abs(others[suspected] - as_read) if suspected and not reading else None
     like, is_odd = _against_like_risks(reread, relativity, quarter, features, codes)
     if reading or (is_odd & usable).mean() > 0.001:
         relativity = _relativity(reread, _not_wild(reread) & ~is_odd, quarter, features, codes)
         like, is_odd = _against_like_risks(reread, relativity, quarter, features, codes)
-    return Questioned(as_read, reading or policies.premium_is, reread, like, relativity, is_odd)
+    return Questioned(as_read, reading or policies.premium_is, reread, like, relativity, is_odd, out_of_step)

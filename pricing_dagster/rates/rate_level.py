@@ -15,7 +15,7 @@ from pricing_dagster.periods import YEAR_DAYS
 # In units of chi-square, so that a change must be about four standard errors, and a slope three.
 _CHANGE_PENALTY = 16.0
 _SLOPE_PENALTY = 9.0
-_SEASON_PENALTY = 11 * 4.0
+_SEASON_PENALTY = 5.0  # at most, for each half-month of the year
 _LEAST_FOR_A_SLOPE = 6  # half-months
 _LEAST_ERROR = 0.0015  # what the model of like risks may itself be out by
 _LEAST_TERMS = 20
@@ -29,7 +29,7 @@ _UP_AND_DOWN = 0.015  # a year, in each direction, before seasonal prices are co
 class RateLevel:
     """A row for each bucket of start dates, oldest first. Levels are logarithms, relative to today's.
 
-    `last_move` is a change that only the last bucket shows.
+    `last_move` is a change that only the last bucket shows. Half of a year's change may still be owed the year after.
     """
 
     since: pl.Series
@@ -38,6 +38,7 @@ class RateLevel:
     measured: Floats
     error: Floats
     fitted: Floats
+    season: Floats
     today_error: float
     last_move: float
 
@@ -87,8 +88,10 @@ def _stretches(time: Floats, level: Floats, weight: Floats, today: float) -> tup
     return fitted, float(choices[-1][1]), float(choices[-1][3] ** 0.5), float(best[-1])
 
 
-def _partition(time: Floats, month: Ints, level: Floats, error: Floats, today: float) -> tuple[Floats, float, float]:
-    """Prices that go up and down with the month of the year are seasons, and not changes of rate."""
+def _partition(
+    time: Floats, month: Ints, level: Floats, error: Floats, volume: Floats, today: float
+) -> tuple[Floats, float, float, Floats]:
+    """Prices that go up and down with the half-month of the year, as where a block renews together, are seasons."""
     if len(level) >= 2 * _LEAST_FOR_A_SLOPE:  # like risks differ in ways that the features miss, and in clusters
         jumps = np.diff(level)
         error = error * max(robust_spread((jumps - np.median(jumps)) / np.hypot(error[1:], error[:-1])), 1)
@@ -97,16 +100,17 @@ def _partition(time: Floats, month: Ints, level: Floats, error: Floats, today: f
     moves = np.diff(plain[0])
     years = time[-1] - time[0]
     if years < 1.9 or min(moves[moves > 0].sum(), -moves[moves < 0].sum()) < _UP_AND_DOWN * years:
-        return plain[:3]
-    design = np.column_stack([np.eye(12)[month], time - today])
+        return *plain[:3], np.zeros(len(level))
+    design = np.column_stack([np.eye(24)[month], time - today])
     season = np.linalg.lstsq(design / error[:, None], level / error)[0][month]
     for _ in range(3):
         seasonal = _stretches(time, level - season, weight, today)
-        season = (total_by(month, weight * (level - seasonal[0]), 12) / (total_by(month, weight, 12) + 1e-300))[month]
-    if seasonal[3] + _SEASON_PENALTY >= plain[3]:
-        return plain[:3]
-    average = np.average(season, weights=weight)
-    return seasonal[0] + average, seasonal[1] + average, seasonal[2]
+        season = (total_by(month, weight * (level - seasonal[0]), 24) / (total_by(month, weight, 24) + 1e-300))[month]
+    clarity = total_by(month, weight * (season - np.median(season)) ** 2, 24)
+    if seasonal[3] + np.minimum(2 * clarity, _SEASON_PENALTY).sum() >= plain[3]:
+        return *plain[:3], np.zeros(len(level))
+    average = np.average(season, weights=volume)
+    return seasonal[0] + average, seasonal[1] + average, seasonal[2], season - average
 
 
 def measure_level(starts: pl.Series, ratio: Floats, weight: Floats, group: Ints, by_year: bool) -> RateLevel:
@@ -125,6 +129,7 @@ def measure_level(starts: pl.Series, ratio: Floats, weight: Floats, group: Ints,
     level = np.log(mean)
 
     days = starts.to_physical().to_numpy()
+    season = np.zeros(size)
     if by_year:  # a year's level is kept unless the next is clearly different
         is_change = np.abs(np.diff(level)) > _CHANGE_PENALTY**0.5 * np.hypot(error[1:], error[:-1])
         fitted = np.r_[0, np.cumsum(np.diff(level) * is_change)]
@@ -132,15 +137,15 @@ def measure_level(starts: pl.Series, ratio: Floats, weight: Floats, group: Ints,
     else:
         time = total_by(bucket, weight * days, size) / volume / YEAR_DAYS
         centred = level - level[-1]  # the sums of squares lose less to rounding
-        month = since.dt.month().to_numpy() - 1
-        fitted, today, today_error = _partition(time, month, centred, error, days.max() / YEAR_DAYS)
+        month = (2 * (since.dt.month() - 1) + (since.dt.day() > 15)).to_numpy().astype(int)
+        fitted, today, today_error, season = _partition(time, month, centred, error, volume, days.max() / YEAR_DAYS)
         fitted, today = fitted + level[-1], today + level[-1]
         # A change in the last few months may have gone unseen.
         recent = time >= min(time[-1], (days.max() - _UNSEEN_DAYS) / YEAR_DAYS)
         today_error = max(today_error, float((error[recent] ** -2).sum() ** -0.5))
     moves = np.diff(fitted)
-    is_alone = len(moves) == 1 or (len(moves) > 1 and (by_year or abs(moves[-1]) > 3 * abs(moves[-2])))
-    last_move = float(moves[-1]) if is_alone else 0.0
+    before, last = np.r_[0.0, 0.0, moves][-2:]
+    last_move = float(max(before / 2, last, key=abs) if by_year else last * (abs(last) > 3 * abs(before)))
     terms = np.bincount(bucket, minlength=size)
     relative = fitted - today if moves.any() else np.zeros(size)
-    return RateLevel(since, bucket, terms, level - today, error, relative, today_error, last_move)
+    return RateLevel(since, bucket, terms, level - today, error, relative, season, today_error, last_move)

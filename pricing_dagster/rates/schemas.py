@@ -37,6 +37,7 @@ CURRENT_PREMIUM = Table(
     "Each term's premium for a year of cover, as it was charged and at today's rates.",
     {
         "policy_row": integer("The term's row in raw_policies.", least=0),
+        "cover": number("Years of cover as written, up to one: a running term counts in full.", least=0),
         "charged": _maybe("As charged, or that of like risks where premium_checks found it odd."),
         "rate": number("At today's rates: from the supplied tariff, or else brought on level."),
     },

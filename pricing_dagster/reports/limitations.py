@@ -74,10 +74,12 @@ def _of_the_rates(review: Sealed) -> Iterator[str]:
     steps = review.table("steps").filter(c("reason").is_null(), basis="release", weight=1)
     for step in steps.sort(c("change").abs(), descending=True).head(2).to_dicts():
         whose = f"{step['peril']} " if review.table("trend")["peril"].n_unique() > 1 else ""
-        yield (
-            f"A step of {words.change(step['change'], 0)} in {whose}{step['target']} in {step['date']:%Y-%m} is taken "
-            f"as one-off and lasting. The chance that it is a step is {words.percent(step['chance'], 0)}."
-        )
+        change, chance = words.change(step["change"], 0), words.percent(step["chance"], 0)
+        subject = f"{whose}{step['target']} in {step['date']:%Y-%m}"
+        if step["kind"] == "turn":
+            yield f"The trend in {subject} turned by {change} a year (chance {chance}), and the later one is projected."
+        else:
+            yield f"A step of {change} in {subject} (chance {chance}) is taken as one-off and lasting."
     if results["rate_change"] is None:
         return
     lower, upper = results["rate_change_interval"]

@@ -125,3 +125,19 @@ def test_a_step_to_come_counts_by_the_cover_that_it_reaches_and_hides_no_past_on
     assert change("2027-04-01") == pytest.approx(1.08 * 0.9 - 1, abs=0.02)
     with pytest.raises(SettingsError, match="after all the cover"):
         change("2030-01-01")
+
+
+def test_the_trend_after_a_turn_is_the_one_projected():
+    course = course_of(0.09 * np.minimum(YEARS + 2.5, 0), 0, claims=5_000)
+    assert [(step.is_turn, step.size) for step in course.steps] == [(True, pytest.approx(-0.09, abs=0.02))]
+    assert course.trend == pytest.approx(0, abs=0.01)
+
+
+def test_claims_before_a_turn_are_brought_up_by_the_earlier_trend(tmp_path):
+    ordinary(tmp_path, "read_sources", terms=100_000)
+    years_before = ((date(2023, 7, 1) - pl.col("day")).dt.total_days() / 365.25).clip(0)
+    claims = pl.read_parquet(tmp_path / "claims.parquet")
+    claims.with_columns(pl.col("amount") / 1.15**years_before).write_parquet(tmp_path / "claims.parquet")
+    frames = review_in_memory(tmp_path, "indicate_change").frames
+    assert frames["steps"].filter(basis="release")["kind"].to_list() == ["turn"]
+    assert error_of(frames) == pytest.approx(0, abs=0.02)

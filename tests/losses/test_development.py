@@ -161,3 +161,23 @@ def test_snapshots_need_not_be_even(looks, tmp_path):
     looks(pl.read_parquet(tmp_path / "claims.parquet")).write_parquet(tmp_path / "claims.parquet")
     pattern = review_in_memory(tmp_path, "develop_claims").frames["development"].filter(basis="release")
     assert pattern["cost_share"].to_numpy() == pytest.approx(1 - 0.3 * np.exp(-(np.arange(60) + 0.5) / 12), abs=0.02)
+
+
+def test_the_first_link_does_not_shape_a_short_triangle_s_tail():
+    cumulative = np.where(np.add.outer(np.arange(4), np.arange(4)) < 4, np.cumprod([100, 1.36, 1.064, 1.022]), np.nan)
+    assert develop(cumulative, np.arange(4) * 12 + 6.0).tail == pytest.approx(1.014, abs=0.01)
+
+
+def test_a_valuation_in_mid_month(tmp_path):
+    frames = ordinary(tmp_path, terms=100_000, report_lag=0.02, last=date(2025, 12, 12))
+    assert findings(frames) == {}
+    # Of claims spread over 12 days and reported after 7.3 on average, 1 - 7.3 (1 - exp(-12 / 7.3)) / 12 are known.
+    assert frames["development"].filter(basis="release")["count_share"][0] == pytest.approx(0.53, abs=0.04)
+
+
+def test_a_factor_at_six_months_allows_for_the_rest_of_the_year(tmp_path):
+    factors = [{"amounts": {6: 2 / 0.8, 18: 1 / 0.95, 30: 1.0}, "reason": "Half-year reserving"}]
+    frames = ordinary(
+        tmp_path, "develop_claims", last=date(2025, 6, 30), changes={"losses.development": {"factors": factors}}
+    )
+    assert frames["development"]["cost_share"][0] == pytest.approx(0.86, abs=0.03)

@@ -98,7 +98,10 @@ def test_policy_years_take_a_change_whole_and_accident_years_by_the_parallelogra
 
     assert reviewed() == (pytest.approx(120), True)  # a year's total cannot say when in it rates rose
     assert reviewed(**{"rates.rate_changes": [{"date": "2024-01-01", "change": 0.2}]}) == (pytest.approx(120), False)
-    assert reviewed(**{"policies.year_is": "accident"}) == (pytest.approx(130.9, abs=0.05), True)
+    assert reviewed(**{"policies.year_is": "accident"}) == (pytest.approx(120), False)  # all renew on 1 January
+    evenly = pl.DataFrame(columns | money).with_columns(c("premium").replace(120, 110))
+    evenly.write_csv(tmp_path / "policies.csv")
+    assert reviewed() == (pytest.approx(120, abs=0.01), False)
 
 
 @pytest.mark.parametrize(
@@ -109,6 +112,7 @@ def test_policy_years_take_a_change_whole_and_accident_years_by_the_parallelogra
         (lambda years: 0.06 * np.floor(years), 0),  # every January
         (lambda years: -0.1 * (years > -1 / 12), 0.1 * 11 / 12),
         (lambda years: 0.08 * np.cos(2 * np.pi * years), 0),  # seasonal prices
+        (lambda years: -0.2 * (years % 1 < 0.042), 0),  # a cheaper block renews each January
     ],
 )
 def test_today_s_level_is_found_in_noise(course, latest_year):
@@ -159,3 +163,36 @@ def test_a_small_book_s_rise_is_measured(tmp_path):
 
 def test_a_rise_in_the_last_days_must_be_declared(tmp_path):
     assert "from 2025-12-16" in findings(ordinary(tmp_path, rate_changes=((date(2025, 12, 26), 0.15),)))["rate_level"]
+
+
+def test_a_loading_on_short_terms_is_no_rate_rise(tmp_path):
+    ordinary(tmp_path, "read_sources")
+    is_short = c("policy") % 3 == 0
+    policies = pl.read_parquet(tmp_path / "policies.parquet").with_columns(
+        end=pl.when(is_short).then(c("start") + pl.duration(days=30)).otherwise("end"),
+        premium=c("premium") * pl.when(is_short).then(1.5 * 30 / 365).otherwise(1),
+    )
+    policies.write_parquet(tmp_path / "policies.parquet")
+    edit_settings(tmp_path, {"data_quality.accept": ["unmatched_claims"]})
+    frames = review_in_memory(tmp_path, "indicate_change").frames
+    assert frames["rate_level"]["used"].to_numpy() == pytest.approx(1, abs=0.005)
+    assert frames["indication"]["premium_drift"][0] == 1
+
+
+def test_a_short_period_scale_is_asked_about_and_not_reread(tmp_path):
+    ordinary(tmp_path, "read_sources", adjusted=0.4)
+    scale = (365 / (c("end") - c("start")).dt.total_days()) ** 0.45
+    assert "short-period scale" in findings(with_premium(tmp_path, c("premium") * scale))["premium"]
+    stated = {"rates.premium_as_charged.short_terms": "The scale in the wording"}
+    assert "premium" not in findings(with_premium(tmp_path, c("premium"), **stated))
+
+
+def test_a_small_rise_shows_against_each_policy_s_last_term(tmp_path):
+    ordinary(tmp_path, "read_sources", terms=10_000, rate_changes=((date(2025, 10, 1), 0.04),))
+    policy = c("policy") % 2_000
+    own = pl.lit(pl.Series(np.random.default_rng(1).lognormal(0, 0.4, 2_000))).gather(policy)
+    policies = pl.read_parquet(tmp_path / "policies.parquet").with_columns(c("premium") * own, policy=policy)
+    policies.write_parquet(tmp_path / "policies.parquet")
+    pl.read_parquet(tmp_path / "claims.parquet").with_columns(policy=policy).write_parquet(tmp_path / "claims.parquet")
+    used = review_in_memory(tmp_path, "level_premium").frames["rate_level"]["used"]
+    assert used[-12] == pytest.approx(1 / 1.04, abs=0.015)

@@ -132,7 +132,8 @@ def _by_years(axes: Axes, first: float, last: float) -> None:
 
 def _log_course(time: Floats, yearly: float, steps: pl.DataFrame, blur: float = 1e-9) -> Floats:
     """A point that covers `blur` years takes its share of a step within it."""
-    taken = np.clip((time[:, None] - _in_years(steps["date"])) / blur + 0.5, 0, 1)
+    since = time[:, None] - _in_years(steps["date"])
+    taken = np.where(steps["kind"] == "turn", np.maximum(-since, 0), np.clip(since / blur + 0.5, 0, 1))
     return np.asarray(np.log1p(yearly) * (time - 2000) + taken @ np.log1p(steps["change"].to_numpy()))
 
 
@@ -158,7 +159,7 @@ def _trend_of(table: cv.Reader, target: str, perils: list[str]) -> Exhibit:
         title += f" for {perils[0]}, the largest peril"
     taken = [
         f"{words.change(change, 0)} in {day:%Y-%m}"
-        for day, change in steps.filter(peril=perils[0]).select("date", "change").rows()
+        for day, change in steps.filter(peril=perils[0], kind="step").select("date", "change").rows()
     ]
     if taken:
         title += f", with a one-off {words.listed(taken)}"
