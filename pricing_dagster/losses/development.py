@@ -23,6 +23,7 @@ OWN_PATTERN = 300  # claims; a peril with fewer takes the whole book's pattern
 BY_YEAR = ("triangle", "factors")  # the sources that give one figure for a whole accident year
 LEAST_SHARE = 0.002
 _CLEAR_SHORTFALL = 3.0  # standard errors
+_MORE_THAN_TREND = 0.08
 c = pl.col
 
 
@@ -182,7 +183,7 @@ def _counts_implied(book: Book, claims: pl.DataFrame, cost_share: Floats, count_
     for young in reversed(np.flatnonzero((exposure[:-1] > 0) & (count[1:] > 0) & (least[:-1] < 1))):
         older = young + 1
         due = count[older] / share[older] / exposure[older] * exposure[young]
-        if due - count[young] > _CLEAR_SHORTFALL * np.sqrt(due + due**2 / count[older]):
+        if due - count[young] > max(_CLEAR_SHORTFALL * np.sqrt(due + due**2 / count[older]), _MORE_THAN_TREND * due):
             share[young] = max(count[young] / due, least[young], LEAST_SHARE)
     return np.asarray(share[year])
 

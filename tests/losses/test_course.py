@@ -134,7 +134,7 @@ def test_the_trend_after_a_turn_is_the_one_projected():
 
 
 def test_claims_before_a_turn_are_brought_up_by_the_earlier_trend(tmp_path):
-    ordinary(tmp_path, "read_sources", terms=100_000)
+    ordinary(tmp_path, "read_sources", terms=150_000)
     years_before = ((date(2023, 7, 1) - pl.col("day")).dt.total_days() / 365.25).clip(0)
     claims = pl.read_parquet(tmp_path / "claims.parquet")
     claims.with_columns(pl.col("amount") / 1.15**years_before).write_parquet(tmp_path / "claims.parquet")
