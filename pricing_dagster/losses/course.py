@@ -202,12 +202,13 @@ class _Posterior:
         self._choose(variance)
 
     def _choose(self, variance: Floats) -> None:
-        """The likeliest number of steps, at their likeliest months. All else is averaged."""
+        """The likeliest numbers of steps and of turns, at their likeliest months. All else is averaged."""
         space = self.space
         by_steps = self.weight.sum(axis=0)
         self.count_chances = np.bincount(space.step_count, by_steps, 3)
-        count = int(self.count_chances.argmax())
-        chosen = int(np.argmax(by_steps * (space.step_count == count)))
+        family = 3 * space.step_count + space.is_step[space.first] + space.is_step[space.second]
+        chosen = int(np.argmax(by_steps * (family == np.bincount(family, by_steps).argmax())))
+        count = space.step_count[chosen]
         self.given = self.weight[:, chosen] / by_steps[chosen]
         self.columns = np.array([space.first[chosen], space.second[chosen]])
         sizes = np.column_stack([self.first_size[:, chosen], self.second_size[:, chosen]])
