@@ -19,7 +19,7 @@ MOST_MONTHS = 180  # older claims stay in the level, and say nothing of today's 
 _LEAST_MOVING = 0.25  # under a cap so low that less than this still moves, noise would be multiplied too far
 _MATURE = 0.02
 _YEARLY_MISFIT = 0.15  # of the development, where factors for calendar years are fitted to other spans
-_MIX_TERMS = 500_000  # claim-free terms, which are plenty to say how the mix moved
+_MIX_TERMS = (50_000, 500_000)  # claim-free terms. Three for each claim are plenty to say how the mix moved.
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def observe(
     count = total_by(month, own.count * learned, months)
 
     rows = own.rows("frequency", blocks, codes)
-    sample = thinned(rows, np.ones(len(rows)), per_claim=1, least=_MIX_TERMS)[0]
+    sample = thinned(rows, np.ones(len(rows)), per_claim=1, least=int(np.clip(3 * rows.claims, *_MIX_TERMS)))[0]
     mix = fit_additive(sample, spec.features, detail=False)
     dispersion = rows.dispersion(rows.levelled(np.exp(mix.log_relativity(rows.codes))))
     del rows, sample

@@ -24,6 +24,7 @@ from pricing_dagster.rates.tariff import Tariff
 _AN_INSTANT = 1e-4  # months. A policy year's premium is all at the rates of the days that its terms began.
 _LARGE = 0.9
 _SWEEPS = 4
+_PRECISE = 0.005  # a half-month's standard error
 _WORTH_A_CONTROL = 0.2
 
 
@@ -149,6 +150,8 @@ def _level_beyond(
         return measure_level(written, ratio, weight, group, by_year=True)
     ratio = ratio / _loading(ratio, weight, days, book.age_of(written))
     level = measure_level(written, ratio, weight, group, by_year=False)
+    if np.median(level.error) < _PRECISE:
+        return level
     steadier = _net_of_last_term(ratio, np.exp(level.fitted + level.season)[level.bucket], weight, policy)
     return level if steadier is None else measure_level(written, steadier, weight, group, by_year=False)
 

@@ -45,10 +45,11 @@ class RateLevel:
 
 def _buckets(starts: pl.Series, counted: Floats, by_year: bool) -> tuple[pl.Series, Ints]:
     """Half-months or years. From the latest back, they are joined until each has enough terms to measure."""
-    day = pl.col(starts.name)
-    first_day = day if by_year else day.dt.month_start() + pl.duration(days=15 * (day.dt.day() > 15))
-    days = starts.to_frame().select(first_day).to_series().to_physical().to_numpy()
-    terms = np.bincount(days - days.min(), counted)
+    days = starts.to_physical().to_numpy()
+    calendar = np.arange(days.min(), days.max() + 1).astype("datetime64[D]")
+    first = calendar.astype("datetime64[M]").astype("datetime64[D]")
+    first_day = (first + 15 * (calendar - first >= np.timedelta64(15, "D"))).astype(int)
+    terms = np.bincount(first_day - first_day[0], np.bincount(days - days.min(), counted))
     least = 1 if by_year else max(_LEAST_TERMS, _THIN * np.median(terms[terms > 0]))
     since: list[int] = []
     held = 0.0
@@ -57,8 +58,9 @@ def _buckets(starts: pl.Series, counted: Floats, by_year: bool) -> tuple[pl.Seri
         if held >= least and len(since) < _MOST_BUCKETS:
             since.append(day_number)
             held = 0.0
-    edges = np.array([0, *since[::-1][1:]]) + days.min()
-    return pl.Series(edges).cast(pl.Int32).cast(pl.Date), np.searchsorted(edges, days, side="right") - 1
+    edges = np.array([0, *since[::-1][1:]]) + first_day[0]
+    bucket_of_day = np.searchsorted(edges, first_day, side="right") - 1
+    return pl.Series(edges).cast(pl.Int32).cast(pl.Date), bucket_of_day[days - days.min()]
 
 
 def _stretches(time: Floats, level: Floats, weight: Floats, today: float) -> tuple[Floats, float, float, float]:
@@ -119,12 +121,10 @@ def measure_level(starts: pl.Series, ratio: Floats, weight: Floats, group: Ints,
     size = len(since)
     volume = total_by(bucket, weight, size)
     mean = total_by(bucket, weight * ratio, size) / volume
-    residuals = pl.DataFrame({"bucket": bucket, "group": group, "residual": weight * (ratio / mean[bucket] - 1)})
-    together = (pl.col("bucket") != pl.col("bucket").shift()) | (pl.col("group") != pl.col("group").shift())
-    by_group = residuals.group_by(run=together.fill_null(True).cum_sum(), maintain_order=True).agg(
-        pl.col("bucket").first(), pl.col("residual").sum()
-    )
-    squares = total_by(by_group["bucket"].to_numpy(), by_group["residual"].to_numpy() ** 2, size)
+    # Terms are in order of policy, so a group's terms of one date mostly lie side by side.
+    runs = np.flatnonzero(np.r_[True, (bucket[1:] != bucket[:-1]) | (group[1:] != group[:-1])])
+    residuals = np.add.reduceat(weight * (ratio / mean[bucket] - 1), runs)
+    squares = total_by(bucket[runs], residuals**2, size)
     error = np.hypot(np.sqrt(squares) / volume, _LEAST_ERROR)
     level = np.log(mean)
 
