@@ -16,6 +16,7 @@ BOOKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BOOKS)
 def test_a_real_book_is_reviewed_scored_and_replayed(name, tmp_path):
     folder, (totals, outcomes) = copy_of(real_book(name), tmp_path / name), BOOKS[name]

@@ -107,6 +107,7 @@ def test_doubt_about_development_widens_the_interval(tmp_path):
     assert width(0.3) > 1.25 * width(0.0)
 
 
+@pytest.mark.slow
 def test_earlier_quarters_extracts_are_a_triangle(tmp_path):
     troubles = Troubles(terms=30_000, shortfall=0.3, report_lag=0.05, settings=QUICK)
     project = Project(write_book(tmp_path / "kept", troubles, until=date(2025, 6, 30)))
