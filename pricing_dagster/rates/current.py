@@ -96,15 +96,8 @@ def current_premium(
         )
     rows = book.experience["policy_row"].gather(book.first_row)
     tariff = supplied.rate(supplied.cells(features), features.height) if supplied else None
-    written, days = book.term_starts, None
-    cover = book.by_term(book.exposure, book.training("release"))
-    if policies.time == "dates" and (book.has_premium or supplied):
-        dates = raw_policies[rows].frame(["start_date", "end_date"])
-        days = (dates["end_date"] - dates["start_date"]).dt.total_days().to_numpy()
-        earned_days = (book.experience["to_date"].gather(book.last_row) - written).dt.total_days().to_numpy()
-        is_running = (dates["end_date"] > book.valuation_date).to_numpy()
-        cover *= np.where(is_running, np.maximum(np.minimum(days, YEAR_DAYS) / earned_days, 1), 1)
-        written = written_on(dates.with_columns(book.experience["policy"].gather(book.first_row)), term_months)
+    dated_terms = raw_policies[rows] if policies.time == "dates" and (book.has_premium or supplied) else None
+    written, days, cover = _as_written(book, dated_terms, term_months)
     if not book.has_premium:
         terms = pl.DataFrame({"policy_row": rows, "cover": cover, "charged": None, "rate": tariff})
         terms = terms.clear() if tariff is None else terms
@@ -135,6 +128,20 @@ def current_premium(
         {"policy_row": rows, "cover": cover, "charged": charged, "rate": rate if tariff is None else tariff}
     )
     return CURRENT_PREMIUM.shaped(terms), levels, PREMIUM_CHECKS.from_rows(found)
+
+
+def _as_written(book: Book, dated_terms: Columns | None, term_months: float) -> tuple[pl.Series, Ints | None, Floats]:
+    """The day that each row's term began, the row's length in days, and its cover with running terms in full."""
+    cover = book.by_term(book.exposure, book.training("release"))
+    if dated_terms is None:
+        return book.term_starts, None, cover
+    dates = dated_terms.frame(["start_date", "end_date"])
+    days = (dates["end_date"] - dates["start_date"]).dt.total_days().to_numpy()
+    earned_days = (book.experience["to_date"].gather(book.last_row) - book.term_starts).dt.total_days().to_numpy()
+    is_running = (dates["end_date"] > book.valuation_date).to_numpy()
+    cover *= np.where(is_running, np.maximum(np.minimum(days, YEAR_DAYS) / earned_days, 1), 1)
+    written = written_on(dates.with_columns(book.experience["policy"].gather(book.first_row)), term_months)
+    return written, days, cover
 
 
 def _level_beyond(
