@@ -1,9 +1,11 @@
 """Random books of rating cells, for timing and testing the optimiser."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from pricing_dagster.rates.action import Market
 from pricing_dagster.rates.design import Design
+from pricing_dagster.rates.market import Market
 from pricing_dagster.rates.optimiser import Cells
 from pricing_dagster.rates.settings import Rates
 from pricing_dagster.rates.tariff import MISSING, Factor, Tariff
@@ -21,9 +23,14 @@ def random_market(policies, sizes, seed=0, *, error=0.1, elasticity=-1.0, direct
     current = Tariff(factors, (), 400.0, relativities).rounded()
     exposure = rng.uniform(0.2, 1, policies)
     premium = current.rate(cells, policies) * exposure
-    wrong = sum(rng.normal(0, error, size)[cell] for size, cell in zip(sizes, cells, strict=True))
-    ratio = np.exp(wrong) * 0.75 * premium.sum() / (premium @ np.exp(wrong))
+    right = []
+    for today, cell in zip(current.relativities, cells, strict=True):
+        relativity = today * rng.lognormal(0, error, len(today))
+        right.append(relativity * (exposure @ today[cell]) / (exposure @ relativity[cell]))
+    technical = replace(current, relativities=tuple(right)).rounded()
+    cost = technical.rate(cells, policies) * exposure
+    ratio = cost / premium * 0.75 * premium.sum() / cost.sum()
     book = Cells(
         Design(cells, current.sizes, policies), exposure, premium, premium * ratio, np.log(ratio), 0.85, elasticity
     )
-    return Market(book, current, directions or {}, Rates(**settings))
+    return Market(book, current, technical, directions or {}, Rates(**settings))

@@ -1,8 +1,11 @@
 """Reading a review of an earlier format. Nothing stored is rewritten, so its hashes still hold."""
 
+from collections.abc import Callable
+
 import polars as pl
 
 from pricing_dagster.losses import schemas as losses
+from pricing_dagster.models import schemas as models
 from pricing_dagster.rates import schemas as rates
 
 METHODS = 2  # raise it when a corrected method would no longer replay an earlier review's figures
@@ -10,6 +13,7 @@ METHODS = 2  # raise it when a corrected method would no longer replay an earlie
 ADDED = {
     table.name: table
     for table in (
+        losses.CAPS,
         losses.CLAIM_HISTORY,
         losses.STEPS,
         losses.SEASONS,
@@ -26,9 +30,24 @@ _WIDENED = {
         losses.TREND,
         losses.TREND_POINTS,
         losses.ADJUSTED_EXPERIENCE,
+        losses.LARGE_LOSSES,
+        models.FREQUENCY_MODEL,
+        models.SEVERITY_MODEL,
+        models.FEATURE_CURVES,
         rates.INDICATION,
+        rates.DEMAND,
+        rates.PROPOSED_TABLES,
+        rates.RATE_ACTION,
+        rates.FRONTIER,
     )
 }
+
+
+def supplied(name: str, table: Callable[[str], pl.DataFrame]) -> pl.DataFrame:
+    """A table that the review lacks. Format 1 had one cap for all of a peril's risks."""
+    if name == "caps":
+        return losses.CAPS.shaped(table("large_losses").with_columns(size_model=None, scatter=0.0))
+    return ADDED[name].from_rows([])
 
 
 def widened(name: str, stored: pl.DataFrame) -> pl.DataFrame:

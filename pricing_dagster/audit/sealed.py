@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from pricing_dagster.audit.chain import Entry
-from pricing_dagster.audit.formats import ADDED, METHODS, widened
+from pricing_dagster.audit.formats import ADDED, METHODS, supplied, widened
 from pricing_dagster.columns import Columns
 from pricing_dagster.errors import StoreError, suggestion
 from pricing_dagster.scoring.scorer import Scorer
@@ -40,7 +40,7 @@ class Sealed:
         if name == "audit_record":
             return pl.DataFrame([vars(self.entry)])
         if name in ADDED and name not in self.assets:
-            return ADDED[name].from_rows([])
+            return supplied(name, self.table)
         return widened(name, self.columns(name).frame())
 
     def columns(self, name: str) -> Columns:

@@ -10,8 +10,7 @@ from pricing_dagster.arrays import Floats
 from pricing_dagster.drafting.roles import Guess, named
 from pricing_dagster.features.settings import MAX_FEATURES
 from pricing_dagster.features.spec import MAX_LEVELS, fit_spec
-from pricing_dagster.governance.integrity import DETERMINES, predicts_claims
-from pricing_dagster.metrics import gini
+from pricing_dagster.governance.leakage import Outcomes, knows_the_outcome
 
 _PROTECTED = r"sex|gender|ethnic|religio|(^|_)race($|_)|nationality|disab|pregnan"
 _PERSONAL = r"(^|_)((first|last|full|sur|customer|driver|holder)_?)?name$|address|email|phone|plate|(^|_)vin$"
@@ -54,10 +53,7 @@ def _years_since(name: str, cells: pl.Series, roles: dict[str, Guess]) -> str | 
 def _is_leak(cells: pl.Series, is_numeric: bool, claims: Floats) -> bool:
     feature = fit_spec(cells.to_frame(), [cells.name] * is_numeric, [cells.name] * (not is_numeric), {}).features[0]
     trained, ones = np.arange(len(claims)) % 2 == 0, np.ones(len(claims))
-    power, never = predicts_claims(feature.encode(cells), feature.size, claims, ones, trained)
-    return claims.sum() >= 60 and (
-        never is not None or power > DETERMINES * gini(claims[~trained], claims[~trained], ones[~trained])
-    )
+    return knows_the_outcome(Outcomes(claims, ones, None, trained), feature.encode(cells), feature)[1] is not None
 
 
 def propose_features(

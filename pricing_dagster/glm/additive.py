@@ -1,6 +1,6 @@
 """A fitted additive model: tables of log relativities, read by code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,26 @@ class Additive:
             for part in chunks(len(total)):
                 total[part] += interaction.effect(codes[:, part])
         return total
+
+    def variance(self, codes: Ints) -> Floats:
+        """Of each risk's log relativity, from the main effects alone."""
+        return look_up(zip(self.variances, codes, strict=True), codes.shape[1])
+
+    def scaled(self, power: float) -> "Additive":
+        """Every relativity raised to a power."""
+        return Additive(
+            tuple(power * table for table in self.effects),
+            tuple(power**2 * table for table in self.variances),
+            tuple(replace(pair, table=power * pair.table) for pair in self.interactions),
+        )
+
+    def plus(self, other: "Additive") -> "Additive":
+        """The product of two sets of relativities, whose errors are taken to be independent."""
+        return Additive(
+            tuple(map(np.add, self.effects, other.effects)),
+            tuple(map(np.add, self.variances, other.variances)),
+            (*self.interactions, *other.interactions),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {

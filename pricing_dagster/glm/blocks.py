@@ -135,18 +135,21 @@ class Block:
         if self.wide:
             place = self.places[-1]
             precision = posterior.wide_precision
-            self.wide.evidence = float((solved[place] ** 2 * precision - np.log(precision)).sum() / 2)
+            self.wide.evidence = (
+                float(self.wide.likelihood_over_wald * solved[place] ** 2 @ precision - np.log(precision).sum()) / 2
+            )
         mean, covariance = solved[: len(self.dense)], posterior.covariance
 
-        def gain(place: slice) -> float:
+        def gain(term: Term, place: slice) -> float:
             own = covariance[place, place]
-            return float(mean[place] @ np.linalg.solve(own, mean[place]) + np.linalg.slogdet(own)[1]) / 2
+            wald = mean[place] @ np.linalg.solve(own, mean[place])
+            return float(term.likelihood_over_wald * wald + np.linalg.slogdet(own)[1]) / 2
 
         dense = [
             (t, place) for t, place in zip(self.terms, self.places, strict=True) if t.features and t is not self.wide
         ]
-        for term, place in sorted(dense, key=lambda pair: gain(pair[1])):
-            term.evidence = gain(place)
+        for term, place in sorted(dense, key=lambda pair: gain(*pair)):
+            term.evidence = gain(term, place)
             if term.evidence < 2:
                 leverage = np.linalg.solve(covariance[place, place], covariance[place]).T
                 mean, covariance = mean - leverage @ mean[place], covariance - leverage @ covariance[place]

@@ -1,6 +1,7 @@
 """Fitting the additive model: smooth effects first, then only the detail that the data insist on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,9 +9,12 @@ from pricing_dagster.arrays import Floats, total_by
 from pricing_dagster.features.spec import Feature
 from pricing_dagster.glm.additive import Additive, Interaction
 from pricing_dagster.glm.rows import Rows
-from pricing_dagster.glm.screening import pair_terms, rough_terms
+from pricing_dagster.glm.screening import any_promise, pair_terms, rough_terms
 from pricing_dagster.glm.solver import Solver
 from pricing_dagster.glm.terms import Term, main_term
+
+_MOST_ROUNDS = 8
+_ROOT = 3  # the cube root of a gamma variable is all but normal (Wilson and Hilferty, 1931)
 
 
 def flat(features: Sequence[Feature]) -> Additive:
@@ -35,6 +39,22 @@ def fit_additive(
     return _tabulate(solver, features)
 
 
+def fit_if_promising(rows: Rows, features: Sequence[Feature], offset: Floats) -> Additive:
+    """Main effects on top of an offset that seldom leaves any. A quick test saves most of the fits."""
+    if not any_promise(rows, rows.levelled_by_period(np.exp(offset)), features):
+        return flat(features)
+    return fit_additive(rows, features, detail=False, offset=offset)
+
+
+def fit_size(claims: Rows, features: Sequence[Feature]) -> Additive:
+    """The relative size of each risk's usual claim, from cube roots, which a few large claims hardly move.
+
+    Where cost = size x noise, the mean of its cube root is in proportion to the cube root of size.
+    """
+    roots = replace(claims, observed=claims.observed ** (1 / _ROOT))
+    return fit_additive(roots, features, detail=False).scaled(_ROOT)
+
+
 def _fit_main_effects(solver: Solver, features: Sequence[Feature]) -> None:
     rows = solver.rows
     candidates = (main_term(i, feature, rows.codes[i], rows.weight) for i, feature in enumerate(features))
@@ -46,6 +66,11 @@ def _fit_main_effects(solver: Solver, features: Sequence[Feature]) -> None:
     solver.measure()
     solver.sweep(updates=5)
     solver.sweep(updates=5)
+    for _ in range(_MOST_ROUNDS):
+        if not solver.is_stale:
+            break
+        solver.measure()
+        solver.sweep(updates=5)
     solver.keep_credible(terms)
     solver.measure()
     solver.settle()

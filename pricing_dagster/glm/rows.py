@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pricing_dagster.arrays import Floats, Ints, Mask
+from pricing_dagster.arrays import Floats, Ints, Mask, total_by
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,15 @@ class Rows:
 
     def levelled(self, predicted: Floats) -> Floats:
         return predicted * self.level(predicted)
+
+    def levelled_by_period(self, relativity: Floats) -> Floats:
+        """Predictions with each period at its own level, so that what is left is about the features."""
+        periods = int(self.period.max()) + 1
+        score = total_by(self.period, self.score(relativity), periods)
+        information = total_by(self.period, self.information(relativity), periods)
+        overall = 1 + score.sum() / information.sum()
+        level = 1 + score / np.maximum(information, 1e-300)
+        return np.asarray(relativity * np.maximum(level, overall / 100)[self.period])
 
 
 def sample_in_proportion(size: Floats, count: float) -> tuple[Ints, Floats]:

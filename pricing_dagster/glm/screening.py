@@ -8,13 +8,34 @@ from scipy.special import chdtri
 
 from pricing_dagster.arrays import Floats, total_by
 from pricing_dagster.features.spec import Feature
-from pricing_dagster.glm.rows import thinned
+from pricing_dagster.glm.rows import Rows, thinned
 from pricing_dagster.glm.solver import Solver
 from pricing_dagster.glm.terms import Margin, Term, level_term, margin, pair_term, step_term
 
 MAX_PAIRS = 6
 _STEP_TEST = 13.0  # squared z: the best of a feature's cut points passes by chance about once in a hundred
 _SCREEN_COLUMNS = 4
+_PROMISE = 0.15  # about how often noise alone shows promise
+_CUTS = 6  # the independent tests that all of a number's cut points amount to
+
+
+def any_promise(rows: Rows, predicted: Floats, features: Sequence[Feature]) -> bool:
+    """Whether any feature might pass as credible: by its levels together, or by its best cut point."""
+    dispersion = rows.dispersion(predicted)
+    score, information = rows.score(predicted) / dispersion, rows.information(predicted) / dispersion
+    chance = _PROMISE / len(features)
+    for feature, codes in zip(features, rows.codes, strict=True):
+        slope, weight = (total_by(codes, values, feature.size) for values in (score, information))
+        if feature.is_numeric:  # the codes up to each cut point against the rest
+            slope, weight = slope.cumsum(), weight.cumsum() * (1 - weight.cumsum() / weight.sum())
+            is_promising = (slope**2 / (weight + 1)).max() > chdtri(1, chance / _CUTS)
+        else:
+            trust = weight / (weight + 25)  # no level is trusted more than a 20% effect would be
+            excess = trust @ (slope**2 / np.maximum(weight, 1e-12) - 1)
+            is_promising = excess > np.sqrt(2 * trust @ trust * chdtri(1, 2 * chance))
+        if is_promising:
+            return True
+    return False
 
 
 def rough_terms(solver: Solver, features: Sequence[Feature]) -> list[Term]:

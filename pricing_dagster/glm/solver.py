@@ -2,13 +2,29 @@
 
 import numpy as np
 
-from pricing_dagster.arrays import Floats, chunks, look_up
+from pricing_dagster.arrays import Floats, chunks, look_up, total_by
 from pricing_dagster.glm.blocks import Block, into_blocks
 from pricing_dagster.glm.rows import Rows
 from pricing_dagster.glm.terms import Term, period_term
 
 _OCCAM = 1.0  # what choosing a term's variances from the data costs its log evidence
 _SHARES = np.linspace(0.025, 0.975, 20)
+_WATCHED_ROWS = 5_000
+_STALE = 0.25  # the share of the information that may move between rows before the curvature is taken again
+_PRIOR_ROWS = 10  # a few costs can be fitted exactly by luck, so their scatter about a flat rate keeps this weight
+
+
+def _likelihood_over_wald(term: Term, expected_claims: Floats) -> float:
+    """What dropping a term costs the Poisson likelihood, over what its curvature says: (E t + ln E e^-t) / (var t / 2).
+
+    Curvature understates a level that has no claims (Hauck and Donner, 1977), and overstates a tiny one that has some.
+    """
+    share = total_by(term.codes, expected_claims, term.size) / expected_claims.sum()
+    effect = term.table(term.coefficients)[share > 0]
+    share = share[share > 0]
+    effect = effect - share @ effect
+    variance = float(share @ effect**2)
+    return float(np.log(share @ np.exp(-effect)) / (variance / 2)) if variance > 1e-6 else 1.0
 
 
 class Solver:
@@ -22,12 +38,27 @@ class Solver:
         self.predicted = np.exp(self.log_predicted)
         self.blocks: list[Block] = []
         self.dispersion = rows.dispersion(self.predicted)
+        self._flat_dispersion = self.dispersion
+        self._measured_at = self._watched_information()
+
+    def _watched_information(self) -> Floats:
+        at = slice(None, None, len(self.rows) // _WATCHED_ROWS + 1)
+        return self.rows.take(at).information(self.predicted[at])
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the predictions have left the curvature behind, as when a few risks have all the claims."""
+        moved = np.abs(self._watched_information() - self._measured_at).sum()
+        return bool(moved > _STALE * self._measured_at.sum())
 
     def measure(self, terms: list[Term] | None = None) -> None:
         """Take the curvature afresh, for all terms or for some while the rest hold still."""
         chosen = self.terms if terms is None else [self.terms[0], *terms]
         self.dispersion = self.rows.dispersion(self.predicted)
+        if not self.rows.is_poisson:
+            self.dispersion += (self._flat_dispersion - self.dispersion) * _PRIOR_ROWS / (len(self.rows) + _PRIOR_ROWS)
         self.blocks = into_blocks(chosen, self.rows.information(self.predicted))
+        self._measured_at = self._watched_information()
 
     def sweep(self, updates: int = 0) -> float:
         """One Newton step in each block, after `updates` of its variances. Returns the log-likelihood gained."""
@@ -79,6 +110,10 @@ class Solver:
 
     def weigh_evidence(self) -> None:
         score = self.rows.score(self.predicted)
+        if self.rows.is_poisson:
+            information = self.rows.information(self.predicted)
+            for term in self.terms[1:]:
+                term.likelihood_over_wald = _likelihood_over_wald(term, information)
         for block in self.blocks:
             block.weigh_evidence(block.pull(score), self.dispersion)
 

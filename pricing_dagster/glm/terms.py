@@ -32,6 +32,7 @@ class Term:
     coefficients: Floats = field(init=False)
     uncertainty: Floats = field(init=False)
     evidence: float = 0.0
+    likelihood_over_wald: float = 1.0
 
     def __post_init__(self) -> None:
         self.variances = np.full(len(self.shapes), _FIRST_VARIANCE if self.features else 100.0)

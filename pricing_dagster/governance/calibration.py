@@ -1,12 +1,14 @@
 """Gates on the level of prices, and on the intervals around them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from pricing_dagster.arrays import Z90, Floats, weighted_quantile
 from pricing_dagster.governance.evidence import Evidence
+from pricing_dagster.governance.large_losses import underpriced_book, underpriced_segments
 from pricing_dagster.governance.performance import LEAST_CLAIMS
 from pricing_dagster.governance.verdicts import Result, clear, surprise, verdict
 from pricing_dagster.intervals.coverage import TOLERANCE
@@ -19,22 +21,17 @@ def coverage(evidence: Evidence) -> Iterator[Result]:
     table = evidence.table("coverage")
     summary, failed = coverage_summary(table), table.filter(verdict="fail").sort("chance")
     floor = summary["level"] - TOLERANCE
+    low = table.filter(verdict="warn").sort("marginal")
     if failed.height:
         row = failed.row(0, named=True)
-        what = (
-            "Annual-loss"
-            if row["interval"] == "annual_loss"
-            else f"{row['peril']} claim-cost"
-            if row["peril"]
-            else "Claim-cost"
+        finding = (
+            f"{_named(row)} cover {row['coverage']:.1%} in risk band {row['decile']}, more than noise can explain."
         )
-        yield Result(
-            "coverage",
-            "fail",
-            f"{what} intervals cover {row['coverage']:.1%} in risk band {row['decile']}, more than noise can explain.",
-            row["coverage"],
-            floor,
-        )
+        yield Result("coverage", "fail", finding, row["coverage"], floor)
+    elif low.height:
+        row = low.row(0, named=True)
+        finding = f"{_named(row)} cover only {row['marginal']:.1%}, though there are too few claims to rule out noise."
+        yield Result("coverage", "warn", finding, row["marginal"], floor)
     elif summary["verdict"] == "pass":
         finding = (
             f"Claim-cost intervals cover {summary['marginal']:.1%}, and at least {summary['min_decile']:.1%} in each "
@@ -42,9 +39,14 @@ def coverage(evidence: Evidence) -> Iterator[Result]:
         )
         yield Result("coverage", "pass", finding, summary["min_decile"], floor)
     else:
-        yield Result(
-            "coverage", "insufficient_data", "There are too few claims to measure coverage.", summary["marginal"], floor
-        )
+        finding = "There are too few single claims to measure coverage."
+        yield Result("coverage", "insufficient_data", finding, summary["marginal"], floor)
+
+
+def _named(row: dict[str, Any]) -> str:
+    if row["interval"] == "annual_loss":
+        return "Annual-loss intervals"
+    return f"{row['peril']} claim-cost intervals" if row["peril"] else "Claim-cost intervals"
 
 
 def trend_doubt(evidence: Evidence, target: str, weight: Floats) -> float:
@@ -83,8 +85,8 @@ def level_surprises(evidence: Evidence) -> tuple[float, float, list[float]]:
     ]
     # A peril whose claims all cost much the same shows a wrong level soonest, so it weighs most.
     claims, every, perils = holdout.claims, evidence.release.claims, len(cost_by_peril)
-    scatter = np.bincount(every.peril, every.count**2 * (every.capped / every.expected_capped - 1) ** 2, perils) + 10
-    weight = claims.count * ((np.bincount(every.peril, every.count, perils) + 5) / scatter)[claims.peril]
+    scatter = np.bincount(every.peril, every.count * (every.capped / every.expected_capped - 1) ** 2, perils) + 10
+    weight = claims.count * ((np.bincount(every.peril, minlength=perils) + 5) / scatter)[claims.peril]
     if len(weight):
         by_peril = np.bincount(claims.peril, weight, perils)
         doubt = trend_doubt(evidence, "severity", by_peril) + _development_doubt(evidence, by_peril)
@@ -117,10 +119,12 @@ def calibration(evidence: Evidence) -> Iterator[Result]:
         ratio * np.exp(-Z90 * error) - 1,
         ratio * np.exp(Z90 * error) - 1,
     )
+    yield from underpriced_book(evidence)
 
 
 def calibration_by_band(evidence: Evidence) -> Iterator[Result]:
     holdout, limit = evidence.holdout, evidence.settings.calibration_by_band
+    yield from underpriced_segments(evidence)
     if holdout.count.sum() < _BANDS * LEAST_CLAIMS:
         yield Result(
             "calibration_by_band", "insufficient_data", f"The holdout has under {_BANDS * LEAST_CLAIMS} claims."
@@ -130,10 +134,10 @@ def calibration_by_band(evidence: Evidence) -> Iterator[Result]:
     band = np.searchsorted(weighted_quantile(price, holdout.exposure, np.arange(1, _BANDS) / _BANDS), price)
     used, ratios, surprises = np.unique(band), [], []
     for total in (evidence.costs, evidence.counts):
-        actual, expected = (values[used] for values in total.by(band, _BANDS))
+        actual, expected, dispersion = (values[used] for values in total.by(band, _BANDS))
         expected = expected * actual.sum() / expected.sum()
         ratios.append(actual / expected - 1)
-        surprises.append(surprise(actual, expected, total.dispersion * (1 + evidence.learning_share)))
+        surprises.append(surprise(actual, expected, dispersion * (1 + evidence.learning_share)))
     gap = ratios[0]
     failed = (np.abs(gap) > limit) & ((np.sign(gap) * surprises).max(axis=0) > clear(2 * _BANDS))
     worst = int(np.argmax(np.abs(gap) + 100 * failed))

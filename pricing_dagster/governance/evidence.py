@@ -21,14 +21,23 @@ _SIZEABLE = 0.05
 
 @dataclass(frozen=True)
 class Total:
-    """Claims or capped cost for each holdout term, with the variance over the mean of a total of them."""
+    """Claims or capped cost for each holdout term. `variance` is that of `actual`, and is greater on large risks."""
 
     actual: Floats
     expected: Floats
-    dispersion: float
+    variance: Floats
 
-    def by(self, band: Ints, size: int) -> tuple[Floats, Floats]:
-        return total_by(band, self.actual, size), total_by(band, self.expected, size)
+    @property
+    def dispersion(self) -> float:
+        """The variance of the book's total, over its mean."""
+        return float(self.variance.sum() / self.expected.sum())
+
+    def by(self, band: Ints, size: int) -> tuple[Floats, Floats, Floats]:
+        """Actual, expected and dispersion in each band."""
+        actual, expected, variance = (
+            total_by(band, values, size) for values in (self.actual, self.expected, self.variance)
+        )
+        return actual, expected, variance / np.maximum(expected, 1e-300)
 
 
 @dataclass(frozen=True)
@@ -83,21 +92,28 @@ class Evidence:
     def squares(self, values: Floats) -> float:
         return float((np.bincount(self.group, values) ** 2).sum())
 
-    def _total(self, actual: Floats, expected: Floats, least: float) -> Total:
-        levelled = expected * actual.sum() / expected.sum()
-        return Total(actual, expected, max(self.squares(actual - levelled) / max(actual.sum(), 1e-9), least))
+    def _total(self, actual: Floats, expected: Floats, variance: Floats) -> Total:
+        """The compound Poisson variance, raised if the holdout's groups scatter more than it allows."""
+        level = max(actual.sum(), 1e-9) / expected.sum()
+        more = self.squares(actual - expected * level) / (variance.sum() * level)
+        return Total(actual, expected, variance * max(more, 1.0))
 
     @cached_property
     def counts(self) -> Total:
-        return self._total(self.holdout.count, self.holdout.expected_count, 1.0)
+        return self._total(self.holdout.count, self.holdout.expected_count, self.holdout.expected_count)
+
+    @cached_property
+    def cost_variance(self) -> Floats:
+        """Expected claims x the mean square of a claim. The scatter is from all years, as one may have been calm."""
+        variance = np.zeros(len(self.holdout.terms))
+        for number, peril in enumerate(self.holdout.perils):
+            count, cost = self.holdout.expected_of(peril)
+            variance += cost**2 / np.maximum(count, 1e-300) * (1 + self.release.claims.scatter_of(number))
+        return np.maximum(variance, 1e-300)
 
     @cached_property
     def costs(self) -> Total:
-        """A holdout that happens to lack large claims would look steadier than it is, so all years set a floor."""
-        mean_claim = self.holdout.expected_capped.sum() / self.holdout.expected_count.sum()
-        return self._total(
-            self.holdout.capped, self.holdout.expected_capped, float(self.release.claims.spread * mean_claim)
-        )
+        return self._total(self.holdout.capped, self.holdout.expected_capped, self.cost_variance)
 
     @cached_property
     def learning_share(self) -> float:

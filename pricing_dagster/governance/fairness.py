@@ -95,7 +95,8 @@ def fairness_gates(evidence: Evidence) -> Iterator[Result]:
 def _parities(evidence: Evidence, column: str, group: Ints, names: list[str], scored: Ints) -> Iterator[Result]:
     ratios, share = _ratios(evidence), evidence.learning_share
     # The variance of each group's log cost in the holdout. The models learned that cost with `share` times as much.
-    noise = evidence.costs.dispersion / evidence.costs.by(group, len(names))[1][scored]
+    _, expected, dispersion = evidence.costs.by(group, len(names))
+    noise = dispersion[scored] / expected[scored]
     gates = (
         ("loss_ratio_parity", "premium_over_expected", "Premium over expected cost", noise * share),
         ("group_mean_gap", "mean_price", "The mean price", None),

@@ -15,11 +15,13 @@ _BOUND = "Improve the features, or review the bound under governance.performance
 ADVICE = {
     "coverage": "Do not quote the intervals: find what changed in the holdout, or try another intervals.score.",
     **dict.fromkeys(map(str, METRICS), _BOUND),
+    "challenger_flat": "The models found patterns that did not last: find what changed, or use fewer features.",
     "challenger_glm": "The trees cost accuracy on the holdout: set models.trials to 0 to release the GLM.",
     "challenger_tariff": "Today's tariff ranks risks better: add the rating factors that it has and the model lacks.",
     "challenger_approved": "Keep the approved review, or restore the features that it had.",
     "calibration": "Find what moved the level, and select the trend, step or development that explains it.",
-    "calibration_by_band": "Look at the lift chart for the band that is off, and for a feature missing there.",
+    "calibration_by_band": "Look at the band that is off in the lift chart, or at its large losses, and for a feature "
+    "missing there.",
     "stability": "Find what changed between the folds' years before relying on the ranking.",
     "loss_ratio_parity": "Find why today's premium loads one group more, and correct the tariff or justify it.",
     "group_mean_gap": "Record which risk factors explain the gap.",
@@ -67,7 +69,9 @@ def verdict(material: bool, is_clear: bool) -> str:
     return "fail" if material and is_clear else "warn" if material else "pass"
 
 
-def surprise(actual: Floats | float, expected: Floats | float, dispersion: float, doubt: float = 0.0) -> Floats:
+def surprise(
+    actual: Floats | float, expected: Floats | float, dispersion: Floats | float, doubt: float = 0.0
+) -> Floats:
     """How many standard errors a total is from what was expected, by the signed root of its deviance.
 
     That follows a Poisson or compound Poisson total closely even where claims are few. `dispersion`

@@ -28,6 +28,7 @@ _LATER_STEPS = (
     data_steps.split_folds,
     data_steps.derive_features,
     data_steps.describe_features,
+    data_steps.choose_caps,
     data_steps.cap_large_losses,
     data_steps.compare_extracts,
     data_steps.develop_claims,

@@ -21,6 +21,7 @@ from pricing_dagster.ingest import schemas as ingest
 from pricing_dagster.ingest.experience import Earned, earn
 from pricing_dagster.ingest.extract import Extract, Uses, read_extract
 from pricing_dagster.ingest.reconciliation import (
+    absurd_claims,
     control_problems,
     missing_years,
     quality_problems,
@@ -32,7 +33,7 @@ from pricing_dagster.losses import schemas as losses
 from pricing_dagster.losses.adjusted import adjust_experience
 from pricing_dagster.losses.development import fit_development
 from pricing_dagster.losses.history import MOST_EXTRACTS, claim_history
-from pricing_dagster.losses.large import cap_claims
+from pricing_dagster.losses.large import Coded, apply_caps, fit_caps
 from pricing_dagster.losses.loads import fit_loads
 from pricing_dagster.losses.projection import Projection
 from pricing_dagster.losses.trend import Timing, fit_trend, unfinished_year
@@ -86,7 +87,7 @@ def earned_and_problems(c: Context) -> tuple[Earned, list[str]]:
         )
     )
     found = quality_problems(earned.set_aside, earned.reconciliation, quality) or missing_years(earned.periods)
-    found += repeated_claims(claims, quality.control_totals)
+    found += repeated_claims(claims, quality.control_totals) + absurd_claims(claims, quality)
     return earned, problems + [f"{sources}: {problem}" for problem in found]
 
 
@@ -144,9 +145,18 @@ def read_development_triangle(c: Context) -> pl.DataFrame:
     return read_triangle(c.folder, c.settings.losses.development.triangle)
 
 
-@step("losses", [losses.CAPPED_CLAIMS], [*BOOK, "used_claims"], ["losses"])
+def _coded(c: Context) -> Coded:
+    return {basis: (c.table.spec(basis), c.table.codes(basis)) for basis in BASES}
+
+
+@step("losses", [losses.CAPS], [*BOOK, *CODES, "used_claims"], ["losses"])
+def choose_caps(c: Context) -> pl.DataFrame:
+    return fit_caps(c.table.book, c.table("used_claims"), _coded(c), c.settings.losses)
+
+
+@step("losses", [losses.CAPPED_CLAIMS], [*BOOK, *CODES, "used_claims", "caps"], ["losses"])
 def cap_large_losses(c: Context) -> pl.DataFrame:
-    return cap_claims(c.table.book, c.table("used_claims"), c.settings.losses)
+    return apply_caps(c.table.book, c.table("used_claims"), _coded(c), c.table("caps"), c.settings.losses)
 
 
 @step(
@@ -201,8 +211,7 @@ def estimate_trend(c: Context) -> Frames:
     timing = Timing(months, by_year=policies.time == "year")
     if policies.by_policy_year and not t.row("extract")["dated_claims"]:
         timing = replace(timing, lag=months / 24, open_year=unfinished_year(t.book))
-    coded = {basis: (t.spec(basis), t.codes(basis)) for basis in BASES}
-    return fit_trend(t.book, t("capped_claims"), t("development"), coded, timing, c.settings.losses)
+    return fit_trend(t.book, t("capped_claims"), t("development"), _coded(c), timing, c.settings.losses)
 
 
 @step(
@@ -220,10 +229,10 @@ def level_experience(c: Context) -> pl.DataFrame:
 @step(
     "losses",
     [losses.LARGE_LOSSES],
-    [*BOOK, "capped_claims", "set_aside", "development", "adjusted_experience"],
+    [*BOOK, "caps", "capped_claims", "set_aside", "development", "adjusted_experience"],
     ["losses"],
 )
 def load_large_losses(c: Context) -> pl.DataFrame:
     t = c.table
     levels = t("development"), t("adjusted_experience")
-    return fit_loads(t.book, t("capped_claims"), t("set_aside"), *levels, c.settings.losses)
+    return fit_loads(t.book, t("caps"), t("capped_claims"), t("set_aside"), *levels, c.settings.losses)

@@ -18,13 +18,14 @@ from pricing_dagster.graph.step import Context, step
 from pricing_dagster.graph.tables import BOOK, CODES, PRICED, PROJECTION
 from pricing_dagster.ingest.sources import PART_ROWS
 from pricing_dagster.rates import schemas
-from pricing_dagster.rates.action import Market, frontier, market_of, rate_action
+from pricing_dagster.rates.action import frontier, rate_action
 from pricing_dagster.rates.current import current_premium, supplied_tariff
 from pricing_dagster.rates.demand import fit_demand, read_offers
 from pricing_dagster.rates.drift import fit_drift, with_premium_trend
 from pricing_dagster.rates.exchange import read_tariff
-from pricing_dagster.rates.impact import impact
-from pricing_dagster.rates.indication import Premium, indicate
+from pricing_dagster.rates.impact import Customers, impact
+from pricing_dagster.rates.indication import Premium, indicate, loss_ratio_to_aim_at
+from pricing_dagster.rates.market import Market, market_of
 from pricing_dagster.rates.tables import rating_tables
 from pricing_dagster.rates.tariff import Tariff
 from pricing_dagster.scoring.scorer import SCORING_TABLES, Scorer
@@ -46,6 +47,13 @@ def _market(c: Context) -> Market | None:
     t, indication = c.table, c.table.row("indication")
     drift = indication["cost_drift"] / indication["premium_drift"]
     return market_of(t("rating_tables"), t.columns("features"), t.latest, t.row("demand"), drift, c.settings.rates)
+
+
+def _customers(c: Context, tables: pl.DataFrame) -> Customers | None:
+    if tables["current"].null_count():
+        return None
+    charged = c.table.columns("current_premium")["charged"].fill_null(0).to_numpy()
+    return Customers.of(Tariff.from_frame(tables, "current"), c.table.columns("features"), c.table.latest, charged)
 
 
 @step("rates", [schemas.SUPPLIED_TARIFF], [], ["rates.current_tariff"], reads_outside=True)
@@ -112,15 +120,15 @@ def make_tables(c: Context) -> Frames:
 @step(
     "rates",
     [schemas.RATE_ACTION, schemas.PROPOSED_TABLES, schemas.RATE_LIMITS],
-    [*PRICED, "rating_tables", "indication", "demand"],
+    [*PRICED, "current_premium", "rating_tables", "indication", "demand"],
     ["rates"],
 )
 def choose_action(c: Context) -> Frames:
     indication, demand = c.table.row("indication"), c.table.row("demand")
-    assumed = ["target_loss_ratio"] * indication["assumed"] + [
-        name for name in ("retention", "elasticity") if demand[f"{name}_from"] == "assumed"
-    ]
-    return rate_action(_market(c), c.table("rating_tables"), indication["target_loss_ratio"], assumed)
+    assumed = ["target_loss_ratio"] if indication["assumed"] else []
+    assumed += [name for name in ("retention", "elasticity") if demand[f"{name}_from"] == "assumed"]
+    tables, target = c.table("rating_tables"), loss_ratio_to_aim_at(indication, c.settings.rates)
+    return rate_action(_market(c), _customers(c, tables), tables, target, assumed)
 
 
 @step("rates", [schemas.FRONTIER], [*PRICED, "rating_tables", "indication", "demand", "rate_action"], ["rates"])
@@ -128,9 +136,10 @@ def trace_frontier(c: Context) -> pl.DataFrame:
     return frontier(_market(c), c.table.row("rate_action"))
 
 
-@step("rates", [schemas.IMPACT], [*PRICED, "proposed_tables"])
+@step("rates", [schemas.IMPACT], [*PRICED, "current_premium", "proposed_tables"], ["rates.policy_bound"])
 def measure_impact(c: Context) -> pl.DataFrame:
-    return impact(c.table("proposed_tables"), c.table.columns("features"), c.table.latest)
+    tables = c.table("proposed_tables")
+    return impact(tables, _customers(c, tables), c.settings.rates.policy_bound)
 
 
 @step("governance", [PERFORMANCE, LIFT], _RATED)

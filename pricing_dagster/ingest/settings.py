@@ -169,10 +169,13 @@ class ControlTotals(Section):
 
 
 class DataQuality(Section):
-    """Faults that may set aside more than 1% of the book."""
+    """Faults that may set aside more than 1% of the book, and what is known to be right."""
 
     accept: list[Fault] = Field([], description="These rows are not this book's, and their cost is left out.")
     load: list[Fault] = Field([], description="These claims are this book's, and their cost is spread over it.")
+    largest_claim: float | None = Field(
+        None, gt=0, description="Claims up to this amount are real, however far they stand above the rest."
+    )
     control_totals: ControlTotals = ControlTotals()
 
     @model_validator(mode="after")

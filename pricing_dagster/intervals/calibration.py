@@ -14,6 +14,7 @@ from pricing_dagster.models.validation import Validation
 
 BIN_SIZE = 150
 BAND_SIZE = 300
+_LONGEST_TERM = 5  # years
 Outcomes = dict[tuple[str, str | None], tuple[Floats, Floats]]
 
 
@@ -30,7 +31,10 @@ def outcomes(valid: Validation) -> Outcomes:
 
 
 def _annual_losses(valid: Validation) -> tuple[Floats, Floats]:
-    """A term and its renewal make one year. Part-years are left out where enough whole ones remain."""
+    """A term and its renewal make one year. Part-years are left out where enough whole ones remain.
+
+    The total of a cell or a fleet says nothing of one policy's year, and is always left out.
+    """
     policy = np.unique(valid.column("policy"), return_inverse=True)[1]
     expected = valid.prices.pure_premium * valid.exposure
     actual = np.maximum(valid.amount, 0) * expected / valid.expected_amount
@@ -38,7 +42,8 @@ def _annual_losses(valid: Validation) -> tuple[Floats, Floats]:
         total_by(policy, values, policy.max() + 1) for values in (actual, expected, valid.exposure)
     )
     whole = (years > 0.9) & (years < 1.1)
-    return (actual[whole], expected[whole]) if whole.sum() >= 1_000 else (actual, expected)
+    chosen = whole if whole.sum() >= 1_000 else years <= _LONGEST_TERM
+    return actual[chosen], expected[chosen]
 
 
 def equal_bins(predicted: Floats, count: int) -> Ints:

@@ -27,7 +27,10 @@ def covered_distribution(size: int, calibration_size: int, level: float) -> Floa
 def judge_bins(
     covered: Mask, predicted: Floats, calibration_size: int, level: float, false_alarms: float
 ) -> list[dict[str, Any]]:
-    """A bin fails if it covers five points too little and correct intervals would rarely do so."""
+    """A bin fails if it covers five points too little and correct intervals would rarely do so.
+
+    Where the outcomes as a whole cover that little and it could be noise, no bin passes.
+    """
     count = min(10, len(covered) // BIN_SIZE)
     if not count or rank(calibration_size, level) > calibration_size:
         figures = {"coverage": float(covered.mean()), "predicted": float(predicted.mean())} if len(covered) else {}
@@ -47,7 +50,7 @@ def judge_bins(
                 "noise_lower": lower,
                 "noise_upper": upper,
                 "chance": chances[hit],
-                "verdict": "fail" if failed else "pass",
+                "verdict": "fail" if failed else "warn" if covered.mean() < level - TOLERANCE else "pass",
             }
             | {"pattern": _pattern(hits / size, size.astype(float))}
         )

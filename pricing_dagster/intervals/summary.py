@@ -22,5 +22,5 @@ def coverage_summary(coverage: pl.DataFrame) -> dict[str, Any]:
         "pattern": overall["pattern"][0],
         "annual_loss": annual["marginal"][0],
         "annual_loss_among_claimants": annual["among_claimants"][0],
-        "verdict": "fail" if "fail" in coverage["verdict"] else overall["verdict"][0],
+        "verdict": next((worst for worst in ("fail", "warn") if worst in coverage["verdict"]), overall["verdict"][0]),
     }

@@ -53,12 +53,11 @@ def fit_development(
     frames = []
     for basis in BASES:
         claims = capped_claims.filter(basis=basis)
-        caps = claims.select("peril", "cap").unique(maintain_order=True)
         ordinary = learned_claims(book, claims, basis).filter(~c("catastrophe"))
-        movements = capped_movements(_dated_rows(book, basis, used_claims, claims), caps)
+        movements = capped_movements(_dated_rows(book, basis, used_claims, claims))
         # Like a supplied triangle, these serve both bases: a short history has no other look at the youngest links.
-        between_extracts = capped_movements(history, caps)
-        for peril in caps["peril"]:
+        between_extracts = capped_movements(history)
+        for peril in claims["peril"].unique(maintain_order=True):
             own = (c("peril") == peril) | (ordinary.filter(peril=peril)["claim_count"].sum() < OWN_PATTERN)
             own_claims = claims.filter(peril=peril)
             reports = _from_reports(book, movements.filter(own))
@@ -78,7 +77,7 @@ def fit_development(
 def _dated_rows(book: Book, basis: str, used_claims: pl.DataFrame, capped_claims: pl.DataFrame) -> pl.DataFrame:
     """The rows that this basis may learn from, if they say when they became known."""
     rows = learned_claims(book, used_claims, basis).filter(c("reported").is_not_null(), c("date").is_not_null())
-    return rows.join(capped_claims.filter("catastrophe"), on="claim", how="anti", maintain_order="left")
+    return rows.join(capped_claims.filter(~c("catastrophe")).select("claim", "cap"), on="claim", maintain_order="left")
 
 
 def _from_reports(book: Book, movements: pl.DataFrame) -> _Known:

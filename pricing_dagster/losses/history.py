@@ -47,7 +47,7 @@ def _amounts(table: Reader, valuation: date) -> pl.DataFrame:
     keys = table("raw_claims").select("claim", "match_key").unique("claim")
     claims = table("capped_claims").filter(basis="release").join(keys, on="claim").sort("claim")
     by_claim = claims.with_columns(c("peril").str.to_lowercase()).group_by(_CLAIM)
-    return by_claim.agg(c("claim_amount").sum(), c("catastrophe").any()).with_columns(booked=valuation)
+    return by_claim.agg(c("claim_amount").sum(), c("catastrophe").any(), c("cap").max()).with_columns(booked=valuation)
 
 
 def _can_be_compared(then: pl.DataFrame, later: pl.DataFrame) -> bool:
@@ -93,7 +93,7 @@ def claim_history(book: Book, now: Reader, earlier: Sequence[Reader]) -> pl.Data
     amounts = amounts.with_columns(c("peril").replace(perils), claim=pl.struct(_CLAIM).rank("dense"))
     # A claim that an extract lacks had no cost then, or has none any more.
     days = amounts.select("booked").unique()
-    every = amounts.select("claim", "peril", "date").unique("claim").join(days, how="cross")
+    every = amounts.select("claim", "peril", "date", "cap").unique("claim", keep="first").join(days, how="cross")
     every = every.join(amounts.select("claim", "booked", "claim_amount"), on=["claim", "booked"], how="left")
     every = every.sort("claim", "booked").with_columns(c("claim_amount").fill_null(0))
     changes = every.with_columns(c("claim_amount") - c("claim_amount").shift(fill_value=0).over("claim"))

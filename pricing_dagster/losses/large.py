@@ -1,54 +1,66 @@
 """Whole claims, with large losses and catastrophes taken out before modelling."""
 
-from itertools import product
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Floats, weighted_quantile
+from pricing_dagster.arrays import Ints
 from pricing_dagster.errors import SettingsError, suggestion
-from pricing_dagster.folds.book import BASES, Book
-from pricing_dagster.losses.schemas import CAPPED_CLAIMS
+from pricing_dagster.features.spec import FeatureSpec
+from pricing_dagster.folds.book import Book
+from pricing_dagster.glm.rows import Rows
+from pricing_dagster.losses.caps import Cap, capped, fit_cap
+from pricing_dagster.losses.schemas import CAPPED_CLAIMS, CAPS
 from pricing_dagster.losses.settings import Losses
 
-CAPPED_SHARE = 0.005
-LEAST_CAPPED = 5
 LEAST_COST = 1e-6  # payments and recoveries that cancel can leave a rounding error
+Coded = Mapping[str, tuple[FeatureSpec, Ints]]
 c = pl.col
-
-
-def capped(amount: Floats, count: Floats, cap: float | None) -> Floats:
-    """A row of several claims is capped at the cap for each."""
-    return amount if cap is None else np.minimum(amount, cap * np.maximum(count, 1))
-
-
-def default_cap(amount: Floats, count: Floats) -> float | None:
-    """The cost that one claim in 200 exceeds (five claims at least), to two figures. Under 100 claims, none."""
-    paid = (amount > 0) & (count > 0)
-    claims = count[paid].sum()
-    if claims < 100:
-        return None
-    share = 1 - max(CAPPED_SHARE, LEAST_CAPPED / claims)
-    return float(f"{float(weighted_quantile(amount[paid] / count[paid], count[paid], share)):.2g}")
 
 
 def learned_claims(book: Book, claims: pl.DataFrame, basis: str) -> pl.DataFrame:
     return claims.filter(book.training(basis)[book.block[claims["experience_row"].to_numpy()]])
 
 
-def estimated_cap(claims: pl.DataFrame) -> float | None:
-    ordinary = claims.filter(~c("catastrophe"))
-    return default_cap(ordinary["claim_amount"].to_numpy(), ordinary["claim_count"].to_numpy())
+def _codes_of(book: Book, claims: pl.DataFrame, codes: Ints) -> Ints:
+    return np.asarray(codes.take(book.term[claims["experience_row"].to_numpy()], axis=1))
 
 
-def cap_claims(book: Book, used_claims: pl.DataFrame, settings: Losses) -> pl.DataFrame:
-    by_peril = whole_claims(used_claims, settings).sort("peril", "claim").partition_by("peril")
+def _by_peril(used_claims: pl.DataFrame, settings: Losses) -> list[pl.DataFrame]:
+    return whole_claims(used_claims, settings).sort("peril", "claim").partition_by("peril")
+
+
+def fit_caps(book: Book, used_claims: pl.DataFrame, coded: Coded, settings: Losses) -> pl.DataFrame:
+    """A selected cap, such as a treaty's retention, is the same for every risk."""
+    by_peril = _by_peril(used_claims, settings)
+    rows = []
+    for basis, (spec, codes) in coded.items():
+        for own in by_peril:
+            peril = own["peril"][0]
+            paid = learned_claims(book, own, basis).filter(~c("catastrophe"), c("claim_count") > 0)
+            amount, count = paid.select("claim_amount", "claim_count").to_numpy().T
+            period = book.period_of_block[book.block[paid["experience_row"].to_numpy()]]
+            estimate = fit_cap(Rows(False, _codes_of(book, paid, codes), amount / count, count, period), spec.features)
+            selected, reason = settings.select("cap", peril, estimate.amount)
+            used = Cap(selected, scatter=estimate.scatter) if reason else estimate
+            about = {"basis": basis, "peril": peril, "estimated_cap": estimate.amount, "cap_reason": reason}
+            rows.append(about | used.to_row())
+    return CAPS.from_rows(rows)
+
+
+def apply_caps(
+    book: Book, used_claims: pl.DataFrame, coded: Coded, caps: pl.DataFrame, settings: Losses
+) -> pl.DataFrame:
+    by_peril = _by_peril(used_claims, settings)
     frames = []
-    for basis, own in product(BASES, by_peril):
-        cap, _ = settings.select("cap", own["peril"][0], estimated_cap(learned_claims(book, own, basis)))
-        seen = capped(own["claim_amount"].to_numpy(), own["claim_count"].to_numpy(), cap)
-        columns = {"basis": pl.lit(basis), "cap": cap, "capped_amount": np.where(own["catastrophe"], 0, seen)}
-        frames.append(CAPPED_CLAIMS.shaped(own.with_columns(**columns)))
+    for basis, (_, codes) in coded.items():
+        for own in by_peril:
+            cap = Cap.from_row(caps.filter(basis=basis, peril=own["peril"][0]).row(0, named=True))
+            limit = cap.at(_codes_of(book, own, codes))
+            seen = capped(own["claim_amount"].to_numpy(), own["claim_count"].to_numpy(), limit)
+            columns = {"cap": limit if cap.amount else None, "capped_amount": np.where(own["catastrophe"], 0, seen)}
+            frames.append(CAPPED_CLAIMS.shaped(own.with_columns(basis=pl.lit(basis), **columns)))
     return pl.concat(frames)
 
 

@@ -7,7 +7,8 @@ import polars as pl
 
 from pricing_dagster.arrays import Floats
 from pricing_dagster.folds.book import Book
-from pricing_dagster.losses.large import estimated_cap, learned_claims
+from pricing_dagster.losses.large import learned_claims
+from pricing_dagster.losses.noise import claim_squares
 from pricing_dagster.losses.schemas import LARGE_LOSSES
 from pricing_dagster.losses.settings import Losses
 
@@ -16,6 +17,7 @@ c = pl.col
 
 def fit_loads(
     book: Book,
+    caps: pl.DataFrame,
     capped_claims: pl.DataFrame,
     set_aside: pl.DataFrame,
     development: pl.DataFrame,
@@ -34,9 +36,10 @@ def fit_loads(
             exposure @ development.filter(**key).select("cost_share", "excess_share").to_numpy()
         )
         trended = 1 / level[book.block[claims["experience_row"].to_numpy()]]
-        row = _loads(claims, trended, capped_known / excess_known, str(peril), settings)
+        cap = caps.filter(**key).drop("size_model").row(0, named=True)
+        row = cap | _loads(claims, trended, capped_known / excess_known, cap, settings)
         # The holdout's own claims exclude those set aside, so the judged prices carry no load for them.
-        rows.append(key | row | {name: load * (basis == "release") for name, load in spread.items()})
+        rows.append(row | {name: load * (basis == "release") for name, load in spread.items()})
     return LARGE_LOSSES.from_rows(rows)
 
 
@@ -52,7 +55,9 @@ def _set_aside_loads(claims: pl.DataFrame, set_aside: pl.DataFrame) -> dict[str,
     }
 
 
-def _loads(claims: pl.DataFrame, trended: Floats, slower: float, peril: str, settings: Losses) -> dict[str, Any]:
+def _loads(
+    claims: pl.DataFrame, trended: Floats, slower: float, cap: dict[str, Any], settings: Losses
+) -> dict[str, Any]:
     """`trended` takes each claim to the priced level, and `slower` is the excess's development over capped cost's."""
     amount, count, kept = claims.select("claim_amount", "claim_count", "capped_amount").to_numpy().T
     is_ordinary = ~claims["catastrophe"].to_numpy()
@@ -65,17 +70,19 @@ def _loads(claims: pl.DataFrame, trended: Floats, slower: float, peril: str, set
         "capped": kept.sum(),
         "excess": excess.sum(),
         "catastrophe": catastrophe.sum(),
+        "least_cap": claims["cap"].min(),
+        "greatest_cap": claims["cap"].max(),
     }
     base = kept @ trended
     estimates = {
-        "cap": estimated_cap(claims),
         "excess_load": excess @ trended * slower / base if base > 0 else 0.0,
         "catastrophe_load": catastrophe @ trended / base if base > 0 else 0.0,
     }
     for what, estimate in estimates.items():
         row[f"estimated_{what}"] = estimate
-        row[what], row[f"{what}_reason"] = settings.select(what, peril, estimate)
+        row[what], row[f"{what}_reason"] = settings.select(what, cap["peril"], estimate)
     ordinary = (kept + excess * slower) * trended
     # A catastrophe is one draw, however many claims it brings.
-    draws = np.r_[ordinary, catastrophe @ trended]
-    return row | {"relative_variance": min(draws @ draws / max(draws.sum() ** 2, 1e-300), 1.0)}
+    storms = catastrophe @ trended
+    variance = claim_squares(ordinary, count, cap["scatter"]).sum() + storms**2
+    return row | {"relative_variance": min(variance / max((ordinary.sum() + storms) ** 2, 1e-300), 1.0)}

@@ -19,9 +19,8 @@ _POWERS = np.geomspace(0.5, 8, 57)
 c = pl.col
 
 
-def capped_movements(rows: pl.DataFrame, caps: pl.DataFrame) -> pl.DataFrame:
+def capped_movements(rows: pl.DataFrame) -> pl.DataFrame:
     """Each row's change in its claim's `count`, capped `cost` and `excess`. A claim counts only while it has a cost."""
-    rows = rows.join(caps.select("peril", "cap"), on="peril", maintain_order="left")
     rows = rows.with_columns(so_far=c("claim_amount").cum_sum().over("claim"))
     rows = rows.with_columns(cost=pl.min_horizontal("so_far", "cap"), count=(c("so_far") > LEAST_COST).cast(pl.Float64))
     rows = rows.with_columns(excess=c("so_far") - c("cost"))

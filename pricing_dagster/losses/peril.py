@@ -48,6 +48,11 @@ class PerilExperience:
     def amount(self) -> Floats:
         return self.claims["claim_amount"].to_numpy()
 
+    @cached_property
+    def excess(self) -> Floats:
+        """Cost above the cap. A catastrophe has none, as it is loaded apart."""
+        return np.where(self.claims["catastrophe"], 0.0, self.amount - self.capped)
+
     def by_block(self, values: Floats) -> Floats:
         return total_by(self.block, values, self.book.block_count)
 
@@ -57,6 +62,11 @@ class PerilExperience:
     def paid(self, blocks: Mask) -> Mask:
         """The claims in these blocks that a gamma model can take."""
         return np.asarray(blocks[self.block] & (self.count > 0) & (self.capped > 0))
+
+    def priced_excess(self, blocks: Mask) -> Floats:
+        """For each severity row, its excess at the priced level."""
+        paid = self.paid(blocks)
+        return np.asarray(self.excess[paid] / self.cost_factor[self.block[paid]])
 
     def rows(self, target: str, blocks: Mask, codes: Ints) -> Rows:
         """A term's windows are one frequency row, which loses nothing as its features do not change."""

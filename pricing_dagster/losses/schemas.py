@@ -21,6 +21,25 @@ SUPPLIED_TRIANGLE = Table(
     key=("peril", "origin", "age"),
     may_be_empty=True,
 )
+_CAP = {
+    "estimated_cap": number("The cap on an average risk that the data suggest; empty for none.", nullable=True),
+    "cap": number("The cap used on an average risk.", nullable=True),
+    "cap_reason": _REASON,
+}
+CAPS = Table(
+    "caps",
+    "The cap on each peril's claims, and how it follows the size of the risk.",
+    {
+        "basis": BASIS,
+        "peril": PERIL,
+        **_CAP,
+        "size_model": text(
+            "Tables of the usual claim's log relativity, as JSON; empty for one cap on all.", nullable=True
+        ),
+        "scatter": number("The variance of a claim over its risk's usual one.", least=0),
+    },
+    key=("basis", "peril"),
+)
 CAPPED_CLAIMS = Table(
     "capped_claims",
     "Each claim with its payments added up, and the part of it that the models see.",
@@ -34,7 +53,7 @@ CAPPED_CLAIMS = Table(
         "claim_count": number("Claims with a cost, which are those that the models count.", least=0),
         "nil_count": number("Claims that cost nothing, or net to a recovery.", least=0),
         "claim_amount": number("Their whole cost."),
-        "cap": number("The peril's cap; empty for none.", nullable=True),
+        "cap": number("The cap on its risk; empty for none.", nullable=True),
         "capped_amount": number("Their cost up to the cap."),
     },
     key=("basis", "claim"),
@@ -51,9 +70,9 @@ LARGE_LOSSES = Table(
         "capped": number("Cost up to the cap."),
         "excess": number("Cost above it.", least=0),
         "catastrophe": number("The cost of catastrophes."),
-        "estimated_cap": number("The cap that the data suggest; empty for none.", nullable=True),
-        "cap": number("The cap used.", nullable=True),
-        "cap_reason": _REASON,
+        **_CAP,
+        "least_cap": number("The lowest cap on any claim's risk.", nullable=True),
+        "greatest_cap": number("The highest.", nullable=True),
         "estimated_excess_load": number("Excess over capped cost, both developed and at the priced level."),
         "excess_load": number("The excess load used.", least=0),
         "excess_load_reason": _REASON,
@@ -79,6 +98,7 @@ CLAIM_HISTORY = Table(
         "date": day("The day of the loss."),
         "booked": day("The valuation date of the extract that showed the change."),
         "claim_amount": number("The change. In the earliest extract, the cost so far."),
+        "cap": number("The cap on its risk, in the latest extract that has it.", nullable=True),
     },
     key=("claim", "booked"),
     may_be_empty=True,

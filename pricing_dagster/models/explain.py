@@ -35,13 +35,18 @@ def _contributions(model: Regression, codes: Ints) -> tuple[float, Floats]:
 def log_factors(models: PricingModels, codes: Ints) -> tuple[float, Floats]:
     """A base, and for each feature and risk a log factor: base x exp(their sum) is the pure premium.
 
-    Perils add and factors multiply, so a feature's factors are averaged over perils with
+    Perils and their large losses add, and factors multiply, so a feature's factors are averaged over them with
     logarithmic-mean weights (the log-mean Divisia index), which leaves no remainder.
     """
     bases, parts = [], []
     for frequency, severity in zip(models.frequency.values(), models.severity.values(), strict=True):
         (a, first), (b, second) = _contributions(frequency, codes), _contributions(severity, codes)
-        bases.append(frequency.level * frequency.load * severity.level * severity.load * np.exp(a + b))
+        base = frequency.level * frequency.load * severity.level * severity.load * np.exp(a + b)
+        if large := severity.large:
+            bases.append(base * large.share * large.level)
+            parts.append(first + second + _contributions(Regression(large.additive), codes)[1])
+            base *= 1 - large.share
+        bases.append(base)
         parts.append(first + second)
     logs = [part.sum(axis=0) for part in parts]
     base = float(sum(bases))
@@ -108,8 +113,8 @@ def short(number: float) -> str:
 
 
 def curves(models: PricingModels, codes: Ints, sample: Ints, totals: dict[str, Floats]) -> list[dict[str, Any]]:
-    """`totals` holds each term's exposure, claims, capped cost, and what a flat rate and the model expect of
-    that cost.
+    """`totals` holds each term's exposure, claims, large claims and loaded cost, what a flat rate and the model
+    expect of that cost, and the model's capped cost.
     """
     few = sample[:, :: max(1, sample.shape[1] // 400)]
     average = models.price(few).pure_premium.mean()
@@ -135,7 +140,8 @@ def curves(models: PricingModels, codes: Ints, sample: Ints, totals: dict[str, F
                 "band": names[number],
                 "partial_dependence": dependence[position],
             }
-            | {name: by_band[name][number] for name in ("exposure", "claims")}
+            | {name: by_band[name][number] for name in ("exposure", "claims", "large_claims")}
+            | {"load": by_band["modelled"][number] / by_band["capped"][number] - 1}
             | {name: values[position] for name, values in relative.items()}
             for position, number in enumerate(present)
         ]

@@ -13,8 +13,10 @@ from pricing_dagster.features.settings import Features
 from pricing_dagster.features.spec import apply_spec, fit_spec
 from pricing_dagster.folds.split import SHARES, split_groups
 from pricing_dagster.glm.rows import Rows
+from pricing_dagster.losses.caps import capped, fit_cap
+from pricing_dagster.models.large import fit_large
 from pricing_dagster.models.pricing import PricingModels
-from pricing_dagster.models.regression import add_trees, balanced, fit_glm
+from pricing_dagster.models.regression import add_trees, balanced, fit_glm, with_large_losses
 from pricing_dagster.models.settings import Models
 from pricing_dagster.models.tuning import tune
 from pricing_dagster.parallel import each
@@ -54,7 +56,11 @@ def fit_models(
     if valid.all():
         valid = split_groups(amount, np.zeros(train.height, dtype=int), SHARES[1], seed) == 1
     frequency = Rows(True, codes, count / np.where(exposure > 0, exposure, 1), exposure, period)
-    severity = Rows(False, codes, amount / np.maximum(count, 1), count, period)
+    paid = np.flatnonzero((count > 0) & (amount > 0))
+    uncapped = Rows(False, codes, amount / np.maximum(count, 1), count, period).take(paid)
+    excess = np.zeros(train.height)
+    excess[paid] = amount[paid] - capped(amount[paid], count[paid], fit_cap(uncapped, spec.features).at(uncapped.codes))
+    severity = Rows(False, codes, (amount - excess) / np.maximum(count, 1), count, period)
     tasks: list[tuple[Rows, Mask]] = [(frequency, exposure > 0), (severity, (count > 0) & (amount > 0))]
     whole = [rows.take(usable) for rows, usable in tasks]
     splits = [[(rows.take(usable & ~valid), rows.take(usable & valid))] for rows, usable in tasks]
@@ -62,9 +68,10 @@ def fit_models(
     found = each(lambda job: job(), jobs + [partial(fit_glm, rows, spec.features) for rows in whole])
     claims, cost = each(lambda i: add_trees(whole[i], spec.features, found[2 + i], found[i].choice, seed), range(2))
     claims = balanced(claims, codes, exposure, count.sum())
-    cost = balanced(
-        cost, codes, exposure * claims.predict(codes), amount.sum(), exposure * claims.predict(codes, glm=True)
-    )
+    expected_claims = exposure * claims.predict(codes)
+    cost = balanced(cost, codes, expected_claims, amount.sum(), exposure * claims.predict(codes, glm=True))
+    large = fit_large(whole[1], excess[paid], cost.additive, spec.features)
+    cost = with_large_losses(cost, large, min(excess.sum() / amount.sum(), 1.0), codes, expected_claims)
     return PricingModels(spec, {"all": claims}, {"all": cost})
 
 

@@ -13,12 +13,15 @@ from pricing_dagster.arrays import Mask, of_terms
 from pricing_dagster.errors import DataError
 from pricing_dagster.folds.book import BASES, parent_basis
 from pricing_dagster.losses.peril import Training
+from pricing_dagster.models.large import fit_large
 from pricing_dagster.models.pricing import Regression
-from pricing_dagster.models.regression import LEAST_CLAIMS, add_trees, balanced, fit_glm
+from pricing_dagster.models.regression import add_trees, balanced, fit_glm, with_large_losses
 from pricing_dagster.models.schemas import FREQUENCY_MODEL, FREQUENCY_TUNING
 from pricing_dagster.models.settings import Models
 from pricing_dagster.models.tuning import tune
 from pricing_dagster.parallel import each
+
+_FEW_CLAIMS = 50  # with so few, a flat rate is more likely want of evidence than sameness, and a note says so
 
 
 def tune_perils(target: str, judged: Training, settings: Models) -> pl.DataFrame:
@@ -67,23 +70,32 @@ def fit_perils(
         data, rows = training[basis], training[basis].rows(peril, target, blocks)
         model = add_trees(rows, data.spec.features, fit_glm(rows, data.spec.features), choices.get(peril), seed)
         claims_fitted = rows.claims
+        large = None
+        if target == "severity":
+            large = fit_large(rows, data.perils[peril].priced_excess(blocks), model.additive, data.spec.features)
         del rows  # on a large book, two copies of the codes are worth avoiding
-        actual = _actuals(adjusted.filter(basis=basis), large_losses.filter(basis=basis), blocks, target, name)[peril]
+        loads = large_losses.filter(basis=basis)
+        actual, load = _actuals(adjusted.filter(basis=basis), loads, blocks, target, name)[peril]
         terms, weight = book.terms_in(blocks)
         codes, glm_weight = of_terms(data.codes, terms), weight
         if frequency is not None:
             claims = Regression.from_row(frequency.filter(basis=name, peril=peril).row(0, named=True))
             weight, glm_weight = weight * claims.predict(codes), weight * claims.predict(codes, glm=True)
-        model = replace(balanced(model, codes, weight, actual[0], glm_weight), load=actual[1])
-        note = (
-            f"{claims_fitted:.0f} claims are too few to model, so the {target} is flat."
-            if claims_fitted < LEAST_CLAIMS
-            else None
-        )
-        totals = {"claims": claims_fitted, "actual": actual[0], "predicted": float(model.predict(codes) @ weight)}
+        model = replace(balanced(model, codes, weight, actual, glm_weight), load=load)
+        model = with_large_losses(model, large, _excess_share(loads.filter(peril=peril)), codes, weight)
+        note = None
+        if model.kind == "flat" and claims_fitted < _FEW_CLAIMS:
+            note = f"{claims_fitted:.0f} claims show no difference between risks, so the {target} is flat."
+        totals = {"claims": claims_fitted, "actual": actual, "predicted": float(model.predict(codes) @ weight)}
         return {"basis": name, "peril": peril, "note": note, **totals, **model.to_row()}
 
     return FREQUENCY_MODEL.from_rows(each(fit, product(training["release"].perils, names)))
+
+
+def _excess_share(loads: pl.DataFrame) -> float:
+    """The share of a peril's price that pays for cost above the cap."""
+    excess, catastrophe = loads.select("excess_load", "catastrophe_load").row(0)
+    return float(excess / (1 + excess + max(catastrophe, 0)))
 
 
 def _actuals(

@@ -29,8 +29,10 @@ def explanations(release: Validation) -> tuple[pl.DataFrame, pl.DataFrame, pl.Da
     totals = {
         "exposure": release.exposure,
         "claims": release.count,
-        "observed": release.capped,
-        "modelled": release.expected_capped,
+        "observed": release.loaded,
+        "modelled": release.expected_amount,
+        "large_claims": (release.excess > 0).astype(float),
+        "capped": release.expected_capped,
         "flat": release.flat_cost,
     }
     return (

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Floats, Ints, look_up
+from pricing_dagster.arrays import Floats, Ints
 from pricing_dagster.features.spec import FeatureSpec, apply_spec, check_batch
 from pricing_dagster.glm.additive import Additive
 
@@ -20,11 +20,34 @@ TINY = 1e-300
 
 
 @dataclass(frozen=True)
+class LargeLosses:
+    """The `share` of a peril's price that pays for cost above the cap, and how it varies with the risk.
+
+    A risk's relativity is its excess for each unit of capped cost, over the book's. `level` makes that average 1.
+    """
+
+    additive: Additive
+    level: float
+    share: float
+
+    def relativity(self, codes: Ints) -> Floats:
+        return np.asarray(self.level * np.exp(self.additive.log_relativity(codes)))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"additive": self.additive.to_dict(), "level": self.level, "share": self.share}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "LargeLosses":
+        return cls(Additive.from_dict(saved["additive"]), saved["level"], saved["share"])
+
+
+@dataclass(frozen=True)
 class Regression:
     """One frequency or severity model: a level, an additive model, and trees where they earn their place.
 
     `level` goes with the whole model and `glm_level` with its additive part alone: each is balanced.
-    `load` returns the cost that was kept from the model, and is left out of `predict`.
+    `load` returns the cost that was kept from the model, and is left out of `predict`. It is an average, of which
+    the part in `large` goes to the risks that bring large losses.
     """
 
     additive: Additive
@@ -32,6 +55,7 @@ class Regression:
     level: float = 1.0
     glm_level: float = 1.0
     load: float = 1.0
+    large: LargeLosses | None = None
 
     @property
     def kind(self) -> str:
@@ -43,10 +67,17 @@ class Regression:
             log_relativity += self.trees.log_relativity(codes)
         return np.asarray((self.glm_level if glm else self.level) * np.exp(log_relativity))
 
+    def load_at(self, codes: Ints) -> Floats | float:
+        """Each risk's own load."""
+        if self.large is None:
+            return self.load
+        return self.load * (1 - self.large.share + self.large.share * self.large.relativity(codes))
+
     def to_row(self) -> dict[str, Any]:
         saved = {
             "additive": json.dumps(self.additive.to_dict()),
             "trees": self.trees.to_bytes() if self.trees else None,
+            "large_losses": json.dumps(self.large.to_dict()) if self.large else None,
         }
         return {"kind": self.kind, "level": self.level, "glm_level": self.glm_level, "load": self.load, **saved}
 
@@ -57,7 +88,9 @@ class Regression:
             from pricing_dagster.models.trees import Trees  # CatBoost takes a second to import
 
             trees = Trees.from_bytes(row["trees"])
-        return cls(Additive.from_dict(json.loads(row["additive"])), trees, row["level"], row["glm_level"], row["load"])
+        additive = Additive.from_dict(json.loads(row["additive"]))
+        large = LargeLosses.from_dict(json.loads(row["large_losses"])) if row.get("large_losses") else None
+        return cls(additive, trees, row["level"], row["glm_level"], row["load"], large)
 
 
 @dataclass(frozen=True)
@@ -112,7 +145,7 @@ class PricingModels:
 
     def price(self, codes: Ints, *, glm: bool = False) -> Prices:
         def loaded(models: Mapping[str, Regression]) -> Floats:
-            return np.array([model.load * model.predict(codes, glm=glm) for model in models.values()])
+            return np.array([model.load_at(codes) * model.predict(codes, glm=glm) for model in models.values()])
 
         return Prices(loaded(self.frequency), loaded(self.severity))
 
@@ -125,8 +158,9 @@ class PricingModels:
         shares = prices.frequencies * prices.severities / np.maximum(prices.pure_premium, TINY)
         variance = np.zeros(codes.shape[1])
         for share, frequency, severity in zip(shares, self.frequency.values(), self.severity.values(), strict=True):
-            tables = tuple(
-                a + b for a, b in zip(frequency.additive.variances, severity.additive.variances, strict=True)
-            )
-            variance += share**2 * look_up(zip(tables, codes, strict=True), len(variance))
+            both = frequency.additive.plus(severity.additive)
+            variance += share**2 * both.variance(codes)
+            if large := severity.large:
+                large_share = 1 - (1 - large.share) * severity.load / severity.load_at(codes)
+                variance += (share * large_share) ** 2 * large.additive.variance(codes)
         return np.sqrt(variance)

@@ -6,27 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from pricing_dagster.arrays import Floats, Ints, total_by, weighted_quantile
+from pricing_dagster.arrays import Floats, Ints, weighted_quantile
 from pricing_dagster.features.spec import Feature
 from pricing_dagster.glm.additive import Additive
-from pricing_dagster.glm.fit import fit_additive, flat
+from pricing_dagster.glm.fit import fit_additive, fit_if_promising, fit_size, flat
 from pricing_dagster.glm.rows import Rows, thinned
-from pricing_dagster.models.pricing import Regression
+from pricing_dagster.models.pricing import LargeLosses, Regression
 from pricing_dagster.models.trees import Residuals, Trees, tree_inputs
 
-LEAST_CLAIMS = 50  # below this a peril gets a flat rate
+LEAST_TO_COMPARE = 2  # rows with a claim
+LEAST_FOR_TREES = 50  # claims
 _LIMITS = (0.95, 0.98, 0.995, 1.0)
 _SLOWER = 3
-
-
-def by_period(rows: Rows, relativity: Floats) -> Floats:
-    """Predictions with each period at its own level, so that what is left is about the features."""
-    periods = int(rows.period.max()) + 1
-    score = total_by(rows.period, rows.score(relativity), periods)
-    information = total_by(rows.period, rows.information(relativity), periods)
-    overall = 1 + score.sum() / information.sum()
-    level = 1 + score / np.maximum(information, 1e-300)
-    return np.asarray(relativity * np.maximum(level, overall / 100)[rows.period])
 
 
 def tamed(rows: Rows, predicted: Floats, shares: tuple[float, ...] = (0.998,)) -> Rows:
@@ -49,30 +40,35 @@ def tamed(rows: Rows, predicted: Floats, shares: tuple[float, ...] = (0.998,)) -
 
 
 def fit_glm(rows: Rows, features: Sequence[Feature]) -> Additive:
-    if rows.claims < LEAST_CLAIMS:
+    """However few the claims, a feature is priced as far as they bear it out."""
+    if np.count_nonzero(rows.observed) < LEAST_TO_COMPARE:
         return flat(features)
     if rows.is_poisson:
         return fit_additive(rows, features)
-    rough = fit_additive(tamed(rows, np.ones(len(rows)), _LIMITS), features, detail=False)
-    steady = tamed(rows, np.exp(rough.log_relativity(rows.codes)), _LIMITS)
-    additive = rough if rough.is_flat else fit_additive(steady, features)
+    # A cost is surprising only for its own risk, so sizes are measured before any cost is drawn in.
+    size = fit_size(rows, features)
+    steady = tamed(rows, np.exp(size.log_relativity(rows.codes)), _LIMITS)
+    additive = size if size.is_flat else fit_additive(steady, features)
     if np.mean(steady.observed < rows.observed) < 0.01:
         return additive
     # Large claims may fall on some risks more than others. Where that is clear, it is priced.
     offset = additive.log_relativity(rows.codes)
-    tail = fit_additive(tamed(rows, np.exp(offset)), features, detail=False, offset=offset)
-    return replace(additive, effects=tuple(a + b for a, b in zip(additive.effects, tail.effects, strict=True)))
+    tail = fit_if_promising(tamed(rows, np.exp(offset)), features, offset)
+    return replace(additive.plus(tail), variances=additive.variances)
 
 
 def add_trees(
     rows: Rows, features: Sequence[Feature], additive: Additive, choice: dict[str, Any] | None, seed: int
 ) -> Regression:
     """Fit the trees that tuning chose, if any. The result is not yet balanced."""
-    if choice is None or rows.claims < LEAST_CLAIMS or not (inputs := tree_inputs(rows, features, additive)).features:
+    if choice is None or rows.claims < LEAST_FOR_TREES:
+        return Regression(additive)
+    inputs = tree_inputs(rows, features, additive)
+    if not inputs.features:
         return Regression(additive)
     relativity = np.exp(additive.log_relativity(rows.codes))
     rows = tamed(rows, relativity)
-    predicted = by_period(rows, relativity)
+    predicted = rows.levelled_by_period(relativity)
     residuals = Residuals.of(*thinned(rows, predicted, per_claim=8, least=10_000), inputs, features)
     booster = residuals.booster(_slowed(choice, rows.claims), seed, rows.dispersion(predicted))
     return Regression(additive, Trees(inputs, booster.fit(residuals.pool)))
@@ -100,3 +96,13 @@ def balanced(
     totals = float(whole @ weight), float(additive @ (weight if glm_weight is None else glm_weight))
     level, glm_level = (actual / total if total else 0.0 for total in totals)
     return replace(model, level=level, glm_level=glm_level)
+
+
+def with_large_losses(
+    model: Regression, large: Additive | None, share: float, codes: Ints, expected_claims: Floats
+) -> Regression:
+    """The severity model with `share` of its price moved to the risks that bring large losses. No total changes."""
+    if large is None or share <= 0 or model.level <= 0:
+        return model
+    average = np.average(np.exp(large.log_relativity(codes)), weights=expected_claims * model.predict(codes))
+    return replace(model, large=LargeLosses(large, float(1 / average), share))

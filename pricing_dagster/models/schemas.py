@@ -32,14 +32,15 @@ def _model(target: str, description: str, total: str) -> Table:
         "peril": PERIL,
         "kind": text("How far the data let the model go.", one_of=("flat", "additive", "boosted")),
         "claims": number("Claims fitted to.", least=0),
-        "note": text("Why a peril has a flat rate.", nullable=True),
+        "note": text("Set where few claims leave the rate flat.", nullable=True),
         "level": number("The whole model's base.", least=0),
         "glm_level": number("The base of its additive part alone, the benchmark GLM.", least=0),
-        "load": number("The factor that returns what the model does not see.", least=0),
+        "load": number("The factor that returns what the model does not see, on average.", least=0),
         "actual": number(f"{total} on the training rows, developed and trended.", least=0),
         "predicted": number("The model's total on the same rows, before the load.", least=0),
         "additive": text("The additive model's tables, as JSON."),
         "trees": Column(pl.Binary, "The trees, in CatBoost's own format.", nullable=True),
+        "large_losses": text("For severity, how the excess load varies by risk, as JSON.", nullable=True),
     }
     rules = {"the model balances to actual": (c("predicted") - c("actual")).abs() <= 1e-9 * c("actual")}
     return Table(f"{target}_model", description, columns, ("basis", "peril"), rules=rules)
@@ -87,7 +88,9 @@ FEATURE_CURVES = Table(
         "band": text("The band or level."),
         "exposure": number("Years of cover.", least=0),
         "claims": number("Claims reported.", least=0),
-        "observed": number("Capped cost a year at the priced level, relative to the book's."),
+        "large_claims": number("Terms with a claim above the cap.", least=0),
+        "load": number("What its prices add to capped cost, for large losses and catastrophes."),
+        "observed": number("Capped cost a year with each risk's loads, at the priced level, relative to the book's."),
         "modelled": number("The same, as predicted.", least=0),
         "partial_dependence": number("The price with every risk moved to this band, relative to the book's.", least=0),
     },

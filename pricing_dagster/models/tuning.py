@@ -11,7 +11,7 @@ from catboost import CatBoost
 from pricing_dagster.arrays import Floats
 from pricing_dagster.features.spec import Feature
 from pricing_dagster.glm.rows import Rows, thinned
-from pricing_dagster.models.regression import LEAST_CLAIMS, by_period, fit_glm, tamed
+from pricing_dagster.models.regression import LEAST_FOR_TREES, fit_glm, tamed
 from pricing_dagster.models.trees import Residuals, tree_inputs
 
 MAX_TREES = 300
@@ -49,7 +49,7 @@ class _Fold:
         for rows in (train, valid):
             relativity = np.exp(additive.log_relativity(rows.codes))
             rows = tamed(rows, relativity)
-            sides.append((rows, by_period(rows, relativity)))
+            sides.append((rows, rows.levelled_by_period(relativity)))
         self.dispersion = sides[0][0].dispersion(sides[0][1])
         self.valid, self.expected = sides[1]
         self.deviance = self.valid.deviance(self.expected)
@@ -94,7 +94,7 @@ class _Watch:
 
 def tune(splits: Sequence[tuple[Rows, Rows]], features: Sequence[Feature], trials: int, seed: int) -> Study:
     """Search for trees that improve on the additive model, given pairs of training and validation rows."""
-    enough = [(train, valid) for train, valid in splits if train.claims >= LEAST_CLAIMS and valid.claims >= 10]
+    enough = [(train, valid) for train, valid in splits if train.claims >= LEAST_FOR_TREES and valid.claims >= 10]
     folds = [_Fold(train, valid, features) for train, valid in enough] if trials else []
     folds = [fold for fold in folds if fold.inputs.features and fold.deviance > 1e-9]
     if not folds:

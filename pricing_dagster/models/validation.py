@@ -8,6 +8,7 @@ import numpy as np
 
 from pricing_dagster.arrays import Floats, Ints, Mask, of_terms
 from pricing_dagster.folds.book import Book
+from pricing_dagster.losses.noise import claim_squares, scatter
 from pricing_dagster.losses.peril import PerilExperience
 from pricing_dagster.models.pricing import TINY, Prices, PricingModels
 
@@ -23,10 +24,19 @@ class Claims:
     capped: Floats
     expected_capped: Floats
 
+    def scatter_of(self, peril: int) -> float:
+        own = self.peril == peril
+        return scatter(self.capped[own] / self.expected_capped[own], self.count[own])
+
     @property
     def spread(self) -> float:
         """The mean square of a capped claim over the square of its mean: what sizes add to a total's variance."""
-        return float(np.average(self.capped**2, weights=self.count) / np.average(self.capped, weights=self.count) ** 2)
+        cost = self.capped * self.count
+        squares = sum(
+            claim_squares(cost[self.peril == peril], self.count[self.peril == peril], self.scatter_of(peril)).sum()
+            for peril in np.unique(self.peril)
+        )
+        return float(squares * self.count.sum() / cost.sum() ** 2)
 
 
 @dataclass(frozen=True)
@@ -85,23 +95,30 @@ class Validation:
     def amount(self) -> Floats:
         return self._actual("amount")
 
-    def _unloaded(self, number: int, peril: str) -> tuple[Floats, Floats]:
-        frequency, severity = self.models.frequency[peril], self.models.severity[peril]
-        return self.prices.frequencies[number] / frequency.load, self.prices.severities[number] / severity.load
+    def unloaded(self, peril: str) -> tuple[Floats, Floats]:
+        """Each term's frequency and capped severity, at the priced level."""
+        number = self.models.perils.index(peril)
+        frequency = self.prices.frequencies[number] / self.models.frequency[peril].load
+        return frequency, self.prices.severities[number] / self.models.severity[peril].load_at(self.codes)
+
+    def expected_of(self, peril: str) -> tuple[Floats, Floats]:
+        """One peril's expected claims and capped cost."""
+        own = self.perils[peril]
+        frequency, severity = self.unloaded(peril)
+        for_claims, for_cost = (
+            self.book.by_term(self.book.exposure, factor * self.blocks)[self.terms]
+            for factor in (own.count_factor, own.count_factor * own.cost_factor)
+        )
+        return frequency * for_claims, frequency * severity * for_cost
 
     @cached_property
     def _expected(self) -> Floats:
         totals = np.zeros((3, len(self.terms)))
-        for number, (peril, own) in enumerate(self.perils.items()):
-            frequency, severity = self._unloaded(number, peril)
-            for_claims, for_cost = (
-                self.book.by_term(self.book.exposure, factor * self.blocks)[self.terms]
-                for factor in (own.count_factor, own.count_factor * own.cost_factor)
-            )
-            cost = frequency * severity * for_cost
-            totals[0] += frequency * for_claims
+        for peril in self.perils:
+            count, cost = self.expected_of(peril)
+            totals[0] += count
             totals[1] += cost
-            totals[2] += cost * self.models.severity[peril].load
+            totals[2] += cost * self.models.severity[peril].load_at(self.codes)
         return np.maximum(totals, 1e-12, out=totals)
 
     @property
@@ -115,6 +132,15 @@ class Validation:
     @property
     def expected_amount(self) -> Floats:
         return np.asarray(self._expected[2])
+
+    @cached_property
+    def excess(self) -> Floats:
+        return self._actual("excess")
+
+    @property
+    def loaded(self) -> Floats:
+        """Capped cost with each risk's own load: whole cost, without the luck of large losses."""
+        return np.asarray(self.capped * self.expected_amount / self.expected_capped)
 
     @property
     def flat_cost(self) -> Floats:
@@ -142,7 +168,7 @@ class Validation:
                 if paid.any()
                 else 1.0
             )
-            expected = self._unloaded(number, peril)[1][at] * min(max(uplift, 1.0), 100.0)
+            expected = self.unloaded(peril)[1][at] * min(max(uplift, 1.0), 100.0)
             parts.append(
                 (
                     at,

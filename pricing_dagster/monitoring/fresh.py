@@ -13,8 +13,9 @@ from pricing_dagster.features.build import file_columns
 from pricing_dagster.features.spec import apply_spec
 from pricing_dagster.graph import data_steps
 from pricing_dagster.graph.draft import Draft
+from pricing_dagster.losses.caps import Cap, capped
 from pricing_dagster.losses.development import BY_YEAR
-from pricing_dagster.losses.large import capped, whole_claims
+from pricing_dagster.losses.large import whole_claims
 from pricing_dagster.losses.movements import shares_at
 from pricing_dagster.losses.peril import TARGETS
 from pricing_dagster.losses.projection import Projection
@@ -78,7 +79,7 @@ def fresh_experience(review: Sealed, current: Choices, today: date) -> Fresh | N
     )
     if "nil_count" not in review.columns("capped_claims").columns:  # its models count claims without a cost too
         claims = claims.with_columns(c("claim_count") + c("nil_count"))
-    return Fresh(valuation, codes, prices, *_against_expected(review, prices, months, claims, valuation))
+    return Fresh(valuation, codes, prices, *_against_expected(review, codes, prices, months, claims, valuation))
 
 
 def _by_month(rows: pl.DataFrame, since: date, valuation: date, dated: bool) -> pl.DataFrame:
@@ -103,7 +104,7 @@ def _by_month(rows: pl.DataFrame, since: date, valuation: date, dated: bool) -> 
 
 
 def _against_expected(
-    review: Sealed, prices: Prices, months: pl.DataFrame, claims: pl.DataFrame, valuation: date
+    review: Sealed, codes: Ints, prices: Prices, months: pl.DataFrame, claims: pl.DataFrame, valuation: date
 ) -> tuple[pl.DataFrame, pl.DataFrame, float]:
     models, projection = review.scorer.models, Projection.read(review.table)
     term, age = months["term"].to_numpy(), months["age"].to_numpy()
@@ -129,17 +130,15 @@ def _against_expected(
         )
         factor: Floats = cost_known / counts_known * severity_level
         expected_count += count
-        own_cost = count * prices.severities[number][term] / models.severity[peril].load * factor
+        own_cost = count * (prices.severities[number] / models.severity[peril].load_at(codes))[term] * factor
         expected_cost += own_cost
         month_error += own_cost * np.hypot(*(course.season(calendar, "error")[age] for course in courses))
         if pattern["source"][0] in BY_YEAR:  # one share for a whole year says little of its youngest months
             month_error += own_cost * np.abs(np.log(cost_known))
         own = (claims["peril"].str.to_lowercase() == peril.lower()).to_numpy()
-        cost[own] = capped(
-            cost[own],
-            claims["claim_count"].to_numpy()[own],
-            review.table("large_losses").filter(basis="release", peril=peril)["cap"][0],
-        )
+        cap = Cap.from_row(review.table("caps").filter(basis="release", peril=peril).row(0, named=True))
+        limits = cap.at(codes[:, claims["term"].to_numpy()[own]])
+        cost[own] = capped(cost[own], claims["claim_count"].to_numpy()[own], limits)
         by_term = total_by(term, count * factor, len(prices.frequency)) / np.maximum(
             total_by(term, count, len(prices.frequency)), 1e-300
         )

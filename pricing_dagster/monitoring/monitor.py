@@ -14,6 +14,7 @@ from pricing_dagster.governance.settings import Governance
 from pricing_dagster.governance.verdicts import clear, surprise
 from pricing_dagster.intervals.conformal import steadied
 from pricing_dagster.intervals.coverage import FALSE_ALARMS, judge_bins
+from pricing_dagster.losses.noise import claim_squares
 from pricing_dagster.metrics import gini
 from pricing_dagster.models.explain import display_bands
 from pricing_dagster.monitoring.fresh import Fresh
@@ -60,9 +61,11 @@ def monitor(review: Sealed, fresh: Fresh | None, settings: Governance) -> Monito
     found.by_period = [
         _with_ratios(row) for row in cells.group_by("quarter").agg(pl.col(_MEASURES).sum()).sort("quarter").to_dicts()
     ]
-    past = review.table("capped_claims").filter(basis="release")["capped_amount"].to_numpy()
+    past = review.table("capped_claims").filter(basis="release")
+    past = past.join(review.table("caps").select("basis", "peril", "scatter"), on=["basis", "peril"])
+    amount, count, scatter = past.select("capped_amount", "claim_count", "scatter").to_numpy().T
     dispersion = max(
-        float(past @ past / past.sum()),
+        float(claim_squares(amount, count, scatter).sum() / amount.sum()),
         float(
             ((by_term["cost"] - by_term["expected_cost"]) ** 2).sum()
             / max(found.overall["cost"], found.overall["expected_cost"])
@@ -134,10 +137,11 @@ def _mix(
         if row["expected_count"] >= LEAST_CLAIMS and min(overall["cost"], overall["count"]) > 0
     ):
         gap = row["cost_ratio"] / overall["cost_ratio"] - 1
+        claim_size = row["expected_cost"] / row["expected_count"] * overall["expected_count"] / overall["expected_cost"]
         # The segment's price had sampling error of its own, allowed for as half as much again.
         surprises = [
             surprise(row[name], row[f"expected_{name}"] * overall[f"{name}_ratio"], 1.5 * spread)
-            for name, spread in (("cost", dispersion), ("count", 1.2))
+            for name, spread in (("cost", dispersion * max(claim_size, 1)), ("count", 1.2))
         ]
         row["departs"] = bool(
             abs(gap) > settings.calibration_by_band and max(np.sign(gap) * z for z in surprises) > clear(tests)

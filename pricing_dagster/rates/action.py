@@ -1,70 +1,21 @@
 """The proposed tables, the limits that shaped them, and the frontier around them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from pricing_dagster.columns import Columns
-from pricing_dagster.models.validation import Validation
-from pricing_dagster.rates.design import Design
-from pricing_dagster.rates.limits import Proposal, make_limits, propose
-from pricing_dagster.rates.optimiser import Cells, Solution
+from pricing_dagster.arrays import Floats
+from pricing_dagster.rates.impact import Customers, is_past
+from pricing_dagster.rates.limits import Proposal
+from pricing_dagster.rates.market import Market
 from pricing_dagster.rates.schemas import FRONTIER, PROPOSED_TABLES, RATE_ACTION, RATE_LIMITS
-from pricing_dagster.rates.settings import Expenses, Rates
-from pricing_dagster.rates.tariff import Tariff
+from pricing_dagster.rates.settings import Rates
+from pricing_dagster.rates.tariff import DECIMALS, Tariff
 
 _BINDS = 1e-9
-
-
-@dataclass(frozen=True)
-class Market:
-    """Today's book by rating cell, under the current tariff."""
-
-    cells: Cells
-    current: Tariff
-    directions: Mapping[str, int]
-    settings: Rates
-
-    @property
-    def loss_ratio(self) -> float:
-        return float(self.cells.cost.sum() / self.cells.premium.sum())
-
-    def aim_at(self, target: float, start: Solution | None = None) -> Proposal:
-        cells = replace(self.cells, indicated=self.cells.indicated - np.log(target))
-        vars(cells)["gram"] = self.cells.gram  # the same for every target
-        return propose(
-            cells, self.current, *make_limits(cells, self.current, target, self.directions, self.settings), start
-        )
-
-
-def market_of(
-    tables: pl.DataFrame, features: Columns, latest: Validation, demand: dict[str, Any], drift: float, settings: Rates
-) -> Market | None:
-    """None for a book without premium. `drift` is what the moving mix of risks will do to the loss ratio."""
-    if tables["current"].null_count():
-        return None
-    current, technical = Tariff.from_frame(tables, "current"), Tariff.from_frame(tables, "technical")
-    by_term = {str(number): cell for number, cell in enumerate(current.cells(features[latest.terms]))}
-    terms = pl.DataFrame(
-        {**by_term, "all": 0, "exposure": latest.exposure, "cost": latest.prices.pure_premium * latest.exposure}
-    )
-    grouped = terms.group_by("all", *by_term, maintain_order=True).sum()
-    cells, exposure = [grouped[name].to_numpy() for name in by_term], grouped["exposure"].to_numpy()
-    rate, expenses = current.rate(cells, grouped.height), settings.expenses or Expenses()
-    book = Cells(
-        Design(cells, current.sizes, grouped.height),
-        exposure,
-        rate * exposure,
-        grouped["cost"].to_numpy() * drift,
-        np.log(technical.rate(cells, grouped.height) * drift / rate),
-        demand["retention"],
-        demand["elasticity"],
-        (1 - expenses.variable) / (1 + expenses.claims_handling),
-    )
-    return Market(book, current, {feature.name: feature.monotone for feature in latest.models.spec.features}, settings)
+_DRAWN_IN = 0.002  # bounds are tightened by up to this, so that rounding cannot cross them
+c = pl.col
 
 
 def _headline(proposal: Proposal) -> dict[str, Any]:
@@ -75,24 +26,27 @@ def _headline(proposal: Proposal) -> dict[str, Any]:
         "loss_ratio": outcome.loss_ratio,
         "volume": outcome.volume,
         "change": float(outcome.cells.weight @ np.expm1(outcome.change)),
-        "premium_change": outcome.premium - 1,
+        "premium_change": float(outcome.cells.weight @ (np.exp(outcome.change) * outcome.cell_volume)) - 1,
+        "demand_counts": outcome.cells.counts,
     }
 
 
-def limit_rows(proposal: Proposal, settings: Rates) -> list[dict[str, Any]]:
+def limit_rows(proposal: Proposal, settings: Rates, against_charged: Floats) -> list[dict[str, Any]]:
     """A shadow price is what the objective gains for a unit rise in the setting."""
     solution, outcome = proposal.solution, proposal.outcome
 
-    def for_bound(multipliers: Any, bound: float) -> float:
+    def for_bound(multipliers: Floats, bound: float) -> float:
         return float(np.maximum(multipliers, 0).sum() / (1 + bound) - np.minimum(multipliers, 0).sum() / (1 - bound))
 
+    moves = np.abs(np.expm1(solution.variables[1:]))
+    at_bound = moves >= settings.level_bound - _DRAWN_IN  # any other is held by its current or technical value
     rows = [
         ("target_loss_ratio", proposal.limits.target, outcome.loss_ratio, solution.target),
         (
             "level_bound",
             settings.level_bound,
-            np.abs(np.expm1(solution.variables[1:])).max(initial=0),
-            for_bound(solution.bounds[1:], settings.level_bound),
+            moves.max(initial=0),
+            for_bound(solution.bounds[1:] * at_bound, settings.level_bound),
         ),
     ]
     if settings.volume_floor is not None:
@@ -102,7 +56,7 @@ def limit_rows(proposal: Proposal, settings: Rates) -> list[dict[str, Any]]:
             (
                 "policy_bound",
                 settings.policy_bound,
-                np.abs(np.expm1(outcome.change)).max(),
+                np.abs(against_charged).max(),
                 for_bound(solution.policy, settings.policy_bound),
             )
         )
@@ -117,38 +71,106 @@ def limit_rows(proposal: Proposal, settings: Rates) -> list[dict[str, Any]]:
     ]
 
 
+def _with_relativities(tables: pl.DataFrame, tariff: Tariff, forced_by: pl.Expr) -> pl.DataFrame:
+    is_base = c("kind") == "base"
+    tables = tables.with_columns(relativity=tariff.column(tables))
+    ends = "current", "technical"
+    outside = (c("relativity") - c("relativity").clip(pl.min_horizontal(ends), pl.max_horizontal(ends))).abs()
+    return PROPOSED_TABLES.shaped(
+        tables.with_columns(
+            premium_decimals=pl.when(is_base).then(tariff.premium_decimals),
+            forced_by=pl.when(~is_base, outside > 0.6 * 10.0**-DECIMALS).then(forced_by),
+        )
+    )
+
+
+def _forced_by(market: Market, proposal: Proposal) -> pl.Expr:
+    """The only setting that can take a row outside its current and technical relativities."""
+    if proposal.limits.most_margin:
+        return pl.lit("objective")
+    rules = {name: "monotone" for name, direction in market.directions.items() if direction}
+    if rule := market.settings.renewal_rule:
+        rules[rule.feature] = "renewal_rule"
+    return c("table").replace_strict(rules, default=None, return_dtype=pl.String)
+
+
+def _on_the_target(proposal: Proposal, limits: list[dict[str, Any]]) -> str:
+    binding = " and ".join(row["limit"].replace("_", " ") for row in limits[1:] if row["binds"])
+    if proposal.meets_target:
+        return f"The target is met{f', within the {binding}' if binding else ' with no limit binding'}."
+    return (
+        f"The {binding} block{'' if ' and ' in binding else 's'} the target of {proposal.limits.target:.1%}. The best "
+        f"that can be reached is {proposal.outcome.loss_ratio:.1%}."
+    )
+
+
+def _on_demand(market: Market, proposal: Proposal) -> str:
+    if market.seen:
+        low, high = np.expm1(market.seen)
+        why = f"Demand was fitted to price changes of {low:+.0%} to {high:+.0%}"
+        if proposal.outcome.cells.counts:
+            return f"{why}, and margin is sought only among them." if proposal.limits.most_margin else ""
+        why += " and these go further"
+    elif market.cells.counts:
+        return ""
+    else:
+        why = "Demand is assumed"
+    if abs(proposal.solution.volume) > _BINDS:
+        return f"{why}, yet the volume floor rests on it. State rates.demand.elasticity, or remove the floor."
+    margin = ", and the tables follow the indication, not margin" * (market.settings.objective == "margin")
+    return f"{why}, so volume is only an illustration{margin}."
+
+
+def _on_forced_levels(proposed: pl.DataFrame) -> str:
+    forced = proposed.drop_nulls("forced_by").unique(["table", "cell"], maintain_order=True)
+    if "objective" in forced["forced_by"]:
+        return f"Seeking margin puts {forced.height} levels outside their current and technical relativities."
+    return " ".join(
+        f"The {'renewal rule' if rule == 'renewal_rule' else 'declared direction'} puts {count} "
+        f"level{'s' * (count > 1)} of {table} outside the range from current to technical."
+        for rule, table, count in forced.group_by("forced_by", "table", maintain_order=True).len().rows()
+    )
+
+
+def _on_the_policy_bound(customers: Customers, change: Floats, bound: float | None) -> str:
+    share = np.average(is_past(change, bound or np.inf), weights=customers.exposure)
+    if not share:
+        return ""
+    return (
+        f"The policy bound of {bound:.0%} holds against today's tariff, but {share:.{0 if share > 0.01 else 2}%} of "
+        "the book moves further from the premium that it was charged."
+    )
+
+
 def rate_action(
-    market: Market | None, tables: pl.DataFrame, target: float | None, assumed: list[str]
+    market: Market | None, customers: Customers | None, tables: pl.DataFrame, target: float | None, assumed: list[str]
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """`rate_action`, `proposed_tables` and `rate_limits`."""
-    if market is None or target is None:
+    if market is None or customers is None or target is None:
         row: dict[str, Any] = {
             "status": "not_applicable",
             "note": "The book has no premium, so the tables hold technical pure premiums.",
             "assumed": [],
         }
-        return (
-            RATE_ACTION.from_rows([row]),
-            PROPOSED_TABLES.shaped(tables.with_columns(relativity="technical")),
-            RATE_LIMITS.from_rows([]),
-        )
+        technical = _with_relativities(tables, Tariff.from_frame(tables, "technical"), pl.lit(None))
+        return RATE_ACTION.from_rows([row]), technical, RATE_LIMITS.from_rows([])
     proposal = market.aim_at(target)
-    limits = limit_rows(proposal, market.settings)
-    binding = " and ".join(row["limit"].replace("_", " ") for row in limits[1:] if row["binds"])
-    note = f"The target is met{f', within the {binding}' if binding else ' with no limit binding'}."
-    if not proposal.meets_target:
-        note = (
-            f"The {binding} block{'' if ' and ' in binding else 's'} the target of {target:.1%}. The best that can be "
-            f"reached is {proposal.outcome.loss_ratio:.1%}."
-        )
+    change = customers.change(proposal.tariff)
+    limits = limit_rows(proposal, market.settings, change)
+    proposed = _with_relativities(tables, proposal.tariff, _forced_by(market, proposal))
+    notes = (
+        _on_the_target(proposal, limits),
+        _on_demand(market, proposal),
+        _on_forced_levels(proposed),
+        _on_the_policy_bound(customers, change, market.settings.policy_bound),
+    )
     row = _headline(proposal) | {
         "status": "met" if proposal.meets_target else "blocked",
-        "note": note,
+        "note": " ".join(filter(None, notes)),
         "loss_ratio_today": market.loss_ratio,
         "base_change": proposal.tariff.base / market.current.base - 1,
         "assumed": assumed,
     }
-    proposed = PROPOSED_TABLES.shaped(tables.with_columns(relativity=proposal.tariff.column(tables)))
     return RATE_ACTION.from_rows([row]), proposed, RATE_LIMITS.from_rows(limits)
 
 

@@ -15,6 +15,7 @@ from pricing_dagster.rates.schemas import DEMAND, RENEWAL_OFFERS
 from pricing_dagster.rates.settings import ASSUMED, Demand, Offers
 
 _MOST_LEVELS = 200
+_UNSEEN = 0.01  # of offers at either end, which are too few to vouch for the curve there
 
 
 def read_offers(folder: Path, offers: Offers | None) -> pl.DataFrame:
@@ -93,9 +94,12 @@ def fit_demand(offers: pl.DataFrame, settings: Demand) -> pl.DataFrame:
             "rates.demand.elasticity."
         )
     sources = {"retention_from": "stated" if settings.retention else "fitted", "elasticity_from": "fitted"}
+    seen = np.quantile((offers["price"] / offers["previous_price"]).to_numpy() - 1, [_UNSEEN, 1 - _UNSEEN])
     return DEMAND.from_rows(
         [
             {
+                "seen_from": min(seen[0], 0),
+                "seen_to": max(seen[1], 0),
                 "retention": retention,
                 "elasticity": -beta * (1 - retention),
                 "standard_error": error * (1 - retention),

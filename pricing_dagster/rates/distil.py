@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ import polars as pl
 from pricing_dagster.arrays import Floats, Ints, total_by
 from pricing_dagster.columns import Columns
 from pricing_dagster.features.spec import Feature
+from pricing_dagster.glm.additive import Additive
 from pricing_dagster.levels import level_key
 from pricing_dagster.models.pricing import PricingModels
 from pricing_dagster.rates.banding import best_pair, level_factor, numeric_factor
@@ -132,15 +134,14 @@ def _additive_effects(models: PricingModels, technical: Priced) -> list[Floats]:
         for group in (models.frequency, models.severity)
         for cost, model in zip(costs, group.values(), strict=True)
     ]
-    return [
-        np.asarray(sum(share * model.additive.effects[i] for share, model in regressions))
-        for i in range(len(models.spec.features))
-    ]
+    weighted = [model.additive.scaled(share) for share, model in regressions]
+    weighted += [model.large.additive.scaled(share * model.large.share) for share, model in regressions if model.large]
+    return list(reduce(Additive.plus, weighted).effects)
 
 
 def _effects(priced: Priced, effects: list[Floats], sweeps: int) -> list[Floats]:
     """Each code's effect on the log price, by backfitting from a first guess."""
-    weight = priced.exposure / priced.exposure.mean()
+    weight = priced.exposure / min(priced.exposure.mean(), 1)  # in terms, of which a cell holds many
     left = np.log(np.maximum(priced.price, np.median(priced.price) / 100 + 1e-9))
     left = left - sum(effect.take(codes) for effect, codes in zip(effects, priced.codes, strict=True))
     for _ in range(sweeps):

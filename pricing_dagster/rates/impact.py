@@ -1,12 +1,13 @@
 """What the proposed tables do to customers' prices, in groups and never by policy."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Floats, Ints, total_by
+from pricing_dagster.arrays import Floats, Ints, Mask, total_by
 from pricing_dagster.columns import Columns
 from pricing_dagster.models.validation import Validation
 from pricing_dagster.rates.schemas import IMPACT
@@ -14,25 +15,52 @@ from pricing_dagster.rates.tariff import Tariff
 
 LEAST_TERMS = 30
 MOVERS = 5
+DOUBLES, HALVES, PAST_BOUND = "doubles or more", "halves or less", "past the policy bound"
+_SAME = 1e-4  # a premium on file is rounded
 
 
-def impact(proposed_tables: pl.DataFrame, features: Columns, latest: Validation) -> pl.DataFrame:
-    if proposed_tables["current"].null_count():
+@dataclass(frozen=True)
+class Customers:
+    """The latest year's terms, with each one's cell in each table and the annual premium that it was charged."""
+
+    cells: list[Ints]
+    exposure: Floats
+    charged: Floats
+
+    @classmethod
+    def of(cls, current: Tariff, features: Columns, latest: Validation, charged: Floats) -> "Customers":
+        """`charged` is for every term. One that paid nothing, or has no premium on file, stands at the tariff's."""
+        cells, paid = current.cells(features[latest.terms]), charged[latest.terms]
+        return cls(cells, latest.exposure, np.where(paid > 0, paid, current.rate(cells, len(paid))))
+
+    def premium(self, tariff: Tariff) -> Floats:
+        return tariff.rate(self.cells, len(self.exposure))
+
+    def change(self, tariff: Tariff) -> Floats:
+        return self.premium(tariff) / self.charged - 1
+
+
+def is_past(change: Floats, bound: float) -> Mask:
+    return np.abs(change) > bound + _SAME
+
+
+def impact(proposed_tables: pl.DataFrame, customers: Customers | None, policy_bound: float | None) -> pl.DataFrame:
+    if customers is None:
         return IMPACT.from_rows([])
     current, proposed = (Tariff.from_frame(proposed_tables, column) for column in ("current", "relativity"))
-    cells, exposure = current.cells(features[latest.terms]), latest.exposure
-    before, after = (tariff.rate(cells, len(exposure)) for tariff in (current, proposed))
+    cells, exposure = customers.cells, customers.exposure
+    before, after = customers.premium(current), customers.premium(proposed)
 
     def summary(
-        kind: str, table: str | None, group: Ints, names: list[str], start: Floats = before
+        kind: str, table: str | None, group: Ints, names: list[str], start: Floats = customers.charged
     ) -> list[dict[str, Any]]:
         measures = (
             np.ones(len(group)),
             exposure,
             exposure * start,
             exposure * after,
-            exposure * (after > start),
-            exposure * (after < start),
+            exposure * (after > start * (1 + _SAME)),
+            exposure * (after < start * (1 - _SAME)),
         )
         count, years, was, now, up, down = (total_by(group, values, len(names)) for values in measures)
         return [
@@ -48,11 +76,12 @@ def impact(proposed_tables: pl.DataFrame, features: Columns, latest: Validation)
             for i in np.flatnonzero(count)
         ]
 
-    rows = summary("spread", None, *_buckets(after / before - 1))
-    if latest.book.has_premium:
-        charged = latest.book.premium_by_term(latest.blocks)[latest.terms] / exposure
-        charged = np.where(charged > 0, charged, before)
-        rows += summary("against_charged", None, *_buckets(after / charged - 1), charged)
+    change = customers.change(proposed)
+    rows = summary("spread", None, *_buckets(after / before - 1), before)
+    rows += summary("against_charged", None, *_buckets(change))
+    extremes = {DOUBLES: change >= 1, HALVES: change <= -0.5, PAST_BOUND: is_past(change, policy_bound or np.inf)}
+    for name, chosen in extremes.items():
+        rows += [row for row in summary("extreme", None, chosen.astype(int), ["", name]) if row["band"]]
     for factor, cell in zip(current.factors, cells, strict=False):
         rows += summary("segment", factor.feature, cell, list(factor.bands))
     moved = [

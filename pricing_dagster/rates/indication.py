@@ -48,6 +48,13 @@ def stated_target(settings: Rates, today: float) -> float | None:
     return target
 
 
+def loss_ratio_to_aim_at(indication: dict[str, Any], settings: Rates) -> float | None:
+    """That which the indicated change gives, credibility included, unless a target overrides the expenses."""
+    if indication["change"] is None or settings.expenses:
+        return indication["target_loss_ratio"]  # type: ignore[no-any-return]
+    return float(indication["loss_ratio"] / (1 + indication["change"]))
+
+
 @dataclass(frozen=True)
 class _Peril:
     """One peril's history, and its projected cost on the latest year's exposure."""
@@ -182,7 +189,9 @@ def _premium_shares(perils: list[_Peril], settings: Rates) -> Floats:
             "review.yaml: rates.peril_shares must give a share for each of: "
             f"{', '.join(peril.name for peril in perils)}."
         )
-    shares = np.array([given.get(peril.name.casefold(), max(peril.total("claim_amount"), 0)) for peril in perils])
+    if not given:  # sharing premium by cost would give every peril the book's own loss ratio back
+        return np.full(len(perils), float(len(perils) == 1))
+    shares = np.array([given[peril.name.casefold()] for peril in perils])
     return np.asarray(shares / shares.sum())
 
 

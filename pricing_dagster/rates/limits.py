@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
+from scipy.special import exprel
 
 from pricing_dagster.arrays import Floats
 from pricing_dagster.errors import SettingsError
@@ -13,6 +14,12 @@ from pricing_dagster.rates.settings import Rates
 from pricing_dagster.rates.tariff import DECIMALS, Tariff
 
 _GRID = 10.0**DECIMALS
+_FREE = 30.0  # a bound on the log of the base rate that no book reaches
+_TRACE = 1e-8
+_RULE_OUT_OF_REACH = (
+    "review.yaml: today's renewal prices are too far above new business for rates.renewal_rule to be met. "
+    "Widen rates.level_bound or policy_bound."
+)
 
 
 @dataclass(frozen=True)
@@ -62,42 +69,101 @@ def _orderings(
     return found  # type: ignore[return-value]
 
 
-def make_limits(
-    cells: Cells, current: Tariff, target: float, directions: Mapping[str, int], settings: Rates
-) -> tuple[Limits, list[str]]:
-    logs, bound = _logs(current), settings.level_bound
-    # Bounds sit on the grid that relativities are rounded to, so rounding cannot cross them.
+def _level_bounds(current: Tariff, bound: float) -> tuple[Floats, Floats]:
+    """They sit on the grid that relativities are rounded to, so rounding cannot cross them."""
+    logs = _logs(current)
     lower = np.minimum(np.log(np.ceil(np.exp(logs) * (1 - bound) * _GRID - 1e-6) / _GRID) - logs, 0)
     upper = np.maximum(np.log(np.maximum(np.floor(np.exp(logs) * (1 + bound) * _GRID + 1e-6), 1) / _GRID) - logs, 0)
-    lower[0], upper[0] = -5, 5
+    lower[0], upper[0] = -_FREE, _FREE
+    return lower, upper
+
+
+def _averages(cells: Cells, current: Tariff, furthest: Floats) -> Floats:
+    """Each table keeps its average by exposure, to which a log move a adds exposure x relativity x (e^a - 1).
+
+    That is made linear by the chord from no move to the `furthest`, where most levels end.
+    """
+    weight = cells.design.totals(cells.exposure) / cells.exposure.sum() * np.exp(_logs(current))
+    return cells.by_table(weight * exprel(furthest))
+
+
+def make_limits(
+    cells: Cells, current: Tariff, technical: Tariff, target: float, directions: Mapping[str, int], settings: Rates
+) -> tuple[Limits, list[str]]:
+    """Unless the aim is margin, each level stays between today's relativity and its technical one."""
+    logs = _logs(current)
+    lower, upper = _level_bounds(current, settings.level_bound)
+    furthest = np.clip(_logs(technical) - logs, lower, upper)
     pairs, unit = _orderings(current, cells.design.starts.tolist(), directions, settings), np.eye(len(logs))
+    names = [name for name, _, _ in pairs]
     order = np.array([unit[first] - unit[second] for _, first, second in pairs]).reshape(-1, len(logs))
-    policy = (
-        None
-        if settings.policy_bound is None
-        else (float(np.log1p(-settings.policy_bound)), float(np.log1p(settings.policy_bound)))
+    policy = None
+    if settings.policy_bound is not None:
+        policy = float(np.log1p(-settings.policy_bound)), float(np.log1p(settings.policy_bound))
+    most_margin = settings.objective == "margin"
+    averages = _averages(cells, current, furthest * (not most_margin))
+    limits = Limits(target, lower, upper, order, -order @ logs, averages, settings.volume_floor, policy, most_margin)
+    near_lower, near_upper = lower.copy(), upper.copy()
+    if not most_margin:
+        near_lower[1:], near_upper[1:] = np.minimum(furthest, 0)[1:], np.maximum(furthest, 0)[1:]
+    return _widened_for_rules(limits, names, near_lower, near_upper), names
+
+
+def _widened_for_rules(limits: Limits, names: list[str], lower: Floats, upper: Floats) -> Limits:
+    """The limits with these narrower bounds, as far as the declared orderings allow."""
+    if (limits.order_room >= 0).all():  # today's tables keep every rule
+        return replace(limits, lower=lower, upper=upper)
+    forced = _least_departure(limits, lower, upper)
+    if forced is None and "monotone" in names:
+        # Today's tables are too far out of order to mend in one review; the monotonicity gate says so.
+        limits = _as_disordered_as_today(limits, names)
+        forced = _least_departure(limits, lower, upper)
+    if forced is None:
+        raise SettingsError(_RULE_OUT_OF_REACH)
+    # A hair more than is needed leaves the solver an interior.
+    lower = np.where(forced < lower - _TRACE, np.maximum(forced - 1 / _GRID, limits.lower), lower)
+    upper = np.where(forced > upper + _TRACE, np.minimum(forced + 1 / _GRID, limits.upper), upper)
+    return replace(limits, lower=lower, upper=upper)
+
+
+def _least_departure(limits: Limits, lower: Floats, upper: Floats) -> Floats | None:
+    """The moves that keep the rules and the level bound, and stray least from these bounds. None if there are none."""
+    from scipy.optimize import linprog  # slow to import, and seldom needed
+
+    unit, weight = np.eye(len(lower)), limits.averages.sum(axis=0) + 1e-6
+    # The variables are each level's move, and then how far it strays.
+    found = linprog(
+        np.r_[0 * weight, weight],
+        A_ub=np.block([[limits.order, 0 * limits.order], [unit, -unit], [-unit, -unit]]),
+        b_ub=np.r_[limits.order_room, upper, -lower],
+        A_eq=np.hstack([limits.averages, 0 * limits.averages]),
+        b_eq=np.zeros(len(limits.averages)),
+        bounds=[*zip(limits.lower, limits.upper, strict=True), *[(0, None)] * len(lower)],
     )
-    limits = Limits(
-        target, lower, upper, order, -order @ logs, settings.volume_floor, policy, settings.objective == "margin"
-    )
-    return limits, [name for name, _, _ in pairs]
+    return np.asarray(found.x)[: len(lower)] if found.success else None
+
+
+def _as_disordered_as_today(limits: Limits, names: list[str]) -> Limits:
+    room = np.where(np.array(names) == "monotone", np.maximum(limits.order_room, 0), limits.order_room)
+    return replace(limits, order_room=room)
 
 
 def propose(
     cells: Cells, current: Tariff, limits: Limits, order_names: list[str], start: Solution | None = None
 ) -> Proposal:
     """Solve a little inside the limits, and further inside until the rounded tables keep them too."""
+    rounding = 0.5 * 10.0**-current.premium_decimals / float((cells.premium / cells.exposure).min())
     for room in 2e-5 * 3.0 ** np.arange(6):
-        reach = room * 10 + 0.005 / float((cells.premium / cells.exposure).min())  # premiums are rounded to the cent
+        reach = room * 10 + rounding
         inside = replace(
             limits,
-            target=limits.target - room,
+            target=limits.target * (1 - room),
             volume_floor=limits.volume_floor and limits.volume_floor + room,
             policy=limits.policy and (min(limits.policy[0] + reach, 0), max(limits.policy[1] - reach, 0)),
         )
         start = _solved(cells, inside, order_names, start)
         exact = cells.outcome(cells.design.times(start.variables))
-        values = np.exp(_logs(current) + start.variables).round(9)
+        values = np.exp(_logs(current) + start.variables.round(9))
         tariff = replace(current, base=float(values[0]), relativities=tuple(cells.design.split(values))).rounded()
         outcome = cells.outcome(cells.design.times(_logs(tariff) - _logs(current)))
         reachable, holds_volume = inside.misses(exact) < 1e-6
@@ -127,11 +193,6 @@ def _solved(cells: Cells, limits: Limits, order_names: list[str], start: Solutio
     except ConflictError:
         if not order_names:
             raise
-    if "monotone" in order_names:
-        # Today's tables are too far out of order to mend in one review; the monotonicity gate says so.
-        room = np.where(np.array(order_names) == "monotone", np.maximum(limits.order_room, 0), limits.order_room)
-        return _solved(cells, replace(limits, order_room=room), ["renewal_rule"], start)
-    raise SettingsError(
-        "review.yaml: today's renewal prices are too far above new business for rates.renewal_rule to be met. "
-        "Widen rates.level_bound or policy_bound."
-    )
+    if "monotone" in order_names:  # as when the bound on a policy leaves no room to mend today's order
+        return _solved(cells, _as_disordered_as_today(limits, order_names), ["renewal_rule"], start)
+    raise SettingsError(_RULE_OUT_OF_REACH)

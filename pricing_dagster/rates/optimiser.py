@@ -29,7 +29,8 @@ class ConflictError(Exception):
 class Cells:
     """Today's book.
 
-    `indicated` is each cell's indicated log change, and `kept` the share of premium left to meet cost.
+    `indicated` is each cell's indicated log change, and `kept` the share of premium left to meet cost. Unless
+    customers' response `counts`, premium and cost are those of today's book, and volume is only an illustration.
     """
 
     design: Design
@@ -40,6 +41,7 @@ class Cells:
     retention: float
     elasticity: float
     kept: float = 1.0
+    counts: bool = True
 
     @property
     def beta(self) -> float:
@@ -53,20 +55,16 @@ class Cells:
     def gram(self) -> Floats:
         return self.design.gram(self.weight)
 
-    @cached_property
-    def averages(self) -> Floats:
-        """A row for each table.
-
-        Its adjustments average nothing by premium, so that the base carries the overall change.
-        """
+    def by_table(self, weight: Floats) -> Floats:
+        """A row for each table, holding its own levels' weights."""
         table = np.searchsorted(self.design.starts, np.arange(self.design.width), side="right")
-        return np.asarray((table == np.arange(1, len(self.design.starts))[:, None]) * self.gram[0])
+        return np.asarray((table == np.arange(1, len(self.design.starts))[:, None]) * weight)
 
     def outcome(self, change: Floats) -> "Outcome":
         volume = 1 / (self.retention + (1 - self.retention) * np.exp(np.minimum(self.beta * change, 200)))
-        return Outcome(
-            self, change, volume, self.weight * np.exp(change) * volume, self.cost * volume / self.premium.sum()
-        )
+        counted = volume if self.counts else 1.0
+        premium = self.weight * np.exp(change) * counted
+        return Outcome(self, change, volume, premium, self.cost * counted / self.premium.sum())
 
 
 @dataclass(frozen=True)
@@ -103,7 +101,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Limits:
     """`lower` and `upper` bound each variable, `policy` each cell's log change, and `order` @ variables <=
-    `order_room`.
+    `order_room`. `averages` @ variables = 0 holds each table's average, so that the base carries the overall change.
     """
 
     target: float
@@ -111,6 +109,7 @@ class Limits:
     upper: Floats
     order: Floats
     order_room: Floats
+    averages: Floats
     volume_floor: float | None = None
     policy: tuple[float, float] | None = None
     most_margin: bool = False
@@ -167,8 +166,12 @@ def _derivatives(cells: Cells, limits: Limits, at: Outcome, last: Solution) -> t
     slope = -cells.beta * (1 - chance)  # each cell's elasticity
     bend = slope * -cells.beta * (1 - 2 * chance)
     exposure = cells.exposure * at.cell_volume / cells.exposure.sum()
+    volume = design.totals(exposure * slope)
+    curvature = last.volume * exposure * bend
+    if not cells.counts:
+        slope = bend = np.zeros(len(slope))
     premium, cost = design.totals(at.cell_premium * (1 + slope)), design.totals(at.cell_cost * slope)
-    ratio, volume = (cost - at.loss_ratio * premium) / at.premium, design.totals(exposure * slope)
+    ratio = (cost - at.loss_ratio * premium) / at.premium
     on_cost, on_premium = last.target / at.premium, -last.target * at.loss_ratio / at.premium
     if limits.most_margin:
         gradient = cost - cells.kept * premium
@@ -178,9 +181,7 @@ def _derivatives(cells: Cells, limits: Limits, at: Outcome, last: Solution) -> t
     else:
         gradient, hessian = 2 * design.totals(cells.weight * (at.change - cells.indicated)), 2 * cells.gram
     if on_cost or last.volume:
-        curvature = (on_cost * at.cell_cost + last.volume * exposure) * bend + on_premium * at.cell_premium * (
-            1 + 2 * slope + bend
-        )
+        curvature += on_cost * at.cell_cost * bend + on_premium * at.cell_premium * (1 + 2 * slope + bend)
         hessian = hessian + design.gram(curvature)
     return gradient, ratio, volume, hessian
 
@@ -206,7 +207,7 @@ def _step(cells: Cells, limits: Limits, variables: Floats, at: Outcome, last: So
     fixed = [
         _Rows(np.r_[ratio, -1, 1, 0][None], -_FAR if limits.most_margin else target, target),
         _Rows(np.r_[volume, 0, 0, 1][None], floor, _FAR),
-        _Rows(cells.averages, 0, 0),
+        _Rows(limits.averages, 0, 0),
         _Rows(limits.order, -_FAR, limits.order_room),
     ]
     bounds = np.r_[limits.lower, 0, 0, 0], np.r_[limits.upper, [_FAR] * 3]

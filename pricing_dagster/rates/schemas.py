@@ -94,12 +94,14 @@ DEMAND = Table(
         "elasticity": number("Per cent of volume for 1% of price."),
         "elasticity_from": _SOURCE,
         "standard_error": _maybe("Of a fitted elasticity."),
+        "seen_from": _maybe("A fitted elasticity is trusted for price changes from here: the offers' 1st percentile."),
+        "seen_to": _maybe("And up to here: their 99th."),
     },
 )
 _DRIVERS = ("experience", "development", "trend", "model", "selections")
 INDICATION = Table(
     "indication",
-    "The indicated rate change, overall and by peril. Without premium, only the projected cost.",
+    "The indicated rate change, and by peril if rates.peril_shares splits the premium. Else, only projected cost.",
     {
         "peril": text("The peril, or empty for the whole book.", nullable=True),
         "exposure": number("The latest year's.", least=0),
@@ -116,7 +118,7 @@ INDICATION = Table(
         "change": _maybe("The indicated change."),
         "lower": _maybe("Its 90% interval."),
         "upper": _maybe("Its 90% interval."),
-        "target_loss_ratio": _maybe("What the rate action aims at."),
+        "target_loss_ratio": _maybe("As stated, or else what the indicated change gives."),
         "assumed": flag("Whether the change rests on an assumed 70% loss ratio."),
         "experience": _maybe("The reported loss ratio of all years, at current rates."),
         "development": _maybe("The factor for claims not yet known."),
@@ -151,9 +153,9 @@ RATING_TABLES = Table(
     | {
         "exposure": number("Years of cover in the row's cell.", least=0),
         "claims": number("Claims in it.", least=0),
-        "observed": _maybe("Its capped cost a year, one-way, relative to the book's."),
+        "observed": _maybe("Its capped cost a year with each risk's loads, one-way, relative to the book's."),
         "modelled": _maybe("The same, as the released models predict it."),
-        "technical": number("The relativity of pure premium.", least=1e-9),
+        "technical": number("The relativity of pure premium, with the same average as today's.", least=1e-9),
         "technical_lower": _maybe("A 90% interval from the cell's own claims."),
         "technical_upper": _maybe("A 90% interval from the cell's own claims."),
         "current": _maybe("Today's relativity, supplied or inferred.", least=1e-9),
@@ -176,10 +178,11 @@ TABLE_FIT = Table(
 _OUTCOME = {
     "target_loss_ratio": _maybe("The loss ratio aimed at."),
     "meets_target": flag("Whether the limits allow it.", nullable=True),
-    "loss_ratio": _maybe("Under the rounded tables, after customers respond."),
+    "loss_ratio": _maybe("Under the rounded tables; after customers respond, where demand counts."),
     "volume": _maybe("As a share of today's."),
     "change": _maybe("The average rate change on today's book."),
     "premium_change": _maybe("The change in total premium, after customers respond."),
+    "demand_counts": flag("Whether demand shaped the tables. If not, volume is only an illustration.", nullable=True),
     "assumed": _ASSUMED,
 }
 RATE_ACTION = Table(
@@ -196,7 +199,12 @@ RATE_ACTION = Table(
 PROPOSED_TABLES = Table(
     "proposed_tables",
     "The tables to load. Without premium they are the technical ones.",
-    {**RATING_TABLES.columns, "relativity": _RELATIVITY},
+    {
+        **RATING_TABLES.columns,
+        "relativity": _RELATIVITY,
+        "premium_decimals": integer("On the base row, the decimals that a premium is rounded to.", nullable=True),
+        "forced_by": text("The rule that puts it outside its current and technical relativities.", nullable=True),
+    },
 )
 RATE_LIMITS = Table(
     "rate_limits",
@@ -204,7 +212,7 @@ RATE_LIMITS = Table(
     {
         "limit": text("The setting."),
         "setting": _maybe("Its value."),
-        "reached": _maybe("The figure that it limits."),
+        "reached": _maybe("The figure that it limits. For policy_bound, the largest move from premium charged."),
         "binds": flag("Whether it holds the action back."),
         "shadow_price": _maybe(
             "The objective's gain for a unit rise in the setting; empty when the target is blocked."
@@ -222,9 +230,13 @@ FRONTIER = Table(
 )
 IMPACT = Table(
     "impact",
-    "Price changes on the latest year's book: their spread, by segment, and the largest movers.",
+    "Price changes on the latest year's book, against the premium charged.",
     {
-        "kind": text("The exhibit.", one_of=("spread", "against_charged", "segment", "mover")),
+        "kind": text(
+            "against_charged: by size of change. spread: the same against today's tariff. extreme: those that double, "
+            "halve or pass the policy bound. segment: by band. mover: the joint bands that move most.",
+            one_of=("spread", "against_charged", "extreme", "segment", "mover"),
+        ),
         "table": text("A segment's feature.", nullable=True),
         "band": text("The range of change, the band, or the bands."),
         "terms": number("Terms.", least=1),

@@ -95,7 +95,7 @@ class Rates(Section):
     credibility_standard: float = Field(1082, gt=0, description="Claims for full credibility.")
     complement: float = Field(0, gt=-1, lt=1, description="The change that takes the rest of the weight.")
     peril_shares: dict[str, Annotated[float, Field(gt=0)]] = Field(
-        {}, description="Each peril's share of premium. By default its share of reported cost."
+        {}, description="Each peril's share of premium. Without it there is no rate change by peril."
     )
     current_tariff: str | None = Field(
         None, description="An exported rating_tables folder, or its JSON file. By default it is inferred from premium."
@@ -105,12 +105,16 @@ class Rates(Section):
     premium_as_charged: AsCharged = AsCharged()
     demand: Demand = Demand()
     objective: Literal["indicated", "margin"] = Field(
-        "indicated", description="The least distance from the indicated tables, or the most margin."
+        "indicated",
+        description="The least distance from the indicated tables, or with stated or fitted demand the most margin.",
     )
     volume_floor: float | None = Field(None, gt=0, lt=1.5, description="The least volume, as a share of today's.")
     level_bound: float = Field(0.15, ge=0, lt=1, description="The most that one level's relativity may move.")
     policy_bound: float | None = Field(
-        None, ge=0.005, lt=1, description="The most that one policy's tariff premium may move."
+        None,
+        ge=0.005,
+        lt=1,
+        description="The most that a policy may move from today's tariff, which may not be what it paid.",
     )
     renewal_rule: RenewalRule | None = None
     frontier: list[_Ratio] = Field(

@@ -1,5 +1,6 @@
 """The technical and current rating tables of a review, and how much of the models' skill they keep."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,19 +45,29 @@ def rating_tables(
     technical = distil(release.models, _priced(release, features, release.blocks), charged, supplied, settings)
     cells = technical.cells(features)
     today = [cell[latest.terms] for cell in cells]
-    technical = rebased(technical, today, latest.prices.pure_premium, latest.exposure)
     fit, current = _skill_kept(holdout, features, supplied, settings), None
     if supplied:
         current, fit["current_from"] = on_layout(supplied, technical), "supplied"
     elif rates is not None:
         current = fit_relativities(technical, today, rates[latest.terms], latest.exposure, {})
         fit["current_from"] = "inferred"
+    technical = _averaging_as(current or technical, technical, today, latest.exposure)
+    technical = rebased(technical, today, latest.prices.pure_premium, latest.exposure)
     if current and latest.book.has_premium:
         paid = latest.book.premium_by_term(latest.blocks)[latest.terms] / latest.exposure
         fit |= _agreement(
             current.rate(today, len(paid)), paid if supplied or rates is None else rates[latest.terms], latest.exposure
         )
     return _frame(technical, current, cells, release), TABLE_FIT.from_rows([fit])
+
+
+def _averaging_as(other: Tariff, tariff: Tariff, cells: list[Ints], exposure: Floats) -> Tariff:
+    """Each table scaled to the other's average on today's book, so that their relativities compare level by level."""
+    relativities = []
+    for own, theirs, cell in zip(tariff.relativities, other.relativities, cells, strict=True):
+        weight = total_by(cell, exposure, len(own))
+        relativities.append(own * (weight @ theirs) / (weight @ own))
+    return replace(tariff, relativities=tuple(relativities)).rounded()
 
 
 def _frame(technical: Tariff, current: Tariff | None, cells: list[Ints], release: Validation) -> pl.DataFrame:
@@ -75,7 +86,7 @@ def _frame(technical: Tariff, current: Tariff | None, cells: list[Ints], release
     reach = np.where(expected >= 1, np.exp(Z90 * np.sqrt(min(spread, 100) / np.maximum(expected, 1))), np.nan)
     columns = {"exposure": totals(release.exposure), "claims": totals(release.count), "technical": relativity}
     flat = totals(release.flat_cost)
-    for name, cost in (("observed", release.capped), ("modelled", release.expected_capped)):
+    for name, cost in (("observed", release.loaded), ("modelled", release.expected_amount)):
         columns[name] = totals(cost) / np.where(flat > 0, flat, np.nan) / (cost.sum() / flat[0])
     columns |= {"technical_lower": relativity / reach, "technical_upper": relativity * reach}
     return RATING_TABLES.shaped(

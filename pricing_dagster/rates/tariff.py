@@ -1,5 +1,6 @@
 """A base rate and multiplicative tables: their layout, their rows, and looking a risk up in them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,12 +16,22 @@ from pricing_dagster.features.spec import Feature, as_numbers, require_columns
 BASE = "base rate"
 MISSING, UNSEEN = "(missing)", "(unseen)"
 DECIMALS = 4
+CENTS = 2
 LAYOUT: dict[str, Any] = {
     **dict.fromkeys(("table", "feature", "kind", "level"), pl.String),
     **dict.fromkeys(("lower", "upper"), pl.Float64),
     **dict.fromkeys(("band", "other_feature", "other_band"), pl.String),
     "cell": pl.Int32,
 }
+
+
+def _decimals_for(number: float, figures: int) -> int:
+    return figures - 1 - math.floor(math.log10(number)) if number > 0 else 0
+
+
+def decimals_of(proposed_tables: pl.DataFrame) -> int:
+    """What a review's premiums are rounded to. A review of format 1 does not say, and rounds to the cent."""
+    return int(proposed_tables.row(0, named=True).get("premium_decimals") or CENTS)
 
 
 @dataclass(frozen=True)
@@ -101,6 +112,11 @@ class Tariff:
     relativities: tuple[Floats, ...] = ()
 
     @property
+    def premium_decimals(self) -> int:
+        """Cents, or four figures where the rate is for a small unit, such as a dollar of payroll."""
+        return max(CENTS, _decimals_for(self.base, 4))
+
+    @property
     def sizes(self) -> list[int]:
         return [len(factor.bands) for factor in self.factors] + [int(pair.cell.max()) + 1 for pair in self.pairs]
 
@@ -124,14 +140,14 @@ class Tariff:
             premium *= relativity.take(cell)
         return premium
 
-    def premium(self, rows: pl.DataFrame) -> Floats:
-        return self.rate(self.cells(rows), rows.height).round(2)
+    def premium(self, rows: pl.DataFrame, decimals: int) -> Floats:
+        return self.rate(self.cells(rows), rows.height).round(decimals)
 
     def rounded(self) -> "Tariff":
         least = 10.0**-DECIMALS
         return replace(
             self,
-            base=round(self.base, DECIMALS),
+            base=round(self.base, max(DECIMALS, _decimals_for(self.base, 6))),
             relativities=tuple(np.maximum(r.round(DECIMALS), least) for r in self.relativities),
         )
 

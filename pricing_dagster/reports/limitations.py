@@ -12,6 +12,7 @@ from pricing_dagster.reports import words
 SKILL_TARGET = 0.9
 _NOTABLE = 0.002
 _LONG_TAIL = 0.02
+_TRACE = 1e-4
 c = pl.col
 
 
@@ -23,14 +24,26 @@ def assumptions(review: Sealed) -> str:
 
 
 def limitations(review: Sealed) -> list[str]:
-    return [*_of_the_data(review), *_of_the_rates(review), *_of_the_models(review)]
+    return [*_worse_than_flat(review), *_of_the_data(review), *_of_the_rates(review), *_of_the_models(review)]
+
+
+def _worse_than_flat(review: Sealed) -> Iterator[str]:
+    judged = {row["model"]: row for row in review.table("performance").filter(basis="judged").to_dicts()}
+    worse = [
+        name
+        for name, key in (("the number of claims", "poisson_deviance"), ("the cost of a claim", "gamma_deviance"))
+        if judged["model"][key] is not None and judged["model"][key] > judged["flat"][key] * (1 + _TRACE)
+    ]
+    if worse:
+        yield f"On the holdout the models are worse than a flat rate at predicting {words.listed(worse)}."
 
 
 def _of_the_data(review: Sealed) -> Iterator[str]:
     if review.superseded_version:
         yield (
-            f"Version {review.superseded_version} sealed this review, and its methods for development, trend and "
-            "premium have since been corrected. Run the review again before relying on its rate change."
+            f"Version {review.superseded_version} sealed this review, and its methods for development, trend, "
+            "premium, large losses and the rate action have since been corrected. Run the review again before "
+            "relying on its rate change or tables."
         )
     if review.results["assumed"]:
         yield f"These are assumed and not given: {assumptions(review)}."
@@ -92,7 +105,7 @@ def _of_the_rates(review: Sealed) -> Iterator[str]:
     if fit["current_within_10"] is not None and fit["current_within_10"] < 0.8:
         yield (
             f"The {fit['current_from']} current tariff is within 10% of the premium charged for only "
-            f"{words.percent(fit['current_within_10'], 0)} of the book, so customers' real changes will vary more."
+            f"{words.percent(fit['current_within_10'], 0)} of the book, so customers' own changes vary more."
         )
     if drift := drift_in_words(review):
         yield drift
@@ -123,12 +136,12 @@ def _of_the_models(review: Sealed) -> Iterator[str]:
         for name in ("frequency_model", "severity_model")
     )
     if thin := notes.unique(maintain_order=True).to_list():
-        yield f"Too few claims to model leave a flat rate for {words.listed(thin)}."
+        yield f"There are few claims for {words.listed(thin)}, and they leave its frequency or severity flat."
     losses = review.table("large_losses").filter(basis="release")
     if (share := float(losses["excess"].sum()) / float(losses["total"].sum())) > 0.03:
         yield (
             f"{words.percent(share, 0)} of cost is the part of {words.count(float(losses['claims_capped'].sum()))} "
-            "large claims above the cap, and is spread evenly."
+            "large claims above the cap, which are few to say who brings them."
         )
     if (looks := review.record["holdout_looks"]) > 1:
         yield f"This holdout has now judged {looks} sets of choices, which flatters its figures."

@@ -7,7 +7,7 @@ import polars as pl
 
 from pricing_dagster.audit.sealed import Sealed
 from pricing_dagster.rates.settings import ASSUMED
-from pricing_dagster.rates.tariff import Factor, Tariff
+from pricing_dagster.rates.tariff import DECIMALS, Factor, Tariff, decimals_of
 from pricing_dagster.reports.sheets import CHANGE, COUNT, PERCENT, RATIO, Formula, Input, Sheet
 
 TABLES = "Rating tables"
@@ -128,7 +128,9 @@ def calculator_sheet(sheet: Sheet, tables: pl.DataFrame, first: int) -> None:
     what = "Pure premium" if tables["current"].null_count() else "Premium"
     sheet.title("Calculator", "Type a risk into the blue cells. Leave a cell empty for a missing value.")
     sheet.header(["Table", "The risk", "Row of its table", "Band", "Relativity"])
-    top = sheet.add(["Base rate", None, None, None, Formula(f"='{TABLES}'!H{first}", tariff.base)], [""] * 4 + [RATIO])
+    decimals = decimals_of(tables)
+    base = Formula(f"='{TABLES}'!H{first}", tariff.base)
+    top = sheet.add(["Base rate", None, None, None, base], [""] * 4 + ["0." + "0" * max(DECIMALS, decimals + 2)])
     values = [tariff.base]
     bands = []
     for factor in tariff.factors:
@@ -174,8 +176,9 @@ def calculator_sheet(sheet: Sheet, tables: pl.DataFrame, first: int) -> None:
             [name, None, None, None, Formula(f"=SUMPRODUCT({both}*{_span('H', since, until)})", values[-1])],
             [""] * 4 + [RATIO],
         )
-    total = Formula(f"=ROUND(PRODUCT(E{top}:E{sheet.next_row - 1}),2)", round(math.prod(values), 2))
-    sheet.add([f"{what} for a year", None, None, None, total], [""] * 4 + [sheet.cents], bold=True, top=1)
+    total = Formula(f"=ROUND(PRODUCT(E{top}:E{sheet.next_row - 1}),{decimals})", round(math.prod(values), decimals))
+    form = f"{sheet.money}.{'0' * decimals}"
+    sheet.add([f"{what} for a year", None, None, None, total], [""] * 4 + [form], bold=True, top=1)
 
 
 def _span(column: str, since: int, until: int) -> str:

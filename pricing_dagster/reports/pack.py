@@ -23,6 +23,8 @@ from pricing_dagster.reports.walk import walk_exhibit
 from pricing_dagster.reports.workbook import workbook
 from pricing_dagster.storage.files import write_folder
 
+_NOTABLE_LOAD = 0.05
+_MOST_LOADED = 8
 c = pl.col
 
 
@@ -42,6 +44,11 @@ def exhibits_of(review: Sealed, chain: list[Entry]) -> list[Exhibit]:
     previous = review.record["previous_review"]
     stored = [Exhibit(**row) for row in review.table("exhibits").to_dicts()]
     return [*stored, walk_exhibit(review, Sealed(review.store, find_review(chain, previous)) if previous else None)]
+
+
+def _heavily_loaded(curves: pl.DataFrame) -> pl.DataFrame:
+    heavy = curves.filter(c("load") > c("load").median() + _NOTABLE_LOAD, c("large_claims") > 0)
+    return heavy.sort("load", descending=True).head(_MOST_LOADED)
 
 
 def pack_html(review: Sealed, chain: list[Entry], summary: Summary, card: dict[str, list[str]]) -> str:
@@ -90,6 +97,7 @@ def pack_html(review: Sealed, chain: list[Entry], summary: Summary, card: dict[s
             segments=(
                 segments if segments.height <= 10 else pl.concat([segments.head(5), segments.tail(5)])
             ).to_dicts(),
+            loaded=_heavily_loaded(review.table("feature_curves")).to_dicts(),
             untabled=[name for name in review.record["features"] if name not in tabled],
             table_names=review.table("proposed_tables")["table"].unique(maintain_order=True).to_list()[1:],
         )

@@ -38,7 +38,7 @@ class Sheet:
     def __init__(self, book: Any, name: str, currency: str, widths: Sequence[float] = ()) -> None:
         self.book, self.sheet, self.next_row = book, book.add_worksheet(name), 1
         sign = "".join(f"\\{letter}" for letter in currency)
-        self.money, self.cents = f"{sign}#,##0", f"{sign}#,##0.00"
+        self.money = f"{sign}#,##0"
         self._formats: dict[Any, Any] = {}
         self.sheet.hide_gridlines(2)
         self.sheet.set_landscape()

@@ -3,9 +3,12 @@
 import textwrap
 from dataclasses import dataclass
 
+import polars as pl
+
 from pricing_dagster.audit.approvals import approval_of, failed_gates, status, waivers_of
 from pricing_dagster.audit.chain import Entry
 from pricing_dagster.audit.sealed import Sealed
+from pricing_dagster.rates.impact import DOUBLES, HALVES
 from pricing_dagster.reports import words
 from pricing_dagster.reports.limitations import limitations
 
@@ -113,6 +116,8 @@ def _coverage(review: Sealed) -> str:
     if coverage["verdict"] == "insufficient_data":
         return "There are too few claims to tell whether the intervals hold."
     failed = " The intervals failed their gate, and are withheld from quotes." * (coverage["verdict"] == "fail")
+    if coverage["verdict"] == "warn":
+        failed = f" {review.table('gates').filter(gate='coverage')['finding'][0]}"
     return (
         f"The {words.percent(coverage['level'], 0)} intervals for the cost of a claim covered "
         f"{words.percent(coverage['marginal'])} of holdout claims, "
@@ -139,7 +144,11 @@ def _action(review: Sealed) -> str:
         f"{'an assumed' if 'target_loss_ratio' in results['assumed'] else 'a'} target of "
         f"{words.percent(review.table('indication')['target_loss_ratio'][0])}"
     )
+    loss_ratio, volume = words.percent(action["loss_ratio"]), words.percent(action["volume"], 0)
     demand = ", on assumed demand" * bool({"retention", "elasticity"} & set(results["assumed"]))
+    outcome = f"{loss_ratio} on {volume} of today's volume{demand}"
+    if review.table("rate_action")["demand_counts"][0] is False:
+        outcome = f"{loss_ratio} on today's book, and might leave {volume} of its volume"
     gap = abs(action["change"] - results["rate_change"]) > 0.001 and action["status"] == "met"
     shift = (
         " The two changes differ as the tables also shift who renews." if gap and not _has_own_target(review) else ""
@@ -148,10 +157,26 @@ def _action(review: Sealed) -> str:
         f"Current rates would give a loss ratio of {words.percent(action['loss_ratio_today'])} against {target}. "
         "The indicated change is "
         f"{words.change(results['rate_change'])} (90% interval {lower} to {upper}). The proposed tables move rates "
-        f"by {words.change(action['change'])}, "
-        f"for a loss ratio of {words.percent(action['loss_ratio'])} on {words.percent(action['volume'], 0)} of "
-        f"today's volume{demand}. {action['note']}{shift}"
+        f"by {words.change(action['change'])}, for a loss ratio of {outcome}. {action['note']}{shift}"
+        f"{_customers(review.table('impact'))}"
     )
+
+
+def _customers(impact: pl.DataFrame) -> str:
+    changes = impact.filter(kind="against_charged")
+    if changes.is_empty():
+        return ""
+    up, down = (
+        words.percent(float(changes["share"].dot(changes[side]) or 0), 0) for side in ("share_up", "share_down")
+    )
+    terms = dict(impact.filter(kind="extreme").select("band", "terms").rows())
+    extremes = [
+        f"at least {verb} on {words.count(terms[band])} term{'s' * (terms[band] > 1)}"
+        for band, verb in ((DOUBLES, "doubles"), (HALVES, "halves"))
+        if band in terms
+    ]
+    premium = f" Premium {words.listed(extremes)}." if extremes else ""
+    return f" Against the premium charged, {up} of the book pays more and {down} pays less.{premium}"
 
 
 def _has_own_target(review: Sealed) -> bool:

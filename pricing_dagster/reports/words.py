@@ -1,5 +1,6 @@
 """One way to write each kind of number. Nothing is written as a dash."""
 
+import math
 import re
 
 NONE = "\u2013"
@@ -16,11 +17,12 @@ def count(value: float | None) -> str:
 
 
 def money(value: float | None, currency: str = "") -> str:
-    return (
-        NONE
-        if value is None
-        else _signed(f"{'-' if value < 0 else ''}{currency}{abs(value):,.{0 if abs(value) >= 10 or not value else 2}f}")
-    )
+    """Whole units from ten, then cents, and under 1 three figures."""
+    if value is None:
+        return NONE
+    size = round(abs(value), 9)
+    digits = 0 if size >= 10 or not size else max(2, 2 - math.floor(math.log10(size)))
+    return _signed(f"{'-' if value < 0 else ''}{currency}{size:,.{digits}f}")
 
 
 def percent(value: float | None, digits: int = 1) -> str:

@@ -18,7 +18,6 @@ from pricing_dagster.governance.performance import measure
 from pricing_dagster.graph import data_steps, decision_steps, model_steps, report_steps
 from pricing_dagster.graph.draft import Draft
 from pricing_dagster.graph.steps import STEPS
-from pricing_dagster.losses.settings import Selection
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.project.settings import Settings
@@ -36,7 +35,7 @@ _RESCORING = (
     decision_steps.measure_performance,
 )
 # Models are compared by what they predict, as their saved form may differ between library versions.
-_SAVED_FORMS = ("additive", "trees")
+_SAVED_FORMS = ("additive", "trees", "large_losses", "size_model")
 _METRICS = {"poisson_deviance": "poisson_deviance", "gamma_deviance": "gamma_deviance", "gini": "lorenz_gini"}
 
 
@@ -143,14 +142,9 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
     if not stored:
         return replay
     then = recorded_choices(review)
-    caps = [
-        Selection(what="cap", value=cap or 1e300, peril=peril, reason="as reviewed")
-        for peril, cap in review.table("large_losses").filter(basis="judged").select("peril", "cap").rows()
-    ]
     mapping = {key: getattr(current.settings, key) for key in ("valuation_date", "policies", "claims", "data_quality")}
-    settings = then.settings.model_copy(
-        update=mapping | {"losses": then.settings.losses.model_copy(update={"selections": caps})}
-    )
+    unselected = then.settings.losses.model_copy(update={"selections": []})  # the stored tables hold them already
+    settings = then.settings.model_copy(update=mapping | {"losses": unselected})
     draft = Draft(
         Choices(current.folder, settings, then.transforms), review.store, Quarter.parse(review.quarter), today
     )
@@ -163,17 +157,13 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
             replay = replay.differs(name, f"Today's {name} differs from the review's: {detail}.")
     if review.superseded_version:  # today's files would be earned, counted and trended in another way
         return replace(replay, not_recomputed=["performance"], recomputed_by=review.superseded_version)
-    for step in (
-        data_steps.earn_experience,
-        data_steps.split_folds,
-        data_steps.derive_features,
-        data_steps.cap_large_losses,
-    ):
+    for step in (data_steps.earn_experience, data_steps.split_folds, data_steps.derive_features):
         draft.build(step)
-    if set(draft.frames["capped_claims"]["peril"]) != set(stored["large_losses"]["peril"]):
+    if set(draft.frames["used_claims"]["peril"]) != set(stored["caps"]["peril"]):
         raise DataError(
             f"Today's claims have other perils than review {review.review_id} has models for. Run a new review instead."
         )
+    draft.build(data_steps.cap_large_losses)
     ages = pl.DataFrame({"age": range(draft.table.book.month_count)}, schema={"age": pl.Int32})
     patterns = review.table("development").partition_by("basis", "peril")
     draft.put(

@@ -20,7 +20,7 @@ from pricing_dagster.intervals.conformal import Interval
 from pricing_dagster.intervals.summary import coverage_summary
 from pricing_dagster.models.explain import factor_table
 from pricing_dagster.models.pricing import Prices, PricingModels
-from pricing_dagster.rates.tariff import Tariff
+from pricing_dagster.rates.tariff import Tariff, decimals_of
 
 # Every table that a scorer is made from.
 SCORING_TABLES = (
@@ -50,6 +50,7 @@ class Scorer:
     verdict: str
     referral_threshold: float
     tariff: Tariff | None
+    decimals: int
 
     @classmethod
     def from_tables(
@@ -70,6 +71,7 @@ class Scorer:
             coverage_summary(table("coverage"))["verdict"],
             table("referral")["threshold"][0],
             None if tables["current"].null_count() else Tariff.from_frame(tables, "relativity"),
+            decimals_of(tables),
         )
 
     @cached_property
@@ -116,7 +118,7 @@ class Scorer:
         columns["annual_loss_upper"] = self._interval("", "annual_loss", None, columns["pure_premium"])["_upper"]
         columns["interval_verdict"] = pl.Series([self.verdict]).new_from_index(0, features.height)
         if self.tariff:
-            columns["premium"] = self.tariff.premium(features)
+            columns["premium"] = self.tariff.premium(features, self.decimals)
         for peril, frequency, severity in (
             zip(self.models.perils, prices.frequencies, prices.severities, strict=True) if by_peril else ()
         ):

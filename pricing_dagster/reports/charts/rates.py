@@ -112,6 +112,7 @@ def frontier(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
         if bound.height
         else "No volume floor binds. "
     )
+    note += "Volume is only an illustration. " * (not action["demand_counts"])
     note += f"Assumed: {words.listed([words.spaced(name) for name in action['assumed']])}." * bool(action["assumed"])
     title = (
         f"The chosen rates give a {words.percent(action['loss_ratio'])} loss ratio on "
@@ -121,12 +122,12 @@ def frontier(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
 
 
 def impact(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
-    rows = table("impact").filter(kind="spread")
+    rows = table("impact").filter(kind="against_charged")
     if rows.is_empty():
         yield cv.absent("impact", "The book has no premium, so there is no impact on customers to show.")
         return
     labels = [band.replace("-", "\u2212") for band in rows["band"]]
-    axes = cv.canvas("Change in premium, against today's tariff", "Share of the book", bottom=cv.room_for(labels)[0])
+    axes = cv.canvas("Change from the premium charged", "Share of the book", bottom=cv.room_for(labels)[0])
     axes.bar(range(rows.height), rows["share"], color=np.where(rows["change"] > 0, cv.ORANGE, cv.BLUE))
     cv.categories(axes, labels)
     cv.ticks(axes.yaxis, lambda share: words.percent(share, 0))
