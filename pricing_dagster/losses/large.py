@@ -1,6 +1,8 @@
 """Whole claims, with large losses and catastrophes taken out before modelling."""
 
 from collections.abc import Mapping
+from itertools import product
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,6 +15,7 @@ from pricing_dagster.glm.rows import Rows
 from pricing_dagster.losses.caps import Cap, capped, fit_cap
 from pricing_dagster.losses.schemas import CAPPED_CLAIMS, CAPS
 from pricing_dagster.losses.settings import Losses
+from pricing_dagster.parallel import each
 
 LEAST_COST = 1e-6  # payments and recoveries that cancel can leave a rounding error
 Coded = Mapping[str, tuple[FeatureSpec, Ints]]
@@ -33,20 +36,20 @@ def _by_peril(used_claims: pl.DataFrame, settings: Losses) -> list[pl.DataFrame]
 
 def fit_caps(book: Book, used_claims: pl.DataFrame, coded: Coded, settings: Losses) -> pl.DataFrame:
     """A selected cap, such as a treaty's retention, is the same for every risk."""
-    by_peril = _by_peril(used_claims, settings)
-    rows = []
-    for basis, (spec, codes) in coded.items():
-        for own in by_peril:
-            peril = own["peril"][0]
-            paid = learned_claims(book, own, basis).filter(~c("catastrophe"), c("claim_count") > 0)
-            amount, count = paid.select("claim_amount", "claim_count").to_numpy().T
-            period = book.period_of_block[book.block[paid["experience_row"].to_numpy()]]
-            estimate = fit_cap(Rows(False, _codes_of(book, paid, codes), amount / count, count, period), spec.features)
-            selected, reason = settings.select("cap", peril, estimate.amount)
-            used = Cap(selected, scatter=estimate.scatter) if reason else estimate
-            about = {"basis": basis, "peril": peril, "estimated_cap": estimate.amount, "cap_reason": reason}
-            rows.append(about | used.to_row())
-    return CAPS.from_rows(rows)
+
+    def fit(job: tuple[str, pl.DataFrame]) -> dict[str, Any]:
+        basis, own = job
+        spec, codes = coded[basis]
+        paid = learned_claims(book, own, basis).filter(~c("catastrophe"), c("claim_count") > 0)
+        amount, count = paid.select("claim_amount", "claim_count").to_numpy().T
+        period = book.period_of_block[book.block[paid["experience_row"].to_numpy()]]
+        estimate = fit_cap(Rows(False, _codes_of(book, paid, codes), amount / count, count, period), spec.features)
+        selected, reason = settings.select("cap", own["peril"][0], estimate.amount)
+        used = Cap(selected, scatter=estimate.scatter) if reason else estimate
+        about = {"basis": basis, "peril": own["peril"][0], "estimated_cap": estimate.amount, "cap_reason": reason}
+        return about | used.to_row()
+
+    return CAPS.from_rows(each(fit, product(coded, _by_peril(used_claims, settings))))
 
 
 def apply_caps(

@@ -1,6 +1,7 @@
 """What the model assets do, on one plain frame."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -19,7 +20,7 @@ from pricing_dagster.models.pricing import PricingModels
 from pricing_dagster.models.regression import add_trees, balanced, fit_glm, with_large_losses
 from pricing_dagster.models.settings import Models
 from pricing_dagster.models.tuning import tune
-from pricing_dagster.parallel import each
+from pricing_dagster.parallel import each, one_blas_thread
 from pricing_dagster.section import checked
 
 _OUTCOMES = ("exposure", "claim_count", "claim_amount")
@@ -56,21 +57,27 @@ def fit_models(
     if valid.all():
         valid = split_groups(amount, np.zeros(train.height, dtype=int), SHARES[1], seed) == 1
     frequency = Rows(True, codes, count / np.where(exposure > 0, exposure, 1), exposure, period)
-    paid = np.flatnonzero((count > 0) & (amount > 0))
-    uncapped = Rows(False, codes, amount / np.maximum(count, 1), count, period).take(paid)
-    excess = np.zeros(train.height)
-    excess[paid] = amount[paid] - capped(amount[paid], count[paid], fit_cap(uncapped, spec.features).at(uncapped.codes))
-    severity = Rows(False, codes, (amount - excess) / np.maximum(count, 1), count, period)
-    tasks: list[tuple[Rows, Mask]] = [(frequency, exposure > 0), (severity, (count > 0) & (amount > 0))]
+    severity = Rows(False, codes, amount / np.maximum(count, 1), count, period)
+    is_paid = (count > 0) & (amount > 0)
+    with one_blas_thread():
+        cap = fit_cap(severity.take(is_paid), spec.features)
+    excess = amount - capped(amount, count, cap.at(codes))
+    severity = replace(severity, observed=(amount - excess) / np.maximum(count, 1))
+    tasks: list[tuple[Rows, Mask]] = [(frequency, exposure > 0), (severity, is_paid)]
     whole = [rows.take(usable) for rows, usable in tasks]
     splits = [[(rows.take(usable & ~valid), rows.take(usable & valid))] for rows, usable in tasks]
     jobs: list[Callable[[], Any]] = [partial(tune, split, spec.features, settings.trials, seed) for split in splits]
-    found = each(lambda job: job(), jobs + [partial(fit_glm, rows, spec.features) for rows in whole])
-    claims, cost = each(lambda i: add_trees(whole[i], spec.features, found[2 + i], found[i].choice, seed), range(2))
+    jobs += [partial(fit_glm, rows, spec.features, cap.size) for rows in whole]
+    *studies, frequency_glm, severity_glm = each(lambda job: job(), jobs)
+    jobs = [
+        partial(add_trees, rows, spec.features, additive, study.choice, seed)
+        for rows, additive, study in zip(whole, (frequency_glm, severity_glm), studies, strict=True)
+    ]
+    jobs.append(partial(fit_large, whole[1], excess[is_paid], severity_glm, spec.features))
+    claims, cost, large = each(lambda job: job(), jobs)
     claims = balanced(claims, codes, exposure, count.sum())
     expected_claims = exposure * claims.predict(codes)
     cost = balanced(cost, codes, expected_claims, amount.sum(), exposure * claims.predict(codes, glm=True))
-    large = fit_large(whole[1], excess[paid], cost.additive, spec.features)
     cost = with_large_losses(cost, large, min(excess.sum() / amount.sum(), 1.0), codes, expected_claims)
     return PricingModels(spec, {"all": claims}, {"all": cost})
 

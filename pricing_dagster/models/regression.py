@@ -39,14 +39,14 @@ def tamed(rows: Rows, predicted: Floats, shares: tuple[float, ...] = (0.998,)) -
     return replace(rows, observed=np.where(ratio > limit, limit * predicted, rows.observed))
 
 
-def fit_glm(rows: Rows, features: Sequence[Feature]) -> Additive:
-    """However few the claims, a feature is priced as far as they bear it out."""
+def fit_glm(rows: Rows, features: Sequence[Feature], size: Additive | None = None) -> Additive:
+    """However few the claims, a feature is priced as far as they bear it out. `size` saves severity one fit."""
     if np.count_nonzero(rows.observed) < LEAST_TO_COMPARE:
         return flat(features)
     if rows.is_poisson:
         return fit_additive(rows, features)
     # A cost is surprising only for its own risk, so sizes are measured before any cost is drawn in.
-    size = fit_size(rows, features)
+    size = size or fit_size(rows, features)
     steady = tamed(rows, np.exp(size.log_relativity(rows.codes)), _LIMITS)
     additive = size if size.is_flat else fit_additive(steady, features)
     if np.mean(steady.observed < rows.observed) < 0.01:

@@ -8,8 +8,8 @@ import pytest
 from benchmarks.books import VALUATION, edit_settings, make_project, review_in_memory
 from pricing_dagster.errors import DataError, SettingsError
 from pricing_dagster.losses.adjusted import ultimate
+from pricing_dagster.losses.caps import capped
 from pricing_dagster.losses.ladder import link_errors, link_ratios
-from pricing_dagster.losses.large import capped, default_cap
 from pricing_dagster.losses.projection import priced_date
 from pricing_dagster.losses.settings import Losses
 from pricing_dagster.losses.trend import log_linear_trend
@@ -98,11 +98,6 @@ def test_reference_trend_period():
 def test_reference_limited_means(cap, mean):
     counts, amounts = np.array([2324.0, 1923, 680, 73]), np.array([117_629_223.0, 307_599_929, 222_793_514, 43_047_470])
     assert capped(amounts, counts, cap).sum() / counts.sum() == pytest.approx(mean, abs=0.5)
-
-
-def test_the_default_cap_comes_from_the_data():
-    amounts = np.arange(1.0, 10_001)
-    assert (default_cap(amounts * 3, np.ones(10_000)), default_cap(amounts[:99], np.ones(99))) == (30_000, None)
 
 
 def test_trend_is_net_of_a_shifting_mix(tmp_path):
