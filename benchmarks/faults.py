@@ -1,12 +1,14 @@
 """Faults to plant in a simulated book or its review, each with the gate that should notice."""
 
 import copy
+import json
 from datetime import date, timedelta
 
 import numpy as np
 import polars as pl
 
 from benchmarks.books import make_project, review_in_memory
+from pricing_dagster.glm.additive import Additive
 from pricing_dagster.graph import decision_steps, model_steps
 
 c = pl.col
@@ -21,6 +23,9 @@ GATE_OF = {
     "a shifted mix": ("drift", "channel"),
     "a too-narrow interval in the top decile": ("coverage", None),
     "a missing last quarter of claims": ("maturity", None),
+    "a flag set after the accident": ("leakage", "reported"),
+    "one flat load, where one region brings the large losses": ("calibration_by_band", "region"),
+    "a model worse than a flat rate": ("challenger_flat", None),
 }
 
 
@@ -31,13 +36,23 @@ def is_flagged(fault, gates):
     return ("warn" if gate == "proxy" else "fail") in verdicts
 
 
-def _rejudged(draft, frames, *steps):
+def _planted(draft, frames, *steps):
     planted = copy.copy(draft)
     planted.frames, planted._editions = dict(draft.frames), dict(draft._editions)
     planted.put(frames)
     for step in (*steps, decision_steps.judge_gates):
         planted.build(step)
-    return planted.frames["gates"]
+    return planted
+
+
+def _rejudged(draft, frames, *steps):
+    return _planted(draft, frames, *steps).frames["gates"]
+
+
+def with_one_flat_load(draft):
+    """The review, had its large losses been spread evenly."""
+    flat = draft.frames["severity_model"].with_columns(large_losses=pl.lit(None, pl.String))
+    return _planted(draft, {"severity_model": flat}, model_steps.predict_policies)
 
 
 def faults_in_the_review(draft):
@@ -45,6 +60,12 @@ def faults_in_the_review(draft):
     frames = draft.frames
     cheap = frames["severity_model"].with_columns(c("level", "glm_level") * 0.85)
     yield "prices 15% too low", _rejudged(draft, {"severity_model": cheap}, model_steps.predict_policies)
+
+    def reversed_effects(saved):
+        return json.dumps(Additive.from_dict(json.loads(saved)).scaled(-1).to_dict())
+
+    backwards = frames["frequency_model"].with_columns(c("additive").map_elements(reversed_effects, pl.String))
+    yield "a model worse than a flat rate", _rejudged(draft, {"frequency_model": backwards})
 
     loading = 1 + 0.25 * (frames["raw_policies"]["file_gender"] == "M")
     dearer = {
@@ -69,13 +90,16 @@ def faults_in_the_review(draft):
 
 
 def faults_in_the_data(folder, book, seed):
-    """Planted before the review. Four that different gates look for share one book."""
+    """Planted before the review. Faults that are looked for apart share a book."""
     rng, policies, size = np.random.default_rng(seed), book.policies, book.policies.height
     # No tuning, one peril and no premium: none of these gates needs them, and they are most of the time.
     quick = {"models.trials": 0, "claims.peril": None, "policies.premium": None, "rates": {"max_interactions": 0}}
 
+    def review(changes, **frames):
+        return review_in_memory(make_project(folder, book, quick | changes, **frames))
+
     def gates(changes, **frames):
-        return review_in_memory(make_project(folder, book, quick | changes, **frames)).frames["gates"]
+        return review(changes, **frames).frames["gates"]
 
     terms = book.claims.join(policies, on="policy_id").filter(
         c("loss_date").is_between("start_date", "end_date", "left")
@@ -84,7 +108,17 @@ def faults_in_the_data(folder, book, seed):
     leaked = policies.join(costs, on=["policy_id", "start_date"], how="left").with_columns(
         c("claims_cost").fill_null(0)
     )
-    yield "a leaked outcome", gates({"features.numeric": [*NUMERIC, "claims_cost"]}, policies=leaked)
+    is_set = pl.Series(rng.random(size)) < pl.when(c("claims_cost") > 0).then(0.99).otherwise(0.5)
+    leaked = leaked.with_columns(reported=is_set.cast(int))
+    found = gates({"features.numeric": [*NUMERIC, "claims_cost", "reported"]}, policies=leaked)
+    yield "a leaked outcome", found
+    yield "a flag set after the accident", found
+
+    in_north = c("policy_id").is_in(policies.filter(region="North")["policy_id"].implode())
+    is_large = in_north & pl.Series(rng.random(book.claims.height) < 0.012)
+    severe = book.claims.with_columns(incurred=pl.when(is_large).then(c("incurred") + 150_000).otherwise("incurred"))
+    flat = with_one_flat_load(review({}, claims=severe))
+    yield "one flat load, where one region brings the large losses", flat.frames["gates"]
 
     technical = policies.with_columns(technical=book.truth["pure_premium"] * rng.lognormal(0, 0.03, size))
     yield "the technical premium as a feature", gates({"features.numeric": [*NUMERIC, "technical"]}, policies=technical)

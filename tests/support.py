@@ -81,6 +81,13 @@ def error_of(frames, true_change=Troubles.true_change):
     return frames["indication"]["change"][0] - true_change
 
 
+def astray(tables):
+    """The rows whose proposed relativity is outside their current and technical ones."""
+    ends = "current", "technical"
+    between = pl.col("relativity").is_between(pl.min_horizontal(ends) - 1e-9, pl.max_horizontal(ends) + 1e-9)
+    return tables.filter(~between, pl.col("kind") != "base")
+
+
 def earned(folder, quarter=None):
     """The ingest tables of a project, whatever share of it is set aside."""
     draft = Draft(load_choices(folder), Store(str(folder / "store")), quarter and Quarter.parse(quarter), date.today())

@@ -15,15 +15,17 @@ from pricing_dagster.glm.terms import Margin, Term, level_term, margin, pair_ter
 MAX_PAIRS = 6
 _STEP_TEST = 13.0  # squared z: the best of a feature's cut points passes by chance about once in a hundred
 _SCREEN_COLUMNS = 4
-_PROMISE = 0.15  # about how often noise alone shows promise
 _CUTS = 6  # the independent tests that all of a number's cut points amount to
 
 
-def any_promise(rows: Rows, predicted: Floats, features: Sequence[Feature]) -> bool:
-    """Whether any feature might pass as credible: by its levels together, or by its best cut point."""
+def any_promise(rows: Rows, predicted: Floats, features: Sequence[Feature], by_chance: float = 0.15) -> bool:
+    """Whether any feature shows a pattern, in its levels together or at its best cut point.
+
+    `by_chance` is about how often noise alone does.
+    """
     dispersion = rows.dispersion(predicted)
     score, information = rows.score(predicted) / dispersion, rows.information(predicted) / dispersion
-    chance = _PROMISE / len(features)
+    chance = by_chance / len(features)
     for feature, codes in zip(features, rows.codes, strict=True):
         slope, weight = (total_by(codes, values, feature.size) for values in (score, information))
         if feature.is_numeric:  # the codes up to each cut point against the rest

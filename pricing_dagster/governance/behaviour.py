@@ -130,6 +130,9 @@ def drift_results(drifts: dict[str, tuple[float, bool]], settings: Governance) -
 
 def drift(evidence: Evidence) -> Iterator[Result]:
     holdout, book = evidence.holdout, evidence.book
+    if book.cv_folds["split"][-1] != "out_of_time":
+        yield Result("drift", "not_applicable", "The holdout is no later than the training rows.")
+        return
     trained = book.by_term(book.exposure, ~book.holdout)
     drifts = {
         feature.name: drift_of(feature, total_by(codes, trained, feature.size), codes[holdout.terms], holdout.exposure)

@@ -13,6 +13,7 @@ from pricing_dagster.governance.performance import LEAST_CLAIMS
 from pricing_dagster.governance.verdicts import Result, clear, surprise, verdict
 from pricing_dagster.intervals.coverage import TOLERANCE
 from pricing_dagster.intervals.summary import coverage_summary
+from pricing_dagster.models.validation import Claims
 
 _BANDS = 5
 
@@ -67,6 +68,15 @@ def _development_doubt(evidence: Evidence, weight: Floats) -> float:
     return float(np.average(error, weights=weight) ** 2)
 
 
+def _balance_doubt(claims: Claims, weight: Floats) -> float:
+    """Severity is balanced to total cost, which the largest risks sway. This is the variance that adds to its level."""
+    count, cost, squares = (
+        np.maximum(np.bincount(claims.peril, claims.count * claims.expected_capped**power, len(weight)), 1e-100)
+        for power in (0, 1, 2)
+    )
+    return float((weight / weight.sum()) ** 2 @ np.where(weight > 0, squares / cost**2 - 1 / count, 0))
+
+
 def level_surprises(evidence: Evidence) -> tuple[float, float, list[float]]:
     """Actual over expected cost, the standard error of its log, and the surprise in cost, in counts and in the
     cost of a claim.
@@ -90,6 +100,7 @@ def level_surprises(evidence: Evidence) -> tuple[float, float, list[float]]:
     if len(weight):
         by_peril = np.bincount(claims.peril, weight, perils)
         doubt = trend_doubt(evidence, "severity", by_peril) + _development_doubt(evidence, by_peril)
+        doubt += _balance_doubt(claims, by_peril) * evidence.learning_share
         found.append(
             float(surprise(float(weight @ (claims.capped / claims.expected_capped)), weight.sum(), more, doubt))
         )

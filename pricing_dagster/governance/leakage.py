@@ -20,6 +20,7 @@ _SAMPLE = 20_000
 # A real difference so large would show in the premium, so a book with premium can be held to more.
 _CLAIM_FREE = {"premium": 0.08, "exposure": 0.025}
 _ALL_CLAIM = 0.25  # of the claim-free terms that chance would leave
+_MOST_INSTALMENTS = 15  # a month's premium is a copy of it too
 _INSURED_AMOUNT = 2.5  # times the price, above which a feature is something insured and no premium
 
 
@@ -154,7 +155,8 @@ def _copies_a_price(evidence: Evidence, index: int, feature: Feature) -> str | N
     if np.median(values) > _INSURED_AMOUNT * max(np.median(money) for money in (price, *premiums)):
         return None
     for premium in premiums:
-        if _correlation(values, premium) > 0.98 and not _is_a_rate_on(premium, values, others):
+        is_as_large = np.median(values) > np.median(premium) / _MOST_INSTALMENTS
+        if is_as_large and _correlation(values, premium) > 0.98 and not _is_a_rate_on(premium, values, others):
             return "It is all but the premium, so the model would copy today's prices."
     if _correlation(values, price) > 0.85:
         together, alone = _explained(np.log(values) if values.min() > 0 else values, others)

@@ -14,6 +14,7 @@ from pricing_dagster.models.validation import Validation
 
 BIN_SIZE = 150
 BAND_SIZE = 300
+_LEAST_MISS = 0.15
 _LONGEST_TERM = 5  # years
 Outcomes = dict[tuple[str, str | None], tuple[Floats, Floats]]
 
@@ -67,6 +68,11 @@ def needs_bands(scores: Floats, predicted: Floats, level: float) -> bool:
     return bool(np.ptp(coverage) > 0.02 and chdtrc(len(size) - 1, unevenness) < 0.05)
 
 
+def _missed_at_least(actual: Floats, predicted: Floats) -> Floats:
+    """A fixed benefit can be predicted all but exactly, and the next model's level will still differ a little."""
+    return np.where(np.abs(actual / predicted - 1) < _LEAST_MISS, predicted * (1 + _LEAST_MISS), actual)
+
+
 def calibrate(calibration: Validation, holdout: Validation, settings: Intervals) -> pl.DataFrame:
     """Whether to calibrate by risk band is decided before the holdout, and holds for both bases."""
     rows: list[dict[str, Any]] = []
@@ -75,7 +81,7 @@ def calibrate(calibration: Validation, holdout: Validation, settings: Intervals)
         for (kind, peril), (actual, predicted) in outcomes(valid).items():
             # An annual interval starts at zero, so only losses above the prediction can fall outside it.
             scores = conformal_scores(
-                actual if kind == "claim_cost" else np.maximum(actual, predicted),
+                _missed_at_least(actual, predicted) if kind == "claim_cost" else np.maximum(actual, predicted),
                 predicted,
                 settings.score,
                 POWERS[kind],

@@ -8,11 +8,13 @@ import numpy as np
 from pricing_dagster.arrays import Floats
 from pricing_dagster.features.spec import Feature
 from pricing_dagster.glm.additive import Additive
-from pricing_dagster.glm.fit import fit_if_promising
+from pricing_dagster.glm.fit import fit_if_promising, fit_size, flat
 from pricing_dagster.glm.rows import Rows, thinned
+from pricing_dagster.glm.screening import any_promise
 from pricing_dagster.losses.noise import as_events
 
 LEAST_LARGE = 3
+_SIZE_BY_CHANCE = 0.01  # sizes have so long a tail that a weaker test often finds a pattern in noise
 # The excess goes as the usual claim to the power 1 + one of these. Before the data, it is as likely to be the same
 # for every risk (-1), in proportion to the usual claim (0), or anything else.
 _POWERS = np.linspace(-1, 1.5, 51)
@@ -23,21 +25,36 @@ _POWER_PRIOR = _ANY_POWER / _ANY_POWER.sum() + np.isclose(_POWERS, -1) + np.iscl
 def fit_large(claims: Rows, excess: Floats, severity: Additive, features: Sequence[Feature]) -> Additive | None:
     """Each risk's excess for each unit of its capped cost, relative to the book's. None where all are alike.
 
-    The chance of a large loss and its size are fitted as their product, by Poisson quasi-likelihood. Large losses
-    are few, and evidence that was split between two models would be shrunk twice.
+    Large losses are few, so their chance and size are fitted as one product: evidence that is split between two
+    models is shrunk twice. Where size alone clearly differs by risk, it is also fitted apart, and the better is kept.
     """
-    if np.count_nonzero(excess) < LEAST_LARGE:
+    is_large = excess > 0
+    if is_large.sum() < LEAST_LARGE:
         return None
-    log_size = severity.log_relativity(claims.codes)
-    events = as_events(excess / np.exp(log_size))
-    rows = Rows(True, claims.codes, events / claims.weight, claims.weight, np.zeros(len(claims), dtype=int))
-    rows, size = thinned(rows, np.exp(log_size), per_claim=20, least=3_000)
-    power = _power_of_size(rows, np.log(size))
-    offset = power * np.log(size)
-    by_feature = fit_if_promising(rows, features, offset)
-    large = severity.scaled(power).plus(by_feature)
+    claims = replace(claims, period=np.zeros(len(claims), dtype=int))
+    excess = excess / np.exp(severity.log_relativity(claims.codes))
+    sizes = [flat(features)]
+    losses = replace(claims, observed=excess, weight=np.ones(len(claims))).take(is_large)
+    drawn_in = replace(losses, observed=as_events(losses.observed))
+    if any_promise(drawn_in, drawn_in.levelled(np.ones(len(losses))), features, _SIZE_BY_CHANCE):
+        sizes.append(fit_size(losses, features))
+    candidates = [_with_chance(size, claims, excess, severity, features) for size in sizes]
+    whole = replace(claims, is_poisson=True, observed=excess / claims.weight)
+    best = min(candidates, key=lambda large: whole.deviance(whole.levelled(np.exp(large.log_relativity(whole.codes)))))
+    return None if best.is_flat else best
+
+
+def _with_chance(
+    size: Additive, claims: Rows, excess: Floats, severity: Additive, features: Sequence[Feature]
+) -> Additive:
+    """Poisson quasi-likelihood, with each loss counted by how far it exceeds what `size` gives its risk."""
+    events = as_events(excess / np.exp(size.log_relativity(claims.codes)))
+    rows = replace(claims, is_poisson=True, observed=events / claims.weight)
+    rows, usual = thinned(rows, np.exp(severity.log_relativity(claims.codes)), per_claim=20, least=3_000)
+    power = _power_of_size(rows, np.log(usual))
+    by_feature = size.plus(fit_if_promising(rows, features, power * np.log(usual)))
     # What is uncertain in the usual claim is counted with the severity model.
-    return None if large.is_flat else replace(large, variances=by_feature.variances)
+    return replace(severity.scaled(power).plus(by_feature), variances=by_feature.variances)
 
 
 def _power_of_size(rows: Rows, log_size: Floats) -> float:

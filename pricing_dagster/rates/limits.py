@@ -14,7 +14,7 @@ from pricing_dagster.rates.settings import Rates
 from pricing_dagster.rates.tariff import DECIMALS, Tariff
 
 _GRID = 10.0**DECIMALS
-_FREE = 30.0  # a bound on the log of the base rate that no book reaches
+_BASE_REACH = 5.0  # the log of the base rate stays this near the change that is needed
 _TRACE = 1e-8
 _RULE_OUT_OF_REACH = (
     "review.yaml: today's renewal prices are too far above new business for rates.renewal_rule to be met. "
@@ -74,7 +74,6 @@ def _level_bounds(current: Tariff, bound: float) -> tuple[Floats, Floats]:
     logs = _logs(current)
     lower = np.minimum(np.log(np.ceil(np.exp(logs) * (1 - bound) * _GRID - 1e-6) / _GRID) - logs, 0)
     upper = np.maximum(np.log(np.maximum(np.floor(np.exp(logs) * (1 + bound) * _GRID + 1e-6), 1) / _GRID) - logs, 0)
-    lower[0], upper[0] = -_FREE, _FREE
     return lower, upper
 
 
@@ -93,6 +92,8 @@ def make_limits(
     """Unless the aim is margin, each level stays between today's relativity and its technical one."""
     logs = _logs(current)
     lower, upper = _level_bounds(current, settings.level_bound)
+    needed = np.log(cells.cost.sum() / cells.premium.sum() / target)
+    lower[0], upper[0] = min(needed, 0) - _BASE_REACH, max(needed, 0) + _BASE_REACH
     furthest = np.clip(_logs(technical) - logs, lower, upper)
     pairs, unit = _orderings(current, cells.design.starts.tolist(), directions, settings), np.eye(len(logs))
     names = [name for name, _, _ in pairs]

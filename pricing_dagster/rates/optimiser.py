@@ -52,6 +52,11 @@ class Cells:
         return np.asarray(self.premium / self.premium.sum())
 
     @cached_property
+    def target_penalty(self) -> float:
+        """Less on a book that is far out, so that the target still gives way before volume does."""
+        return _TARGET_PENALTY / max(float(self.cost.sum() / self.premium.sum()), 1.0)
+
+    @cached_property
     def gram(self) -> Floats:
         return self.design.gram(self.weight)
 
@@ -149,7 +154,9 @@ def solve(cells: Cells, limits: Limits, start: Solution | None = None) -> Soluti
         if np.abs(move).max() < 1e-6:
             return solution
         # A step may be worse than the last point but not than the last few, which lets it round a curved limit.
-        penalty = np.minimum(2 * np.abs([solution.target, solution.volume]) + 0.1, [_TARGET_PENALTY, _VOLUME_PENALTY])
+        penalty = np.minimum(
+            2 * np.abs([solution.target, solution.volume]) + 0.1, [cells.target_penalty, _VOLUME_PENALTY]
+        )
         history.append(np.r_[limits.objective(outcome), limits.misses(outcome)])
         worst = max(np.r_[1, penalty] @ past for past in history[-3:]) if len(history) > 1 else np.inf
         for length in min(1.0, 0.6 / np.abs(move).max()) * 0.5 ** np.arange(8):
@@ -199,8 +206,10 @@ def _step(cells: Cells, limits: Limits, variables: Floats, at: Outcome, last: So
     design, width = cells.design, cells.design.width
     gradient, ratio, volume, hessian = _derivatives(cells, limits, at, last)
     # Three slack variables follow the levels': the loss ratio's miss either way, and volume's.
-    penalties = np.array([_TARGET_PENALTY, _TARGET_PENALTY * (not limits.most_margin), _VOLUME_PENALTY])
-    quadratic = block_diag(convex := _convex(hessian, cells.gram), np.diag(penalties + 1))
+    penalties = np.array([cells.target_penalty, cells.target_penalty * (not limits.most_margin), _VOLUME_PENALTY])
+    quadratic = block_diag(
+        convex := _convex(hessian, cells.gram), np.diag(penalties + min(cells.target_penalty, 1) ** 2)
+    )
     linear = np.r_[gradient - convex @ variables, penalties]
     target = limits.target - at.loss_ratio + ratio @ variables
     floor = -_FAR if limits.volume_floor is None else limits.volume_floor - at.volume + volume @ variables

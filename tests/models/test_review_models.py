@@ -84,7 +84,7 @@ def test_a_thin_peril_gets_a_flat_rate_and_the_review_says_so(small_book, tmp_pa
     frames = review_in_memory(make_project(tmp_path, small_book, {"models.trials": 1}, claims=claims)).frames
     fire = frames["frequency_model"].filter(basis="release", peril="fire").row(0, named=True)
     assert (fire["kind"], fire["level"] > 0) == ("flat", True)
-    assert "too few to model" in fire["note"]
+    assert "show no difference between risks" in fire["note"]
     assert not frames["gates"]["finding"].str.contains("could not be computed").any()
 
 

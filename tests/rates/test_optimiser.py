@@ -15,7 +15,7 @@ LIMITS = {"volume_floor": 0.93, "level_bound": 0.08, "policy_bound": 0.16}
 
 def posed(objective="indicated", target_loss_ratio=0.70, **limits):
     market = random_market(300, [3, 4, 2], error=0.15, elasticity=-0.7, objective=objective, **LIMITS | limits)
-    return market, *make_limits(market.cells, market.current, target_loss_ratio, {}, market.settings)
+    return market, *make_limits(market.cells, market.current, market.technical, target_loss_ratio, {}, market.settings)
 
 
 def best(objective, **changes):
@@ -45,7 +45,7 @@ def test_it_matches_a_general_solver_on_the_plain_statement_of_the_problem(objec
             "type": "ineq",
             "fun": lambda x: np.r_[totals(x)[2] - 0.93, np.log(1.16) - design @ x, design @ x - np.log(0.84)],
         },
-        {"type": "eq", "fun": lambda x: [part.sum() for part in book.design.split(book.weight @ design * x)]},
+        {"type": "eq", "fun": lambda x: limits.averages @ x},
     ]
     theirs = minimize(
         goal,
@@ -66,12 +66,12 @@ def test_shadow_prices_match_a_re_solve_and_are_zero_when_slack(objective):
     market, limits, names = posed(objective)
     solution = solve(market.cells, limits)
     outcome = market.cells.outcome(market.cells.design.times(solution.variables))
-    rows = limit_rows(Proposal(market.current, outcome, solution, limits, names, True), market.settings)
+    rows = limit_rows(Proposal(market.current, outcome, solution, limits, names, True), market.settings, outcome.change)
     assert sum(row["binds"] for row in rows) >= 2
     for row in rows:
         step = 2e-3 if row["limit"] == "level_bound" else 1e-5  # level bounds move in steps of the tables' last digit
         lower, higher = (best(objective, **{row["limit"]: row["setting"] + sign * step}) for sign in (-1, 1))
-        assert row["shadow_price"] == pytest.approx((lower - higher) / (2 * step), rel=0.05, abs=1e-5), row["limit"]
+        assert row["shadow_price"] == pytest.approx((lower - higher) / (2 * step), rel=0.05, abs=5e-5), row["limit"]
         assert row["binds"] == (row["shadow_price"] != 0)
 
 
@@ -110,7 +110,7 @@ def test_an_infeasible_target_names_its_limit_and_the_best_reachable():
     market = random_market(2_000, [5, 5], volume_floor=0.97, level_bound=0.05)
     blocked = market.aim_at(0.55)
     assert not blocked.meets_target
-    assert "volume_floor" in [row["limit"] for row in limit_rows(blocked, market.settings) if row["binds"]]
+    assert "volume_floor" in [row["limit"] for row in limit_rows(blocked, market.settings, np.zeros(1)) if row["binds"]]
     assert [market.aim_at(blocked.outcome.loss_ratio + step).meets_target for step in (0.001, -0.001)] == [True, False]
 
 

@@ -76,7 +76,7 @@ def test_a_separate_look_up_gets_our_premium_to_the_cent(awkward):
     risks = pl.concat([frames["features"], odd])
     assert tariff.pairs
     assert 1 < next(factor for factor in tariff.factors if factor.feature == "postcode").ordinary < 20
-    assert list(look_up(folder / "export", risks.iter_rows(named=True))) == tariff.premium(risks).tolist()
+    assert list(look_up(folder / "export", risks.iter_rows(named=True))) == tariff.premium(risks, 2).tolist()
 
 
 @pytest.mark.parametrize("source", ["export", "export/tariff.json"])
@@ -87,7 +87,7 @@ def test_last_quarters_export_is_this_quarters_current_tariff(source, awkward):
     edit_settings(folder, {"rates.current_tariff": source})
     frames = review_in_memory(folder, "choose_action").frames
     current = Tariff.from_frame(frames["rating_tables"], "current")
-    assert np.array_equal(current.premium(frames["features"]), proposed.premium(frames["features"]))
+    assert np.array_equal(current.premium(frames["features"], 2), proposed.premium(frames["features"], 2))
     assert (frames["table_fit"]["current_from"][0], frames["rate_action"]["status"][0]) == ("supplied", "met")
     assert frames["indication"]["premium"][0] == pytest.approx(
         before["indication"]["premium"][0] * (1 + before["rate_action"]["change"][0]), rel=1e-4
