@@ -52,9 +52,9 @@ class Cells:
         return np.asarray(self.premium / self.premium.sum())
 
     @cached_property
-    def target_penalty(self) -> float:
-        """Less on a book that is far out, so that the target still gives way before volume does."""
-        return _TARGET_PENALTY / max(float(self.cost.sum() / self.premium.sum()), 1.0)
+    def miss_unit(self) -> float:
+        """A miss of the target counts for less on a book that is far out, so that it still gives way before volume."""
+        return max(float(self.cost.sum() / self.premium.sum()), 1.0)
 
     @cached_property
     def gram(self) -> Floats:
@@ -155,7 +155,7 @@ def solve(cells: Cells, limits: Limits, start: Solution | None = None) -> Soluti
             return solution
         # A step may be worse than the last point but not than the last few, which lets it round a curved limit.
         penalty = np.minimum(
-            2 * np.abs([solution.target, solution.volume]) + 0.1, [cells.target_penalty, _VOLUME_PENALTY]
+            2 * np.abs([solution.target, solution.volume]) + 0.1, [_TARGET_PENALTY / cells.miss_unit, _VOLUME_PENALTY]
         )
         history.append(np.r_[limits.objective(outcome), limits.misses(outcome)])
         worst = max(np.r_[1, penalty] @ past for past in history[-3:]) if len(history) > 1 else np.inf
@@ -206,15 +206,14 @@ def _step(cells: Cells, limits: Limits, variables: Floats, at: Outcome, last: So
     design, width = cells.design, cells.design.width
     gradient, ratio, volume, hessian = _derivatives(cells, limits, at, last)
     # Three slack variables follow the levels': the loss ratio's miss either way, and volume's.
-    penalties = np.array([cells.target_penalty, cells.target_penalty * (not limits.most_margin), _VOLUME_PENALTY])
-    quadratic = block_diag(
-        convex := _convex(hessian, cells.gram), np.diag(penalties + min(cells.target_penalty, 1) ** 2)
-    )
+    penalties = np.array([_TARGET_PENALTY, _TARGET_PENALTY * (not limits.most_margin), _VOLUME_PENALTY])
+    convex = _convex(hessian, cells.gram)
+    quadratic = block_diag(convex, np.diag(penalties + 1))
     linear = np.r_[gradient - convex @ variables, penalties]
-    target = limits.target - at.loss_ratio + ratio @ variables
+    target = (limits.target - at.loss_ratio + ratio @ variables) / cells.miss_unit
     floor = -_FAR if limits.volume_floor is None else limits.volume_floor - at.volume + volume @ variables
     fixed = [
-        _Rows(np.r_[ratio, -1, 1, 0][None], -_FAR if limits.most_margin else target, target),
+        _Rows(np.r_[ratio / cells.miss_unit, -1, 1, 0][None], -_FAR if limits.most_margin else target, target),
         _Rows(np.r_[volume, 0, 0, 1][None], floor, _FAR),
         _Rows(limits.averages, 0, 0),
         _Rows(limits.order, -_FAR, limits.order_room),
@@ -235,9 +234,9 @@ def _step(cells: Cells, limits: Limits, variables: Floats, at: Outcome, last: So
             cuts, outside[np.argpartition(-excess[outside], min(_CUTS_A_ROUND, len(outside)) - 1)[:_CUTS_A_ROUND]]
         ]
     on_bounds, on_target, on_volume, _, on_order, on_policy = multipliers
-    return Solution(
-        found[:width], on_target.item(), on_volume.item(), on_bounds[:width], on_order, on_policy, cuts
-    ), change
+    on_target = on_target / cells.miss_unit
+    solution = Solution(found[:width], on_target.item(), on_volume.item(), on_bounds[:width], on_order, on_policy, cuts)
+    return solution, change
 
 
 @dataclass(frozen=True)
