@@ -107,6 +107,9 @@ def make_limits(
     near_lower, near_upper = lower.copy(), upper.copy()
     if not most_margin:
         near_lower[1:], near_upper[1:] = np.minimum(furthest, 0)[1:], np.maximum(furthest, 0)[1:]
+    # Nothing in the objective settles a level that has no policies today.
+    is_idle = (cells.design.totals(cells.exposure) == 0) & ~order.any(axis=0)
+    near_lower[is_idle] = near_upper[is_idle] = furthest[is_idle]
     return _widened_for_rules(limits, names, near_lower, near_upper), names
 
 
@@ -163,6 +166,11 @@ def propose(
             policy=limits.policy and (min(limits.policy[0] + reach, 0), max(limits.policy[1] - reach, 0)),
         )
         start = _solved(cells, inside, order_names, start)
+        if limits.most_margin and start.variables[0] > limits.upper[0] - 1 / _GRID:
+            raise SettingsError(
+                "review.yaml: with demand this insensitive to price, margin grows without end. Set "
+                "rates.policy_bound, or remove rates.objective."
+            )
         exact = cells.outcome(cells.design.times(start.variables))
         values = np.exp(_logs(current) + start.variables.round(9))
         tariff = replace(current, base=float(values[0]), relativities=tuple(cells.design.split(values))).rounded()

@@ -17,8 +17,10 @@ from pricing_dagster.rates.design import Design
 # What a miss costs when the limits cannot all hold: the target gives way first.
 _TARGET_PENALTY, _VOLUME_PENALTY = 1e2, 1e4
 _CUTS_A_ROUND = 150
+_QUICK_STEPS, _MOST_STEPS = 15, 200
 _FAR = np.inf
 _TOUCHES = 1e-6
+_STEP_SHARE = 0.9  # of the way to a bound. At PIQP's own 0.99, one programme in a hundred cycles without end.
 
 
 class ConflictError(Exception):
@@ -148,17 +150,21 @@ def solve(cells: Cells, limits: Limits, start: Solution | None = None) -> Soluti
     design = cells.design
     solution = Solution(np.zeros(design.width)) if start is None else Solution(start.variables, cuts=start.cuts)
     variables, outcome, history = solution.variables, cells.outcome(design.times(solution.variables)), []
-    for _ in range(80):
+    penalty = np.zeros(2)
+    for steps in range(_MOST_STEPS):
         solution, change = _step(cells, limits, variables, outcome, solution)
         move = change - outcome.change
         if np.abs(move).max() < 1e-6:
             return solution
         # A step may be worse than the last point but not than the last few, which lets it round a curved limit.
-        penalty = np.minimum(
-            2 * np.abs([solution.target, solution.volume]) + 0.1, [_TARGET_PENALTY / cells.miss_unit, _VOLUME_PENALTY]
-        )
+        # That can cycle, so a slow search must then improve at every step, by a measure that no longer eases.
+        is_slow = steps >= _QUICK_STEPS
+        enough = np.maximum(2 * np.abs([solution.target, solution.volume]) + 0.1, penalty * is_slow)
+        penalty = np.minimum(enough, [_TARGET_PENALTY / cells.miss_unit, _VOLUME_PENALTY])
         history.append(np.r_[limits.objective(outcome), limits.misses(outcome)])
-        worst = max(np.r_[1, penalty] @ past for past in history[-3:]) if len(history) > 1 else np.inf
+        worst = (
+            max(np.r_[1, penalty] @ past for past in history[-1 if is_slow else -3 :]) if len(history) > 1 else np.inf
+        )
         for length in min(1.0, 0.6 / np.abs(move).max()) * 0.5 ** np.arange(8):
             trial = cells.outcome(outcome.change + length * move)
             if limits.objective(trial) + penalty @ limits.misses(trial) <= worst + 1e-12:
@@ -265,6 +271,7 @@ def _quadratic_programme(
     )
     equal, free = lower == upper, np.isinf(lower) & np.isinf(upper)
     sided, solver = ~equal & ~free, piqp.DenseSolver()
+    solver.settings.tau = _STEP_SHARE
     solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = 1e-11
     solver.settings.eps_rel = solver.settings.eps_duality_gap_rel = 1e-11
     hessian, equalities, inequalities = map(

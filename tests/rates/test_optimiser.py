@@ -1,6 +1,8 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
@@ -85,7 +87,10 @@ def test_shadow_prices_match_a_re_solve_and_are_zero_when_slack(objective):
     st.sampled_from([0, 0.02, 0.15, 0.5]),
     st.sampled_from(["indicated", "margin"]),
 )
+@example(347, 0.727267696647065, 0, None, 0.3, 0.15, "margin")  # on which the solver's own step length cycles
+@example(15, 0.5656, -3, 0.9, 0.3, 0.5, "margin")  # on which a forgiving line search does
 def test_every_limit_holds_on_the_rounded_tables(seed, target, elasticity, floor, policy, level, objective):
+    assume(elasticity or policy or objective != "margin")
     limits = {"volume_floor": floor, "policy_bound": policy, "level_bound": level, "objective": objective}
     market = random_market(500, [6, 3, 9], seed, elasticity=elasticity, directions={"f0": 1}, **limits)
     proposal, book = market.aim_at(target), market.cells
@@ -98,6 +103,18 @@ def test_every_limit_holds_on_the_rounded_tables(seed, target, elasticity, floor
     assert book.exposure @ kept / book.exposure.sum() >= (floor or 0)
     assert (np.diff(proposal.tariff.relativities[0][:-1]) >= 0).all()
     assert not proposal.meets_target or book.cost @ kept / ((book.premium * price) @ kept) <= target
+
+
+def test_margin_without_end_is_refused():
+    with pytest.raises(SettingsError, match="without end"):
+        random_market(100, [3], elasticity=-0.1, objective="margin").aim_at(0.7)
+
+
+def test_a_floor_holds_on_a_book_that_is_far_out():
+    market = random_market(500, [6, 3], volume_floor=0.95)
+    cells = replace(market.cells, cost=market.cells.cost * 1e3, indicated=market.cells.indicated + np.log(1e3))
+    proposal = replace(market, cells=cells).aim_at(0.7)
+    assert (proposal.meets_target, proposal.outcome.volume) == (False, pytest.approx(0.95, abs=1e-3))
 
 
 def test_levels_move_towards_their_own_indication():
