@@ -54,7 +54,7 @@ def fit_development(
     for basis in BASES:
         claims = capped_claims.filter(basis=basis)
         ordinary = learned_claims(book, claims, basis).filter(~c("catastrophe"))
-        movements = capped_movements(_dated_rows(book, basis, used_claims, claims))
+        movements = learned_claims(book, capped_movements(_dated_rows(used_claims, claims)), basis)
         # Like a supplied triangle, these serve both bases: a short history has no other look at the youngest links.
         between_extracts = capped_movements(history)
         for peril in claims["peril"].unique(maintain_order=True):
@@ -74,9 +74,9 @@ def fit_development(
     return pl.concat(map(DEVELOPMENT.shaped, frames))
 
 
-def _dated_rows(book: Book, basis: str, used_claims: pl.DataFrame, capped_claims: pl.DataFrame) -> pl.DataFrame:
-    """The rows that this basis may learn from, if they say when they became known."""
-    rows = learned_claims(book, used_claims, basis).filter(c("reported").is_not_null(), c("date").is_not_null())
+def _dated_rows(used_claims: pl.DataFrame, capped_claims: pl.DataFrame) -> pl.DataFrame:
+    """The rows that say when they became known."""
+    rows = used_claims.filter(c("reported").is_not_null(), c("date").is_not_null())
     return rows.join(capped_claims.filter(~c("catastrophe")).select("claim", "cap"), on="claim", maintain_order="left")
 
 

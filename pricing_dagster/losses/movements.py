@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from pricing_dagster.arrays import Floats, Ints, total_by
 from pricing_dagster.folds.book import Book
@@ -20,7 +21,11 @@ c = pl.col
 
 
 def capped_movements(rows: pl.DataFrame) -> pl.DataFrame:
-    """Each row's change in its claim's `count`, capped `cost` and `excess`. A claim counts only while it has a cost."""
+    """Each row's change in its claim's `count`, capped `cost` and `excess`. A claim counts only while it has a cost.
+
+    Each also has the extract's last dates, which the rows of one peril or of the training years may not reach.
+    """
+    rows = rows.with_columns(cs.by_name("reported", "booked", require_all=False).max().name.prefix("last_"))
     rows = rows.with_columns(so_far=c("claim_amount").cum_sum().over("claim"))
     rows = rows.with_columns(cost=pl.min_horizontal("so_far", "cap"), count=(c("so_far") > LEAST_COST).cast(pl.Float64))
     rows = rows.with_columns(excess=c("so_far") - c("cost"))
@@ -42,6 +47,8 @@ def _triangle(book: Book, movements: pl.DataFrame, known_on: str, measure: str) 
     origin = book.age_of(movements["date"])
     known = book.age_of(movements[known_on])
     looks, apart = _looks(known)
+    last = 0 if apart == 1 else book.age_of(movements[f"last_{known_on}"].head(1))[0]
+    looks = np.union1d(looks, np.arange(looks[0], last - 1, -apart))
     if apart == 1 and share_of_month(book.valuation_date) < 1:  # each month is looked at on the valuation date's day
         known = known - (movements[known_on].dt.day() > book.valuation_date.day).to_numpy()
     cell = origin * months + np.clip(origin - known, 0, None)
@@ -113,6 +120,7 @@ def _looks(known: Ints) -> tuple[Ints, int]:
     gaps = np.subtract.outer(looks, looks)
     if (usual < _LEAST_ROWS and not is_regular) or len(looks) < 2:
         return np.arange(len(rows)), 1
+    if np.median(np.diff(looks)) == 1:
+        return looks, 1
     pairs = np.bincount(gaps[gaps > 0])
-    apart = len(pairs) - 1 - int(pairs[::-1].argmax())
-    return (looks, apart) if apart > 1 else (np.union1d(looks, np.arange(looks[0])), 1)
+    return looks, len(pairs) - 1 - int(pairs[::-1].argmax())

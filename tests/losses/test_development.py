@@ -6,13 +6,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import edit_settings, review_in_memory
+from benchmarks.books import VALUATION, edit_settings, make_project, review_in_memory
 from benchmarks.ordinary import FINAL, Troubles, write_book
 from pricing_dagster import Project
 from pricing_dagster.losses.history import claim_history
 from pricing_dagster.losses.ladder import develop
 from pricing_dagster.losses.triangles import read_triangle, triangle_pattern
 from pricing_dagster.periods import Quarter
+from pricing_dagster.project.demo import simulate_book
 from tests.support import error_of, findings, ordinary
 
 QUICK = {"models": {"trials": 0}, "rates": {"frontier": []}}
@@ -162,6 +163,18 @@ def test_snapshots_need_not_be_even(looks, tmp_path):
     looks(pl.read_parquet(tmp_path / "claims.parquet")).write_parquet(tmp_path / "claims.parquet")
     pattern = review_in_memory(tmp_path, "develop_claims").frames["development"].filter(basis="release")
     assert pattern["cost_share"].to_numpy() == pytest.approx(1 - 0.3 * np.exp(-(np.arange(60) + 0.5) / 12), abs=0.02)
+
+
+@pytest.mark.parametrize("every", ["1d", "1mo", "3mo", "1y"])
+def test_reports_in_batches_are_developed_alike_on_both_bases(every, tmp_path):
+    """This book's second month has so few reports that it looks like a gap between two snapshots."""
+    book = simulate_book(25_000, VALUATION, 2)
+    batched = book.claims.with_columns(c("reported_date").dt.truncate(every).dt.offset_by(every).dt.offset_by("-1d"))
+    development = review_in_memory(make_project(tmp_path, book, claims=batched), "develop_claims").frames["development"]
+    for basis in ("judged", "release"):
+        known = development.filter(basis=basis, peril="damage")["count_share"]
+        # Of a month's claims, reported after 7.5 days on average, about 1 - 7.5 / 30.4 are known at its end.
+        assert known[:4].to_list() == pytest.approx([0.76, 1, 1, 1], abs=0.04)
 
 
 def test_the_first_link_does_not_shape_a_short_triangle_s_tail():
