@@ -4,6 +4,18 @@ import numpy as np
 
 from pricing_dagster.arrays import Floats
 
+_USUAL_FREQUENCY = 0.1
+
+
+def cover_with_claims(count: Floats, exposure: Floats) -> Floats:
+    """The part of each row's exposure that its claims fell on, had it been kept risk by risk.
+
+    Summing risks to cells hides their noise, and so most of the deviance. A risk is a year of cover or, in a smaller
+    unit such as payroll, as much as has one chance in ten of a claim.
+    """
+    one_risk = max(1.0, _USUAL_FREQUENCY * exposure.sum() / max(count.sum(), 1))
+    return np.asarray(np.minimum(exposure, one_risk * np.maximum(count, 1)))
+
 
 def unit_deviance(actual: Floats, predicted: Floats, power: float) -> Floats:
     """Tweedie unit deviance: Poisson at power 1, gamma at 2.

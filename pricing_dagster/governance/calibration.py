@@ -119,7 +119,7 @@ def calibration(evidence: Evidence) -> Iterator[Result]:
     (ratio, error, surprises), limit = level_surprises(evidence), evidence.settings.calibration
     is_clear = max(np.sign(ratio - 1) * z for z in surprises) > clear(2)
     counts = evidence.counts.actual.sum() / evidence.counts.expected.sum()
-    finding = f"Holdout cost is {ratio:.1%} of expected, and claim numbers {counts:.1%}."
+    finding = f"Capped holdout cost is {ratio:.1%} of expected, and claim numbers {counts:.1%}."
     yield Result(
         "calibration",
         verdict(abs(ratio - 1) > limit, is_clear),

@@ -46,8 +46,7 @@ def _contest(evidence: Evidence, outcome: _Outcome, ours: Floats, theirs: Floats
         expected = (np.maximum(rate, np.median(rate) / 100 + 1e-12) * outcome.volume)[keep]
         return np.asarray(expected * actual.sum() / expected.sum())
 
-    # Summing risks to cells hides their noise, and so most of the deviance. Each claim is given back its own year.
-    claimed = np.minimum(years, np.maximum(evidence.holdout.count[keep], 1))
+    claimed = metrics.cover_with_claims(evidence.holdout.count[keep], years)
 
     def deviance(expected: Floats) -> float:
         rate = expected / years
@@ -71,8 +70,9 @@ def _natural_parameter(rate: Floats, power: float) -> Floats:
 
 
 def _judged(evidence: Evidence, gate: str, name: str, contests: list[_Contest]) -> Result:
-    """The first contest gives the verdict, unless another fails."""
+    """The worst contest gives the verdict."""
     limit = evidence.settings.challenger
+    contests = sorted(contests, key=lambda each: -each.gap)
     failed = [each for each in contests if each.gap - limit > clear(len(contests)) * each.error]
     shown = (failed or contests)[0]
     finding = f"The model prices as {name} does."
@@ -112,7 +112,7 @@ def challenger_flat(evidence: Evidence) -> Iterator[Result]:
     frequency, flat = np.maximum(holdout.prices.frequency, 1e-300), np.ones(len(holdout.terms))
     counts = _Outcome("claim numbers", holdout.count, holdout.exposure, holdout.expected_count / frequency, flat, 1)
     contests = [_contest(evidence, counts, frequency, flat), *_severity_contest(holdout)]
-    yield _judged(evidence, "challenger_flat", "a flat rate", sorted(contests, key=lambda each: -each.gap))
+    yield _judged(evidence, "challenger_flat", "a flat rate", contests)
 
 
 def _severity_contest(holdout: Validation) -> Iterator[_Contest]:

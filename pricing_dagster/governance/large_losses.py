@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from pricing_dagster.arrays import Floats, Mask, total_by
 from pricing_dagster.features.spec import Feature
 from pricing_dagster.governance.evidence import Evidence
-from pricing_dagster.governance.verdicts import Result, clear, surprise
+from pricing_dagster.governance.verdicts import Result, clear, surprise, verdict
 from pricing_dagster.losses.noise import as_events
 from pricing_dagster.models.explain import display_bands
 from pricing_dagster.models.validation import Validation
 
-LEAST_LARGE = 5
+_LEAST_TO_TEST = 5  # large losses
 _NOTABLE = 0.005  # of all cost. A peril with less above its cap cannot leave a segment much underpriced.
 _GEARING = 0.25  # the doubt in ln(excess): over a fixed cap it inflates faster, and emerges later, than capped cost
 
@@ -34,13 +35,14 @@ def underpriced_book(evidence: Evidence) -> Iterator[Result]:
     holdout, limit = evidence.holdout, evidence.settings.calibration
     loads = _loads(evidence, "judged", "estimated_excess_load")
     expected = sum(_expected_excess(holdout, peril, load)[0].sum() for peril, load in loads.items())
-    if np.count_nonzero(holdout.excess) < LEAST_LARGE or expected <= 0:
+    if np.count_nonzero(holdout.excess) < _LEAST_TO_TEST:
         return
     actual, past = holdout.excess.sum(), evidence.release.excess
     gap = (holdout.capped.sum() + actual) / (holdout.expected_capped.sum() + expected) - 1
-    dispersion = float(past @ past / past.sum()) * (1 + evidence.learning_share)
-    if gap > limit and surprise(actual, expected, dispersion, _GEARING**2) > clear(2):
-        finding = f"Holdout cost above the cap is {actual / expected:.1f} times expected, and all cost {1 + gap:.0%}."
+    one_loss = float(past @ past / past.sum())
+    plausible = max(expected, one_loss * evidence.learning_share)  # years with no large loss might well have had one
+    if gap > limit and surprise(actual, plausible, one_loss * (1 + evidence.learning_share), _GEARING**2) > clear(2):
+        finding = f"With what is above the cap, holdout cost is {1 + gap:.0%} of expected."
         yield Result("calibration", "fail", finding, gap, limit, "large losses")
 
 
@@ -58,12 +60,16 @@ def segments(feature: Feature, exposure: Floats) -> tuple[list[str], Mask]:
 
 @dataclass(frozen=True)
 class _Segment:
-    """`gap` is its excess beyond its share of the book's, over its whole expected cost."""
+    """`gap` is its excess beyond its share of the book's, over its whole expected cost.
+
+    `larger` is by how many standard errors its large losses outrank the rest (Wilcoxon's rank-sum test).
+    """
 
     feature: str
     words: str
     gap: float
     surprise: float
+    larger: float
 
 
 def _segments_of(valid: Validation, peril: str, load: float, when: str) -> Iterator[_Segment]:
@@ -71,22 +77,28 @@ def _segments_of(valid: Validation, peril: str, load: float, when: str) -> Itera
     excess = own.by_term(own.excess, valid.blocks)[valid.terms]
     expected, usual = _expected_excess(valid, peril, load)
     large = np.flatnonzero((excess > 0) & (usual > 0))
-    if len(large) < LEAST_LARGE or expected.sum() < _NOTABLE * valid.expected_amount.sum():
+    if len(large) < _LEAST_TO_TEST or expected.sum() < _NOTABLE * valid.expected_amount.sum():
         return
     events = as_events(excess[large] / usual[large])
+    ranks = pl.Series(excess[large] / usual[large]).rank().to_numpy() - (len(large) + 1) / 2
     due = expected / np.maximum(usual, 1e-300)
     due *= events.sum() / due.sum()
     excess = excess[large] * expected.sum() / excess[large].sum()
     for feature, codes in zip(valid.models.spec.features, valid.codes, strict=True):
         names, inside = segments(feature, total_by(codes, valid.exposure, feature.size))
-        seen, cost = (inside @ total_by(codes[large], values, feature.size) for values in (events, excess))
+        seen, cost, losses, rank_sum = (
+            inside @ total_by(codes[large], values, feature.size)
+            for values in (events, excess, np.ones(len(large)), ranks)
+        )
+        larger = rank_sum / np.sqrt(np.maximum(losses * (len(large) - losses), 1) * (len(large) + 1) / 12)
         chance, priced, whole = (
             inside @ total_by(codes, values, feature.size) for values in (due, expected, valid.expected_amount)
         )
         for at in np.flatnonzero(priced > 0):
-            words = f"{when}, {names[at]} has {cost[at] / priced[at]:.1f} times the large losses that it is priced for"
+            times = cost[at] / priced[at]
+            words = f"{when}, {feature.name} {names[at]} has {times:.1f} times the large losses that it is priced for"
             z = float(surprise(seen[at], chance[at], 1.0))
-            yield _Segment(feature.name, words, (cost[at] - priced[at]) / whole[at], z)
+            yield _Segment(feature.name, words, (cost[at] - priced[at]) / whole[at], z, larger[at])
 
 
 def underpriced_segments(evidence: Evidence) -> Iterator[Result]:
@@ -99,8 +111,10 @@ def underpriced_segments(evidence: Evidence) -> Iterator[Result]:
         for segment in _segments_of(valid, peril, load, f"{when}{f' for {peril}' if evidence.subject(peril) else ''}")
     ]
     limit = evidence.settings.calibration_by_band
-    failed = [segment for segment in found if segment.gap > limit and segment.surprise > clear(len(found))]
-    if failed:
-        worst = max(failed, key=lambda segment: segment.surprise)
+    short = [segment for segment in found if segment.gap > limit and segment.surprise > clear()]
+    # One segment among so many will be short by chance, so its total or its losses' sizes must single it out.
+    failed = [segment for segment in short if max(segment.surprise, segment.larger) > clear(2 * len(found))]
+    if short:
+        worst = max(failed or short, key=lambda segment: segment.surprise)
         finding = f"{worst.words}, which adds {worst.gap:.0%} to its cost."
-        yield Result("calibration_by_band", "fail", finding, worst.gap, limit, worst.feature)
+        yield Result("calibration_by_band", verdict(True, bool(failed)), finding, worst.gap, limit, worst.feature)

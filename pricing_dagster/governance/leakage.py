@@ -12,7 +12,7 @@ from pricing_dagster.features.spec import Feature, as_numbers
 from pricing_dagster.governance.evidence import Evidence
 from pricing_dagster.governance.performance import LEAST_CLAIMS
 from pricing_dagster.governance.verdicts import Result, clear, surprise
-from pricing_dagster.metrics import gini
+from pricing_dagster.metrics import cover_with_claims, gini
 
 DETERMINES = 0.75  # of a perfect ranking of claimants
 _SAMPLE = 20_000
@@ -39,9 +39,9 @@ class Outcomes:
 
     @cached_property
     def perfect_gini(self) -> float:
-        """Of the outcome itself. In a row of many risks, each claim is taken to fall on one year of cover."""
+        """Of the outcome itself."""
         count, exposure = self.count[~self.trained], self.exposure[~self.trained]
-        claimed = np.minimum(exposure, np.maximum(count, 1))[count > 0]
+        claimed = cover_with_claims(count, exposure)[count > 0]
         years = np.r_[claimed, exposure.sum() - claimed.sum()]
         claims = np.r_[count[count > 0], 0]
         return gini(claims, claims / np.maximum(years, 1e-300), years) if count.sum() >= LEAST_CLAIMS else 0.0
@@ -152,17 +152,20 @@ def _copies_a_price(evidence: Evidence, index: int, feature: Feature) -> str | N
         return None
     others, price = np.delete(release.codes[:, at], index, axis=0), release.prices.pure_premium[at]
     premiums = [] if evidence.rates is None else [evidence.rates[at], evidence.rates[at] * release.exposure[at]]
-    if np.median(values) > _INSURED_AMOUNT * max(np.median(money) for money in (price, *premiums)):
-        return None
+    could_be_insured = np.median(values) > _INSURED_AMOUNT * max(np.median(money) for money in (price, *premiums))
     for premium in premiums:
         is_as_large = np.median(values) > np.median(premium) / _MOST_INSTALMENTS
-        if is_as_large and _correlation(values, premium) > 0.98 and not _is_a_rate_on(premium, values, others):
+        follows = is_as_large and _correlation(values, premium) > 0.98 and not _is_a_rate_on(premium, values, others)
+        if follows and (not could_be_insured or _is_a_formula(values, others)):
             return "It is all but the premium, so the model would copy today's prices."
-    if _correlation(values, price) > 0.85:
-        together, alone = _explained(np.log(values) if values.min() > 0 else values, others)
-        if together > 0.85 and alone < 0.8:
-            return "It is made from several other features and all but sets the price, as a technical premium does."
+    if not could_be_insured and _correlation(values, price) > 0.85 and _is_a_formula(values, others):
+        return "It is made from several other features and all but sets the price, as a technical premium does."
     return None
+
+
+def _is_a_formula(values: Floats, others: Ints) -> bool:
+    together, alone = _explained(np.log(values) if values.min() > 0 else values, others)
+    return together > 0.85 and alone < 0.8
 
 
 def _is_a_rate_on(premium: Floats, values: Floats, others: Ints) -> bool:

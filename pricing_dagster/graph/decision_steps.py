@@ -24,7 +24,7 @@ from pricing_dagster.rates.demand import fit_demand, read_offers
 from pricing_dagster.rates.drift import fit_drift, with_premium_trend
 from pricing_dagster.rates.exchange import read_tariff
 from pricing_dagster.rates.impact import Customers, impact
-from pricing_dagster.rates.indication import Premium, indicate, loss_ratio_to_aim_at
+from pricing_dagster.rates.indication import Premium, indicate
 from pricing_dagster.rates.market import Market, market_of
 from pricing_dagster.rates.tables import rating_tables
 from pricing_dagster.rates.tariff import Tariff
@@ -52,7 +52,7 @@ def _market(c: Context) -> Market | None:
 def _customers(c: Context, tables: pl.DataFrame) -> Customers | None:
     if tables["current"].null_count():
         return None
-    charged = c.table.columns("current_premium")["charged"].fill_null(0).to_numpy()
+    charged = c.table.columns("current_premium")["paid"].fill_null(0).to_numpy()
     return Customers.of(Tariff.from_frame(tables, "current"), c.table.columns("features"), c.table.latest, charged)
 
 
@@ -127,8 +127,8 @@ def choose_action(c: Context) -> Frames:
     indication, demand = c.table.row("indication"), c.table.row("demand")
     assumed = ["target_loss_ratio"] if indication["assumed"] else []
     assumed += [name for name in ("retention", "elasticity") if demand[f"{name}_from"] == "assumed"]
-    tables, target = c.table("rating_tables"), loss_ratio_to_aim_at(indication, c.settings.rates)
-    return rate_action(_market(c), _customers(c, tables), tables, target, assumed)
+    tables = c.table("rating_tables")
+    return rate_action(_market(c), _customers(c, tables), tables, indication, assumed)
 
 
 @step("rates", [schemas.FRONTIER], [*PRICED, "rating_tables", "indication", "demand", "rate_action"], ["rates"])

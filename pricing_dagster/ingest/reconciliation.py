@@ -178,7 +178,8 @@ def absurd_claims(raw_claims: pl.DataFrame, quality: DataQuality) -> list[str]:
         return []
     is_nines = c("claim_amount").floor().cast(pl.Int64, strict=False).cast(pl.String).str.contains("^9{6,}$")
     stands_apart = c("each") >= c("each").shift() * pl.when(is_nines).then(_APART_IF_NINES).otherwise(_APART)
-    top = claims.with_columns(below=c("each").shift(), apart=stands_apart).tail(claims.height // 20)
+    is_near_top = pl.int_range(pl.len()) >= pl.len() * pl.when(is_nines).then(0.5).otherwise(0.95)
+    top = claims.with_columns(below=c("each").shift(), apart=stands_apart).filter(is_near_top)
     absurd = top.filter(c("apart").cum_max(), c("each") > (quality.largest_claim or 0))
     share = float(absurd["claim_amount"].sum()) / float(claims["claim_amount"].sum())
     if share <= LIMIT:

@@ -24,6 +24,13 @@ def covered_distribution(size: int, calibration_size: int, level: float) -> Floa
     return np.cumsum(np.exp(ways + betaln(covered + k, size - covered + rest) - betaln(k, rest)))
 
 
+def _is_clearly_low(covered: Mask, calibration_size: int, level: float, false_alarms: float) -> bool:
+    """Outcomes that are too few to pass an interval can still be enough to fail it."""
+    if rank(calibration_size, level) > calibration_size:
+        return False
+    return bool(covered_distribution(len(covered), calibration_size, level)[covered.sum()] < false_alarms)
+
+
 def judge_bins(
     covered: Mask, predicted: Floats, calibration_size: int, level: float, false_alarms: float
 ) -> list[dict[str, Any]]:
@@ -32,6 +39,8 @@ def judge_bins(
     Where the outcomes as a whole cover that little and it could be noise, no bin passes.
     """
     count = min(10, len(covered) // BIN_SIZE)
+    if not count and _is_clearly_low(covered, calibration_size, level, false_alarms):
+        count = 1
     if not count or rank(calibration_size, level) > calibration_size:
         figures = {"coverage": float(covered.mean()), "predicted": float(predicted.mean())} if len(covered) else {}
         return [

@@ -85,7 +85,7 @@ def fit_perils(
         model = with_large_losses(model, large, _excess_share(loads.filter(peril=peril)), codes, weight)
         note = None
         if model.kind == "flat" and claims_fitted < _FEW_CLAIMS:
-            note = f"{claims_fitted:.0f} claims show no difference between risks, so the {target} is flat."
+            note = f"Its claims, {claims_fitted:.0f} in all, show no difference between risks, so the {target} is flat."
         totals = {"claims": claims_fitted, "actual": actual, "predicted": float(model.predict(codes) @ weight)}
         return {"basis": name, "peril": peril, "note": note, **totals, **model.to_row()}
 

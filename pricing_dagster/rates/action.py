@@ -7,6 +7,7 @@ import polars as pl
 
 from pricing_dagster.arrays import Floats
 from pricing_dagster.rates.impact import Customers, is_past
+from pricing_dagster.rates.indication import loss_ratio_to_aim_at
 from pricing_dagster.rates.limits import Proposal
 from pricing_dagster.rates.market import Market
 from pricing_dagster.rates.schemas import FRONTIER, PROPOSED_TABLES, RATE_ACTION, RATE_LIMITS
@@ -15,6 +16,7 @@ from pricing_dagster.rates.tariff import DECIMALS, Tariff
 
 _BINDS = 1e-9
 _DRAWN_IN = 0.002  # bounds are tightened by up to this, so that rounding cannot cross them
+_SHOWN = 5e-4  # the least difference in a loss ratio that shows in print
 c = pl.col
 
 
@@ -94,13 +96,16 @@ def _forced_by(market: Market, proposal: Proposal) -> pl.Expr:
     return c("table").replace_strict(rules, default=None, return_dtype=pl.String)
 
 
-def _on_the_target(proposal: Proposal, limits: list[dict[str, Any]]) -> str:
+def _on_the_target(proposal: Proposal, limits: list[dict[str, Any]], stated: float) -> str:
+    aim, why = "target", ""
+    if abs(proposal.limits.target - stated) > _SHOWN:
+        aim, why = "aim", "The claims are only partly credible, so the aim is the indicated change and not the target. "
     binding = " and ".join(row["limit"].replace("_", " ") for row in limits[1:] if row["binds"])
     if proposal.meets_target:
-        return f"The target is met{f', within the {binding}' if binding else ' with no limit binding'}."
+        return f"{why}The {aim} is met{f', within the {binding}' if binding else ' with no limit binding'}."
     return (
-        f"The {binding} block{'' if ' and ' in binding else 's'} the target of {proposal.limits.target:.1%}. The best "
-        f"that can be reached is {proposal.outcome.loss_ratio:.1%}."
+        f"{why}The {binding} block{'' if ' and ' in binding else 's'} the {aim} of {proposal.limits.target:.1%}. "
+        f"The best that can be reached is {proposal.outcome.loss_ratio:.1%}."
     )
 
 
@@ -143,9 +148,14 @@ def _on_the_policy_bound(customers: Customers, change: Floats, bound: float | No
 
 
 def rate_action(
-    market: Market | None, customers: Customers | None, tables: pl.DataFrame, target: float | None, assumed: list[str]
+    market: Market | None,
+    customers: Customers | None,
+    tables: pl.DataFrame,
+    indication: dict[str, Any],
+    assumed: list[str],
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """`rate_action`, `proposed_tables` and `rate_limits`."""
+    target = market and loss_ratio_to_aim_at(indication, market.settings)
     if market is None or customers is None or target is None:
         row: dict[str, Any] = {
             "status": "not_applicable",
@@ -159,7 +169,7 @@ def rate_action(
     limits = limit_rows(proposal, market.settings, change)
     proposed = _with_relativities(tables, proposal.tariff, _forced_by(market, proposal))
     notes = (
-        _on_the_target(proposal, limits),
+        _on_the_target(proposal, limits, indication["target_loss_ratio"]),
         _on_demand(market, proposal),
         _on_forced_levels(proposed),
         _on_the_policy_bound(customers, change, market.settings.policy_bound),

@@ -99,7 +99,7 @@ def current_premium(
     dated_terms = raw_policies[rows] if policies.time == "dates" and (book.has_premium or supplied) else None
     written, days, cover = _as_written(book, dated_terms, term_months)
     if not book.has_premium:
-        terms = pl.DataFrame({"policy_row": rows, "cover": cover, "charged": None, "rate": tariff})
+        terms = pl.DataFrame({"policy_row": rows, "cover": cover, "paid": None, "charged": None, "rate": tariff})
         terms = terms.clear() if tariff is None else terms
         return CURRENT_PREMIUM.shaped(terms), RATE_LEVEL.from_rows([]), PREMIUM_CHECKS.from_rows([])
     latest = book.by_term(book.exposure, book.latest)
@@ -124,9 +124,8 @@ def current_premium(
         levels = _level_table(level, declared)
     if tariff is not None:
         found.append(checks.of_the_tariff(float(tariff @ latest), float(rate @ latest), error))
-    terms = pl.DataFrame(
-        {"policy_row": rows, "cover": cover, "charged": charged, "rate": rate if tariff is None else tariff}
-    )
+    premiums = {"paid": premium.reread, "charged": charged, "rate": rate if tariff is None else tariff}
+    terms = pl.DataFrame({"policy_row": rows, "cover": cover, **premiums})
     return CURRENT_PREMIUM.shaped(terms), levels, PREMIUM_CHECKS.from_rows(found)
 
 

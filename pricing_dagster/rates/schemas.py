@@ -38,6 +38,7 @@ CURRENT_PREMIUM = Table(
     {
         "policy_row": integer("The term's row in raw_policies.", least=0),
         "cover": number("Years of cover as written, up to one: a running term counts in full.", least=0),
+        "paid": _maybe("As charged, however odd. Customers' changes are measured from it."),
         "charged": _maybe("As charged, or that of like risks where premium_checks found it odd."),
         "rate": number("At today's rates: from the supplied tariff, or else brought on level."),
     },

@@ -8,8 +8,9 @@ import polars as pl
 
 from pricing_dagster.arrays import Z90, Floats, Ints, Mask, total_by
 from pricing_dagster.columns import Columns
+from pricing_dagster.losses.noise import as_events
 from pricing_dagster.metrics import gini, unit_deviance
-from pricing_dagster.models.pricing import PricingModels
+from pricing_dagster.models.pricing import TINY, PricingModels
 from pricing_dagster.models.validation import Validation
 from pricing_dagster.rates.distil import Priced, distil, fit_relativities, on_layout, rebased
 from pricing_dagster.rates.schemas import RATING_TABLES, TABLE_FIT
@@ -81,9 +82,14 @@ def _frame(technical: Tariff, current: Tariff | None, cells: list[Ints], release
         )
 
     # Compound Poisson: the variance of a band's cost is its expected claims times the mean square of a claim.
-    spread = release.claims.spread
     expected, relativity = totals(release.expected_count), technical.column(layout)
-    reach = np.where(expected >= 1, np.exp(Z90 * np.sqrt(min(spread, 100) / np.maximum(expected, 1))), np.nan)
+    variance = min(release.claims.spread, 100) / np.maximum(expected, 1)
+    if any(model.large for model in release.models.severity.values()):
+        whole = np.maximum(totals(release.expected_amount), TINY)
+        above_cap = np.maximum(1 - totals(release.expected_capped) / whole, 0)
+        one_loss = release.excess.sum() / as_events(release.excess).sum()
+        variance = variance * (1 - above_cap) ** 2 + above_cap * np.minimum(one_loss / whole, 1)
+    reach = np.where(expected >= 1, np.exp(Z90 * np.sqrt(variance)), np.nan)
     columns = {"exposure": totals(release.exposure), "claims": totals(release.count), "technical": relativity}
     flat = totals(release.flat_cost)
     for name, cost in (("observed", release.loaded), ("modelled", release.expected_amount)):
@@ -110,7 +116,7 @@ def _skill_kept(holdout: Validation, features: Columns, supplied: Tariff | None,
             )
         )
 
-    flat = deviance(np.ones(len(cost)))
+    flat = deviance(holdout.flat_cost / volume)
     model_skill, table_skill = 1 - deviance(modelled) / flat, 1 - deviance(tabled) / flat
     return {
         "model_skill": model_skill,

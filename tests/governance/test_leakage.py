@@ -30,8 +30,9 @@ def test_fields_filled_in_after_an_accident_are_leaks(tmp_path):
     assert leaks(tmp_path, **features) == set(features)
 
 
-def test_a_copy_of_the_premium_is_a_leak(tmp_path):
-    assert leaks(tmp_path, last_premium=c("premium") * (0.93 + 0.04 * CHANCE)) == {"last_premium"}
+@pytest.mark.parametrize("multiple", [0.93 + 0.04 * CHANCE, 100], ids=["last year's", "in cents"])
+def test_a_copy_of_the_premium_is_a_leak(multiple, tmp_path):
+    assert leaks(tmp_path, copy=c("premium") * multiple) == {"copy"}
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,12 @@ def test_large_losses_go_to_the_young_and_no_total_changes(young):
     assert totals[0] == pytest.approx(totals[1], rel=1e-9)
 
 
+def test_a_level_s_interval_allows_for_its_large_losses(young):
+    youngest = young[0].frames["rating_tables"].filter(table="age").row(0, named=True)
+    from_capped_cost = np.exp(1.645 * np.sqrt(young[0].table.release.claims.spread / youngest["claims"]))
+    assert youngest["technical_upper"] / youngest["technical"] > 1.05 * from_capped_cost
+
+
 def test_factors_multiply_back_to_a_price_with_large_losses(young):
     release = young[0].table.release
     explained = factor_table(release.models, release.codes[:, :500])["pure_premium"]
@@ -54,6 +60,19 @@ def test_factors_multiply_back_to_a_price_with_large_losses(young):
 
 def test_the_gates_catch_one_flat_load(young):
     assert "times the large losses" in findings(with_one_flat_load(young[0]).frames)["calibration_by_band"]
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_gates_catch_one_flat_load_where_a_zone_s_losses_are_larger(seed, tmp_path):
+    folder = write_book(tmp_path, *simulate(KINDS["one zone's are larger"], seed), **QUICK)
+    flat = with_one_flat_load(review_in_memory(folder))
+    assert "zone 0 has" in findings(flat.frames)["calibration_by_band"]
+
+
+def test_the_gates_catch_the_first_large_losses_of_a_book(tmp_path):
+    kind = Kind((replace(CARS, spread=0.2), injuries(either(c("year") == 2025, 0.01, 0.0), 400_000)), IS_YOUNG, 60_000)
+    losses = {"selections": [{"what": "cap", "value": 20_000, "reason": "The treaty's retention"}]}
+    assert "above the cap" in findings(reviewed(tmp_path, kind, losses=losses)[0].frames)["calibration"]
 
 
 def test_the_gates_catch_large_losses_that_begin_in_the_holdout(tmp_path):

@@ -53,6 +53,7 @@ def test_with_assumed_demand_the_action_is_the_indicated_change(objective, terms
     assert action["change"] == pytest.approx(frames["indication"]["change"][0], abs=0.001)
     assert action["change"] > 0.6
     assert "only an illustration" in action["note"]
+    assert ("not the target" in action["note"]) == (frames["indication"]["credibility"][0] < 1)
     assert astray(frames["proposed_tables"]).is_empty()
 
 
@@ -70,6 +71,7 @@ def test_fitted_demand_counts_only_over_the_changes_seen(objective):
 def test_customers_are_counted_against_what_they_paid(tmp_path):
     policies, claims = simulate(BOOK)
     policies = policies.with_columns(c("premium") * np.random.default_rng(0).lognormal(0, 0.35, BOOK.terms))
+    policies = policies.with_columns(c("premium") / pl.when(c("id") < 100).then(20).otherwise(1))
     rates = {"target_loss_ratio": 0.65, "policy_bound": 0.1}
     review = Project(write_book(tmp_path, policies, claims, models={"trials": 0}, rates=rates)).run()
     latest = policies.filter(year=2025)

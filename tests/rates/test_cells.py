@@ -78,6 +78,8 @@ def test_exposure_in_dollars_of_payroll_changes_nothing_but_the_unit(tmp_path):
     review = Project(write_files(tmp_path / "payroll", SETTINGS, policies_parquet=payroll)).run()
     assert review.results["rate_change"] == pytest.approx(in_years["indication"]["change"][0], abs=1e-3)
     assert review.results["rate_action"]["change"] == pytest.approx(review.results["rate_change"], abs=1e-3)
+    gaps = [gates.filter(gate="challenger_tariff")["figure"][0] for gates in (review.table("gates"), in_years["gates"])]
+    assert gaps[0] == pytest.approx(gaps[1], rel=0.1)
     assert "fail" not in review.results["gates"].values()
     rates = review.score(rows)["premium"]
     assert rates.sum() * 50_000 == pytest.approx(rows["premium"].sum() * (1 + review.results["rate_change"]), rel=0.005)
