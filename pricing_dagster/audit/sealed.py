@@ -35,6 +35,12 @@ class Sealed:
         """The version that sealed it, if that version's methods have since been corrected."""
         return None if self.record.get("methods", 1) == METHODS else str(self.record["libraries"]["pricing_dagster"])
 
+    @property
+    def customers_basis(self) -> str:
+        """What customers' changes are measured from."""
+        has_premium = self.record["settings"]["policies"]["premium"] is not None
+        return "the premium charged" if has_premium and not self.superseded_version else "today's tariff"
+
     def table(self, name: str) -> pl.DataFrame:
         """Any asset, at this review's version and checked against its hash."""
         if name == "audit_record":

@@ -9,7 +9,7 @@ from pricing_dagster.arrays import Floats, total_by
 from pricing_dagster.features.spec import Feature
 from pricing_dagster.glm.additive import Additive, Interaction
 from pricing_dagster.glm.rows import Rows
-from pricing_dagster.glm.screening import any_promise, pair_terms, rough_terms
+from pricing_dagster.glm.screening import any_promise, clearest_step, pair_terms, rough_terms
 from pricing_dagster.glm.solver import Solver
 from pricing_dagster.glm.terms import Term, main_term
 
@@ -22,11 +22,9 @@ def flat(features: Sequence[Feature]) -> Additive:
     return Additive(nothing, nothing)
 
 
-def fit_additive(
-    rows: Rows, features: Sequence[Feature], *, detail: bool = True, offset: Floats | None = None
-) -> Additive:
+def fit_additive(rows: Rows, features: Sequence[Feature], *, detail: bool = True) -> Additive:
     """Relativities that average 1 over the rows, feature by feature. The level is the caller's to set."""
-    solver = Solver(rows, offset)
+    solver = Solver(rows)
     _fit_main_effects(solver, features)
     if detail:
         for _ in range(2):
@@ -34,16 +32,22 @@ def fit_additive(
             found = rough_terms(solver, features) + pair_terms(solver, features, effects)
             if not _fit_detail(solver, found, len(features)):
                 break
-    for block in solver.blocks:
-        block.record_uncertainty(solver.dispersion)
     return _tabulate(solver, features)
 
 
-def fit_if_promising(rows: Rows, features: Sequence[Feature], offset: Floats) -> Additive:
-    """Main effects on top of an offset that seldom leaves any. A quick test saves most of the fits."""
+def fit_if_promising(rows: Rows, features: Sequence[Feature], offset: Floats, *, step: bool = False) -> Additive:
+    """Main effects on top of an offset that seldom leaves any. A quick test saves most of the fits.
+
+    Large costs are too noisy for a curve to bend sharply, so it would spread a small segment's over its neighbours.
+    The `step` that most divides the rows can be tried first.
+    """
     if not any_promise(rows, rows.levelled_by_period(np.exp(offset)), features):
         return flat(features)
-    return fit_additive(rows, features, detail=False, offset=offset)
+    solver = Solver(rows, offset)
+    if step:
+        _fit_detail(solver, clearest_step(solver, features), len(features))
+    _fit_main_effects(solver, features)
+    return _tabulate(solver, features)
 
 
 def fit_size(claims: Rows, features: Sequence[Feature]) -> Additive:
@@ -103,6 +107,8 @@ def _main_effects(terms: list[Term], features: Sequence[Feature]) -> list[Floats
 
 
 def _tabulate(solver: Solver, features: Sequence[Feature]) -> Additive:
+    for block in solver.blocks:
+        block.record_uncertainty(solver.dispersion)
     rows = solver.rows
     weights = [total_by(codes, rows.weight, feature.size) for feature, codes in zip(features, rows.codes, strict=True)]
     variances = [np.zeros(feature.size) for feature in features]

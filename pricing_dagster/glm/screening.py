@@ -40,6 +40,19 @@ def any_promise(rows: Rows, predicted: Floats, features: Sequence[Feature], by_c
     return False
 
 
+def clearest_step(solver: Solver, features: Sequence[Feature]) -> list[Term]:
+    """The one cut point of any number that most divides the rows, if it is clear."""
+    score = solver.rows.score(solver.predicted) / solver.dispersion
+    information = solver.rows.information(solver.predicted) / solver.dispersion
+    found = []
+    for index, (feature, codes) in enumerate(zip(features, solver.rows.codes, strict=True)):
+        slope, weight = (total_by(codes, values, feature.size) for values in (score, information))
+        if feature.is_numeric and np.count_nonzero(weight[1:]) > 2:
+            steps, _ = _steps(np.zeros((feature.size, 1)), slope, weight)
+            found += [((slope @ step) ** 2 / (weight @ step**2), step_term(index, codes, step)) for step in steps[:1]]
+    return [max(found, key=lambda pair: pair[0])[1]] if found else []
+
+
 def rough_terms(solver: Solver, features: Sequence[Feature]) -> list[Term]:
     """Steps in a numeric feature's effect, and values that differ from their neighbours."""
     score = solver.rows.score(solver.predicted) / solver.dispersion

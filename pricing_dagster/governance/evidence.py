@@ -104,10 +104,13 @@ class Evidence:
 
     @cached_property
     def cost_variance(self) -> Floats:
+        return self.cost_variance_in(self.holdout)
+
+    def cost_variance_in(self, valid: Validation) -> Floats:
         """Expected claims x the mean square of a claim. The scatter is from all years, as one may have been calm."""
-        variance = np.zeros(len(self.holdout.terms))
-        for number, peril in enumerate(self.holdout.perils):
-            count, cost = self.holdout.expected_of(peril)
+        variance = np.zeros(len(valid.terms))
+        for number, peril in enumerate(valid.perils):
+            count, cost = valid.expected_of(peril)
             variance += cost**2 / np.maximum(count, 1e-300) * (1 + self.release.claims.scatter_of(number))
         return np.maximum(variance, 1e-300)
 

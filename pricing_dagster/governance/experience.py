@@ -139,6 +139,8 @@ def _moves(evidence: Evidence, peril: str, target: str) -> Iterator[_Move]:
     yearly, reason = own.trend.select("selected", "reason").row(0)
     trend = 0.0 if reason is None and is_wild(yearly, evidence.settings.trend) else np.log1p(yearly)
     points = evidence.table("trend_points").filter(basis="release", peril=peril, target=target, span="year")
+    if target == "frequency":  # the log of a count is as uncertain as the count is small
+        points = points.with_columns(c("standard_error") / c("index").clip(upper_bound=1).sqrt())
     for a, b in pairwise(points.to_dicts()):
         size = np.log(b["index"] / a["index"])
         net = size - np.log(b["declared_level"] / a["declared_level"])

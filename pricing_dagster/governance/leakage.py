@@ -19,6 +19,8 @@ _SAMPLE = 20_000
 # Some values are all but free of claims if they have this share of what the other values' rate would give them.
 # A real difference so large would show in the premium, so a book with premium can be held to more.
 _CLAIM_FREE = {"premium": 0.08, "exposure": 0.025}
+_LOUD = 3  # times the book's frequency
+_UNPRICED = 8  # times the rest's claims. No tariff would long ignore a true factor so strong.
 _ALL_CLAIM = 0.25  # of the claim-free terms that chance would leave
 _MOST_INSTALMENTS = 15  # a month's premium is a copy of it too
 _INSURED_AMOUNT = 2.5  # times the price, above which a feature is something insured and no premium
@@ -69,6 +71,8 @@ def leakage(evidence: Evidence) -> Iterator[Result]:
             why = _copies_cost(evidence, index) or _copies_a_price(evidence, index, feature)
         if why:
             found.append(Result("leakage", "fail", why, subject=feature.name))
+        elif why := _marks_claimants(outcomes, release.codes[index], feature):
+            found.append(Result("leakage", "warn" if premium is None else "fail", why, subject=feature.name))
     finding = f"The strongest feature ranks claimants {strongest:.0%} as well as the outcome does."
     yield from found or [Result("leakage", "pass", finding, strongest, DETERMINES)]
 
@@ -103,6 +107,23 @@ def _rules_claims_out(outcomes: Outcomes, codes: Ints, feature: Feature) -> str 
     return (
         f"Holdout terms with {_commonest(feature, quiet, years)} have {seen:,.0f} claims where the rest would suggest "
         f"{due:,.0f}, as if it were filled in after a claim."
+    )
+
+
+def _marks_claimants(outcomes: Outcomes, codes: Ints, feature: Feature) -> str | None:
+    """As does a field that is often filled in after an accident, and sometimes without one."""
+    learned, claims = outcomes.sides(codes, feature.size, outcomes.count)
+    learned_years, years = outcomes.sides(codes, feature.size, outcomes.exposure)
+    loud = learned > _LOUD * learned_years * learned.sum() / max(learned_years.sum(), 1e-300)
+    volumes = [years] if outcomes.premium is None else [years, outcomes.sides(codes, feature.size, outcomes.premium)[1]]
+    due = max(volume[loud].sum() * claims[~loud].sum() / max(volume[~loud].sum(), 1e-300) for volume in volumes)
+    seen = claims[loud].sum()
+    if seen < LEAST_CLAIMS or not 0 < _UNPRICED * due < seen or surprise(seen, _UNPRICED / 2 * due, 1.0) < clear():
+        return None
+    ignored = "" if outcomes.premium is None else ", even for their premium,"
+    return (
+        f"Holdout terms with {_commonest(feature, loud, years)} have{ignored} {seen / due:.0f} times the claims of the "
+        "rest, as if it were filled in after a claim."
     )
 
 

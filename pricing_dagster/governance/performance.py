@@ -138,6 +138,19 @@ def metric_gates(evidence: Evidence) -> Iterator[Result]:
             yield Result(metric, found, finding, figure, limit, None, figure - Z90 * error, figure + Z90 * error)
 
 
+def _gini_error(evidence: Evidence, valid: Validation) -> float:
+    """A year's own scatter misses the large claims that it happened not to have, so the model's is a floor.
+
+    Gini is the mean, by cost, of 2 x a risk's rank - 1.
+    """
+    tie = np.unique(valid.prices.pure_premium, return_inverse=True)[1]
+    share = np.bincount(tie, valid.exposure) / valid.exposure.sum()
+    place = (2 * share.cumsum() - share - 1)[tie]
+    place -= np.average(place, weights=valid.expected_capped)
+    modelled = np.sqrt(place**2 @ evidence.cost_variance_in(valid)) / valid.expected_capped.sum()
+    return max(standard_error(valid, "capped_gini"), float(modelled))
+
+
 def stability(evidence: Evidence) -> Iterator[Result]:
     folds = ((name, valid.afresh()) for name, valid in evidence.folds.items())
     gini = {name: measure(valid, "capped_gini") or 0.0 for name, valid in folds if valid.count.sum() >= LEAST_CLAIMS}
@@ -150,7 +163,7 @@ def stability(evidence: Evidence) -> Iterator[Result]:
         ((a, b) for i, a in enumerate(names) for b in names[i + 1 :]), key=lambda pair: gini[pair[0]] - gini[pair[1]]
     )
     fall, limit = max(gini[earlier] - gini[later], 0.0), evidence.settings.stability
-    errors = (standard_error(evidence.folds[name].afresh(), "capped_gini") for name in (earlier, later))
+    errors = (_gini_error(evidence, evidence.folds[name].afresh()) for name in (earlier, later))
     is_clear = fall > limit and fall > clear(len(names)) * math.hypot(*errors)
     yield Result(
         "stability",

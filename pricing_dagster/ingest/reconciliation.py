@@ -13,6 +13,7 @@ _UNNUMBERED_REPEATS = 0.4  # with no claim number, two like rows are usually two
 _LEAST_TO_COMPARE = 40  # claims
 _APART = 100  # times the next claim. A Pareto tail of index 1.5 leaves such a gap once in a thousand books.
 _APART_IF_NINES = 2
+_PAST_ANY_TAIL = 5_000  # times the claim that one in a hundred exceeds
 SURELY_SOME = 15  # expected claims, at which having none is not luck
 # Where a claim leaves together with its term's exposure, the rest of the book is priced rightly without it.
 _LOADED_BY_DEFAULT = ("invalid_claims", "unmatched_claims", "ambiguous_claims", "claims_without_exposure")
@@ -172,12 +173,13 @@ def repeated_claims(raw_claims: pl.DataFrame, controls: ControlTotals) -> list[s
 def absurd_claims(raw_claims: pl.DataFrame, quality: DataQuality) -> list[str]:
     """A placeholder such as 9,999,999 stands far above every real claim, and would be priced as a large loss."""
     claims = raw_claims.group_by("claim").agg(c("claim_amount", "claim_count").sum(), c("source_row").min())
-    claims = claims.with_columns(c("claim_amount").abs()).filter(c("claim_amount") > 0)
+    claims = claims.with_columns(c("claim_amount").abs(), signed=c("claim_amount")).filter(c("claim_amount") > 0)
     claims = claims.with_columns(each=c("claim_amount") / c("claim_count").clip(1)).sort("each", "source_row")
     if claims.height < _LEAST_TO_COMPARE:
         return []
     is_nines = c("claim_amount").floor().cast(pl.Int64, strict=False).cast(pl.String).str.contains("^9{6,}$")
     stands_apart = c("each") >= c("each").shift() * pl.when(is_nines).then(_APART_IF_NINES).otherwise(_APART)
+    stands_apart |= c("each") > _PAST_ANY_TAIL * c("each").quantile(0.99, "lower")
     is_near_top = pl.int_range(pl.len()) >= pl.len() * pl.when(is_nines).then(0.5).otherwise(0.95)
     top = claims.with_columns(below=c("each").shift(), apart=stands_apart).filter(is_near_top)
     absurd = top.filter(c("apart").cum_max(), c("each") > (quality.largest_claim or 0))
@@ -186,7 +188,7 @@ def absurd_claims(raw_claims: pl.DataFrame, quality: DataQuality) -> list[str]:
         return []
     return [
         f"{share:.1%} of claim amount is in {absurd.height:,} claim{'s' * (absurd.height > 1)} far above the rest: row "
-        f"{absurd['source_row'][-1]} is for {absurd['claim_amount'][-1]:,.0f}, and the largest of the others is "
+        f"{absurd['source_row'][-1]} is for {absurd['signed'][-1]:,.0f}, and the largest of the others is "
         f"{absurd['below'][0]:,.0f}. Correct any placeholder or, if it is real, give its amount in review.yaml as "
         "data_quality.largest_claim."
     ]

@@ -97,7 +97,7 @@ def display_bands(feature: Feature, exposure: Floats, count: int = CURVE_BANDS) 
     place = (
         np.arange(len(share))
         if len(share) <= count
-        else np.minimum(np.arccos(1 - 2 * share) / np.pi * count, count - 1).astype(int)
+        else np.minimum(np.arccos(np.clip(1 - 2 * share, -1, 1)) / np.pi * count, count - 1).astype(int)
     )
     band = np.unique(place, return_inverse=True)[1]
     ends = [np.array(feature.points)[band == number][[0, -1]] for number in range(band.max(initial=-1) + 1)]

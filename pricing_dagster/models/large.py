@@ -17,8 +17,8 @@ LEAST_LARGE = 3
 _SIZE_BY_CHANCE = 0.01  # sizes have so long a tail that a weaker test often finds a pattern in noise
 # The excess goes as the usual claim to the power 1 + one of these. Before the data, it is as likely to be the same
 # for every risk (-1), in proportion to the usual claim (0), or anything else.
-_POWERS = np.linspace(-1, 1.5, 51)
-_ANY_POWER = np.exp(-(_POWERS**2) / 2)
+_POWERS = np.linspace(-1, 4, 51)
+_ANY_POWER = 1 / (1 + _POWERS**2)
 _POWER_PRIOR = _ANY_POWER / _ANY_POWER.sum() + np.isclose(_POWERS, -1) + np.isclose(_POWERS, 0)
 
 

@@ -53,7 +53,7 @@ def fit_glm(rows: Rows, features: Sequence[Feature], size: Additive | None = Non
         return additive
     # Large claims may fall on some risks more than others. Where that is clear, it is priced.
     offset = additive.log_relativity(rows.codes)
-    tail = fit_if_promising(tamed(rows, np.exp(offset)), features, offset)
+    tail = fit_if_promising(tamed(rows, np.exp(offset)), features, offset, step=True)
     return replace(additive.plus(tail), variances=additive.variances)
 
 

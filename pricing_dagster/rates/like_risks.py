@@ -77,10 +77,21 @@ def _relativity(rate: Floats, usable: Mask, quarter: Ints, features: Sequence[Fe
     return np.asarray(np.exp(fit_additive(sample, features, detail=False).log_relativity(codes)))
 
 
-def _not_wild(rate: Floats) -> Mask:
-    logs = _log(rate)
-    paid = logs[_sample(rate > 0)]
-    return np.asarray(np.abs(logs - np.median(paid)) < max(np.log(_WILD_RATIO), _ODD_SPREADS * robust_spread(paid)))
+def _not_wild(rate: Floats, exposure: Floats, cost: Floats) -> Mask:
+    """Rates far from the book's are a class of their own, and no placeholders, if their claims go half as far too."""
+    paid = _log(rate[_sample(rate > 0)])
+    distance = _log(rate) - np.median(paid)
+    is_usual = np.abs(distance) < max(np.log(_WILD_RATIO), _ODD_SPREADS * robust_spread(paid))
+
+    def log_cost(rows: Mask) -> float:
+        return float(np.log(max(cost[rows].sum() / exposure[rows].sum(), 1e-300)))
+
+    usable = is_usual.copy()
+    for far in (~is_usual & (distance > 0), ~is_usual & (distance < 0) & (rate > 0)):
+        if far.sum() >= _LEAST_TERMS:
+            gap = np.median(distance[far]) - np.log(np.average(np.exp(distance[is_usual]), weights=exposure[is_usual]))
+            usable |= far & ((log_cost(far) - log_cost(is_usual)) / gap > 0.5)
+    return np.asarray(usable)
 
 
 def _readings(book: Book, raw_policies: Columns, exposure: Floats, policies: Policies) -> dict[str, Floats]:
@@ -170,7 +181,8 @@ def question_premium(
     age = book.age_of(book.term_starts)
     quarter = np.minimum((age - age.min()) // 3, _MOST_QUARTERS).astype(np.uint16)
 
-    usable = _not_wild(as_read)
+    cost = book.by_term(book.experience["claim_amount"].to_numpy(), everything)
+    usable = _not_wild(as_read, exposure, cost)
     relativity = _relativity(as_read, usable, quarter, features, codes)
     others = _readings(book, raw_policies, exposure, policies)
     if as_charged.short_terms:
@@ -181,6 +193,6 @@ def question_premium(
     out_of_step = seen * np.abs(others[suspected] - as_read) if suspected and not reading else None
     like, is_odd = _against_like_risks(reread, relativity, quarter, features, codes)
     if reading or (is_odd & usable).mean() > 0.001:
-        relativity = _relativity(reread, _not_wild(reread) & ~is_odd, quarter, features, codes)
+        relativity = _relativity(reread, _not_wild(reread, exposure, cost) & ~is_odd, quarter, features, codes)
         like, is_odd = _against_like_risks(reread, relativity, quarter, features, codes)
     return Questioned(as_read, reading or policies.premium_is, reread, like, relativity, is_odd, out_of_step)

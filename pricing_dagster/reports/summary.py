@@ -3,8 +3,6 @@
 import textwrap
 from dataclasses import dataclass
 
-import polars as pl
-
 from pricing_dagster.audit.approvals import approval_of, failed_gates, status, waivers_of
 from pricing_dagster.audit.chain import Entry
 from pricing_dagster.audit.sealed import Sealed
@@ -98,7 +96,7 @@ def _performance(review: Sealed) -> str:
     where = (
         f"On the unseen year to {holdout['end']}"
         if holdout["split"] == "out_of_time"
-        else "On policyholders kept aside"
+        else "On the part of the book that was kept aside"
     )
     deviances = [
         f"{name} deviance is {words.decimal(holdout[key], 4)} ({words.decimal(judged['flat'][key], 4)} for a flat rate)"
@@ -114,7 +112,7 @@ def _performance(review: Sealed) -> str:
 def _coverage(review: Sealed) -> str:
     coverage = review.results["coverage"]
     if coverage["verdict"] == "insufficient_data":
-        return "There are too few claims to tell whether the intervals hold."
+        return "Too few rows hold a single claim to tell whether the intervals hold."
     failed = " The intervals failed their gate, and are withheld from quotes." * (coverage["verdict"] == "fail")
     if coverage["verdict"] == "warn":
         failed = f" {review.table('gates').filter(gate='coverage')['finding'][0]}"
@@ -158,11 +156,12 @@ def _action(review: Sealed) -> str:
         "The indicated change is "
         f"{words.change(results['rate_change'])} (90% interval {lower} to {upper}). The proposed tables move rates "
         f"by {words.change(action['change'])}, for a loss ratio of {outcome}. {action['note']}{shift}"
-        f"{_customers(review.table('impact'))}"
+        f"{_customers(review)}"
     )
 
 
-def _customers(impact: pl.DataFrame) -> str:
+def _customers(review: Sealed) -> str:
+    impact = review.table("impact")
     changes = impact.filter(kind="against_charged")
     if changes.is_empty():
         return ""
@@ -176,7 +175,7 @@ def _customers(impact: pl.DataFrame) -> str:
         if band in terms
     ]
     premium = f" Premium {words.listed(extremes)}." if extremes else ""
-    return f" Against the premium charged, {up} of the book pays more and {down} pays less.{premium}"
+    return f" Against {review.customers_basis}, {up} of the book pays more and {down} pays less.{premium}"
 
 
 def _has_own_target(review: Sealed) -> bool:

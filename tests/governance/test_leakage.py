@@ -25,6 +25,7 @@ def test_fields_filled_in_after_an_accident_are_leaks(tmp_path):
     features = {
         "nearly_always": (pl.when("claimed").then(0.98).otherwise(0.45) > CHANCE).cast(int),
         "only_sometimes": (c("claimed") & (CHANCE < 0.2)).cast(int),
+        "often_and_some_others": (pl.when("claimed").then(0.5).otherwise(0.02) > CHANCE).cast(int),
         "days_off_the_road": pl.when(c("claimed") & (CHANCE < 0.3)).then((CHANCE * 100).round()),
     }
     assert leaks(tmp_path, **features) == set(features)

@@ -135,12 +135,12 @@ def test_claims_exported_twice_stop_the_run_unless_the_total_is_confirmed(number
     assert not Project(tmp_path).check().problems
 
 
-@pytest.mark.parametrize(("amount", "rows"), [(9_999_999_999, 1), (999_999, 3), (9_999_999, 150), (-5e6, 1)])
+@pytest.mark.parametrize(("amount", "rows"), [(9_999_999_999, 1), (999_999, 3), (9_999_999, 150), (-999_999, 1)])
 def test_a_placeholder_amount_is_named_unless_it_is_confirmed(amount, rows, small_book, tmp_path):
     is_placeholder = pl.int_range(pl.len()).is_between(7, 6 + rows)
     claims = small_book.claims.with_columns(incurred=pl.when(is_placeholder).then(amount).otherwise("incurred"))
     (problem,) = Project(make_project(tmp_path, small_book, claims=claims)).check().problems
-    assert f"is for {abs(amount):,.0f}" in problem
+    assert f"is for {amount:,.0f}" in problem
     assert "data_quality.largest_claim" in problem
     confirmed = {"data_quality.largest_claim": abs(amount)}
     assert amount < 0 or not Project(make_project(tmp_path, small_book, confirmed, claims=claims)).check().problems

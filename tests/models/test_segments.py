@@ -58,6 +58,27 @@ def test_factors_multiply_back_to_a_price_with_large_losses(young):
     assert explained.to_numpy() == pytest.approx(release.prices.pure_premium[:500], rel=1e-9)
 
 
+def test_a_small_segment_keeps_the_large_losses_that_fall_under_the_cap():
+    """Nearly one claim in a hundred is large, so the cap is above half of them."""
+    is_novice = c("age") < 27
+    kind = Kind((CARS, injuries(either(is_novice, 0.05, 0.007), 80_000)), is_novice, 120_000)
+    shares = []
+    for seed in (1, 2, 3):
+        policies, claims = simulate(kind, seed)
+        totals = claims.group_by("id").agg(claim_count=pl.len(), claim_amount=c("cost").sum())
+        train = policies.join(totals, on="id", how="left").fill_null(0)
+        priced = train.with_columns(fit_models(train, ["age", "value"], ["zone"], 0).predict(train)["pure_premium"])
+        shares.append(priced.filter(is_novice).select(c("pure_premium").sum() / c("claim_amount").sum()).item())
+    assert np.mean(shares) > 0.9
+
+
+def test_a_thin_costly_peril_seldom_blocks_a_sound_book(tmp_path):
+    kind = replace(KINDS["an optional cover with 15 claims"], terms=20_000)
+    kind = replace(kind, streams=(CARS, replace(kind.streams[1], frequency=0.025 * c("extra"))))
+    books = (write_book(tmp_path / str(seed), *simulate(kind, seed), **QUICK) for seed in range(1, 9))
+    assert not any("stability" in findings(review_in_memory(folder).frames) for folder in books)
+
+
 def test_the_gates_catch_one_flat_load(young):
     assert "times the large losses" in findings(with_one_flat_load(young[0]).frames)["calibration_by_band"]
 

@@ -71,6 +71,17 @@ def test_a_fault_in_the_rows_is_found_in_the_cells(tmp_path):
     assert "pass" not in (found["challenger_flat"], found["calibration_by_band"])
 
 
+def test_a_class_at_forty_times_the_rest_is_no_placeholder_if_its_claims_bear_it_out(tmp_path):
+    rows = by_row(1)[:30_000]
+    is_hazardous = c("zone") == 4
+    dearer = rows.with_columns(pl.when(is_hazardous).then(c("premium") * 40).otherwise("premium"))
+    assert "premium" in findings(reviewed(tmp_path / "placeholder", dearer))
+    costlier = dearer.with_columns(pl.when(is_hazardous).then(c("cost") * 40).otherwise("cost"))
+    frames = reviewed(tmp_path / "class", costlier)
+    assert "premium" not in findings(frames)
+    assert frames["indication"]["lower"][0] < 0 < frames["indication"]["upper"][0]
+
+
 def test_exposure_in_dollars_of_payroll_changes_nothing_but_the_unit(tmp_path):
     rows = by_row(1)[:30_000]
     in_years = reviewed(tmp_path / "years", rows)

@@ -127,7 +127,7 @@ def impact(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
         yield cv.absent("impact", "The book has no premium, so there is no impact on customers to show.")
         return
     labels = [band.replace("-", "\u2212") for band in rows["band"]]
-    axes = cv.canvas("Change from the premium charged", "Share of the book", bottom=cv.room_for(labels)[0])
+    axes = cv.canvas("Change in a customer's premium", "Share of the book", bottom=cv.room_for(labels)[0])
     axes.bar(range(rows.height), rows["share"], color=np.where(rows["change"] > 0, cv.ORANGE, cv.BLUE))
     cv.categories(axes, labels)
     cv.ticks(axes.yaxis, lambda share: words.percent(share, 0))
