@@ -122,8 +122,8 @@ def _severity_contest(holdout: Validation) -> Iterator[_Contest]:
         return
 
     def deviances(expected: Floats) -> Floats:
-        level = np.bincount(claims.peril, claims.count * claims.capped / expected)[claims.peril]
-        level = level / np.bincount(claims.peril, claims.count)[claims.peril]
+        ratios = np.bincount(claims.peril, claims.count * claims.capped / expected)[claims.peril]
+        level = ratios / np.bincount(claims.peril, claims.count)[claims.peril]
         return claims.count * metrics.unit_deviance(claims.capped, expected * level, 2)
 
     ours, flat = deviances(claims.expected_capped), deviances(np.ones(len(claims.at)))

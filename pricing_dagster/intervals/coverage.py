@@ -13,6 +13,7 @@ from pricing_dagster.intervals.schemas import COVERAGE
 from pricing_dagster.models.validation import Validation
 
 TOLERANCE = 0.05
+_BANDS = 10
 FALSE_ALARMS = 0.01  # this gate's part of the 5% that all gates share, split among the intervals
 
 
@@ -38,8 +39,8 @@ def judge_bins(
 
     Where the outcomes as a whole cover that little and it could be noise, no bin passes.
     """
-    count = min(10, len(covered) // BIN_SIZE)
-    if not count and _is_clearly_low(covered, calibration_size, level, false_alarms):
+    count = min(_BANDS, len(covered) // BIN_SIZE)
+    if not count and _is_clearly_low(covered, calibration_size, level, false_alarms / _BANDS):
         count = 1
     if not count or rank(calibration_size, level) > calibration_size:
         figures = {"coverage": float(covered.mean()), "predicted": float(predicted.mean())} if len(covered) else {}

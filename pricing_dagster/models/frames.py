@@ -70,8 +70,8 @@ def fit_models(
     jobs += [partial(fit_glm, rows, spec.features, cap.size) for rows in whole]
     *studies, frequency_glm, severity_glm = each(lambda job: job(), jobs)
     jobs = [
-        partial(add_trees, rows, spec.features, additive, study.choice, seed)
-        for rows, additive, study in zip(whole, (frequency_glm, severity_glm), studies, strict=True)
+        partial(add_trees, rows, spec.features, glm.additive, study.choice, seed)
+        for rows, glm, study in zip(whole, (frequency_glm, severity_glm), studies, strict=True)
     ]
     jobs.append(partial(fit_large, whole[1], excess[is_paid], severity_glm, spec.features))
     claims, cost, large = each(lambda job: job(), jobs)

@@ -12,17 +12,20 @@ from pricing_dagster.glm.fit import fit_if_promising, fit_size, flat
 from pricing_dagster.glm.rows import Rows, thinned
 from pricing_dagster.glm.screening import any_promise
 from pricing_dagster.losses.noise import as_events
+from pricing_dagster.models.regression import Glm
 
 LEAST_LARGE = 3
 _SIZE_BY_CHANCE = 0.01  # sizes have so long a tail that a weaker test often finds a pattern in noise
 # The excess goes as the usual claim to the power 1 + one of these. Before the data, it is as likely to be the same
 # for every risk (-1), in proportion to the usual claim (0), or anything else.
 _POWERS = np.linspace(-1, 4, 51)
-_ANY_POWER = 1 / (1 + _POWERS**2)
+_ANY_POWER = np.exp(-(_POWERS**2) / 2)
 _POWER_PRIOR = _ANY_POWER / _ANY_POWER.sum() + np.isclose(_POWERS, -1) + np.isclose(_POWERS, 0)
+# Risks with more surprising costs under the cap have more still above it, as those are only a part of capped cost.
+_TAIL_PRIOR = np.exp(-((_POWERS - 2) ** 2) / 2)
 
 
-def fit_large(claims: Rows, excess: Floats, severity: Additive, features: Sequence[Feature]) -> Additive | None:
+def fit_large(claims: Rows, excess: Floats, severity: Glm, features: Sequence[Feature]) -> Additive | None:
     """Each risk's excess for each unit of its capped cost, relative to the book's. None where all are alike.
 
     Large losses are few, so their chance and size are fitted as one product: evidence that is split between two
@@ -32,7 +35,7 @@ def fit_large(claims: Rows, excess: Floats, severity: Additive, features: Sequen
     if is_large.sum() < LEAST_LARGE:
         return None
     claims = replace(claims, period=np.zeros(len(claims), dtype=int))
-    excess = excess / np.exp(severity.log_relativity(claims.codes))
+    excess = excess / np.exp(severity.additive.log_relativity(claims.codes))
     sizes = [flat(features)]
     losses = replace(claims, observed=excess, weight=np.ones(len(claims))).take(is_large)
     drawn_in = replace(losses, observed=as_events(losses.observed))
@@ -44,21 +47,23 @@ def fit_large(claims: Rows, excess: Floats, severity: Additive, features: Sequen
     return None if best.is_flat else best
 
 
-def _with_chance(
-    size: Additive, claims: Rows, excess: Floats, severity: Additive, features: Sequence[Feature]
-) -> Additive:
+def _with_chance(size: Additive, claims: Rows, excess: Floats, severity: Glm, features: Sequence[Feature]) -> Additive:
     """Poisson quasi-likelihood, with each loss counted by how far it exceeds what `size` gives its risk."""
     events = as_events(excess / np.exp(size.log_relativity(claims.codes)))
     rows = replace(claims, is_poisson=True, observed=events / claims.weight)
-    rows, usual = thinned(rows, np.exp(severity.log_relativity(claims.codes)), per_claim=20, least=3_000)
-    power = _power_of_size(rows, np.log(usual))
-    by_feature = size.plus(fit_if_promising(rows, features, power * np.log(usual)))
+    rows, _ = thinned(rows, np.exp(severity.additive.log_relativity(claims.codes)), per_claim=20, least=3_000)
+    implied = flat(features)
+    for part, prior in ((severity.tail, _TAIL_PRIOR), (severity.usual, _POWER_PRIOR)):
+        if part is not None:
+            power = _power(rows, implied.log_relativity(rows.codes), part.log_relativity(rows.codes), prior)
+            implied = implied.plus(part.scaled(power))
+    by_feature = size.plus(fit_if_promising(rows, features, implied.log_relativity(rows.codes)))
     # What is uncertain in the usual claim is counted with the severity model.
-    return replace(severity.scaled(power).plus(by_feature), variances=by_feature.variances)
+    return replace(implied.plus(by_feature), variances=by_feature.variances)
 
 
-def _power_of_size(rows: Rows, log_size: Floats) -> float:
+def _power(rows: Rows, offset: Floats, log_size: Floats, prior: Floats) -> float:
     """The posterior mean."""
-    fitted = (rows.levelled(np.exp(power * log_size)) for power in _POWERS)
+    fitted = (rows.levelled(np.exp(offset + power * log_size)) for power in _POWERS)
     losses = np.array([rows.loss(np.log(predicted), predicted).sum() for predicted in fitted])
-    return float(np.average(_POWERS, weights=_POWER_PRIOR * np.exp(losses.min() - losses)))
+    return float(np.average(_POWERS, weights=prior * np.exp(losses.min() - losses)))

@@ -68,11 +68,12 @@ def fit_perils(
         peril, name = job
         basis, blocks = parent_basis(name), book.training(name)
         data, rows = training[basis], training[basis].rows(peril, target, blocks)
-        model = add_trees(rows, data.spec.features, fit_glm(rows, data.spec.features), choices.get(peril), seed)
+        glm = fit_glm(rows, data.spec.features)
+        model = add_trees(rows, data.spec.features, glm.additive, choices.get(peril), seed)
         claims_fitted = rows.claims
         large = None
         if target == "severity":
-            large = fit_large(rows, data.perils[peril].priced_excess(blocks), model.additive, data.spec.features)
+            large = fit_large(rows, data.perils[peril].priced_excess(blocks), glm, data.spec.features)
         del rows  # on a large book, two copies of the codes are worth avoiding
         loads = large_losses.filter(basis=basis)
         actual, load = _actuals(adjusted.filter(basis=basis), loads, blocks, target, name)[peril]

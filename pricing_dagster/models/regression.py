@@ -1,7 +1,7 @@
 """Fitting one frequency or severity model."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -39,22 +39,34 @@ def tamed(rows: Rows, predicted: Floats, shares: tuple[float, ...] = (0.998,)) -
     return replace(rows, observed=np.where(ratio > limit, limit * predicted, rows.observed))
 
 
-def fit_glm(rows: Rows, features: Sequence[Feature], size: Additive | None = None) -> Additive:
+@dataclass(frozen=True)
+class Glm:
+    """The relativities of the `usual` claim, and what the `tail` of surprising costs adds. Frequency has no tail."""
+
+    usual: Additive
+    tail: Additive | None = None
+
+    @property
+    def additive(self) -> Additive:
+        return self.usual if self.tail is None else replace(self.usual.plus(self.tail), variances=self.usual.variances)
+
+
+def fit_glm(rows: Rows, features: Sequence[Feature], size: Additive | None = None) -> Glm:
     """However few the claims, a feature is priced as far as they bear it out. `size` saves severity one fit."""
     if np.count_nonzero(rows.observed) < LEAST_TO_COMPARE:
-        return flat(features)
+        return Glm(flat(features))
     if rows.is_poisson:
-        return fit_additive(rows, features)
+        return Glm(fit_additive(rows, features))
     # A cost is surprising only for its own risk, so sizes are measured before any cost is drawn in.
     size = size or fit_size(rows, features)
     steady = tamed(rows, np.exp(size.log_relativity(rows.codes)), _LIMITS)
     additive = size if size.is_flat else fit_additive(steady, features)
     if np.mean(steady.observed < rows.observed) < 0.01:
-        return additive
+        return Glm(additive)
     # Large claims may fall on some risks more than others. Where that is clear, it is priced.
     offset = additive.log_relativity(rows.codes)
     tail = fit_if_promising(tamed(rows, np.exp(offset)), features, offset, step=True)
-    return replace(additive.plus(tail), variances=additive.variances)
+    return Glm(additive, None if tail.is_flat else tail)
 
 
 def add_trees(

@@ -42,7 +42,7 @@ class _Fold:
     """The additive model is fitted and the rows are quantised once, for all trials."""
 
     def __init__(self, train: Rows, valid: Rows, features: Sequence[Feature]) -> None:
-        additive = fit_glm(train, features)
+        additive = fit_glm(train, features).additive
         self.inputs = tree_inputs(train, features, additive)
         self.claims = train.claims
         sides = []

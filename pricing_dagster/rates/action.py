@@ -155,7 +155,7 @@ def rate_action(
     assumed: list[str],
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """`rate_action`, `proposed_tables` and `rate_limits`."""
-    target = market and loss_ratio_to_aim_at(indication, market.settings)
+    target = loss_ratio_to_aim_at(indication, market.settings) if market else None
     if market is None or customers is None or target is None:
         row: dict[str, Any] = {
             "status": "not_applicable",

@@ -144,3 +144,10 @@ def test_a_placeholder_amount_is_named_unless_it_is_confirmed(amount, rows, smal
     assert "data_quality.largest_claim" in problem
     confirmed = {"data_quality.largest_claim": abs(amount)}
     assert amount < 0 or not Project(make_project(tmp_path, small_book, confirmed, claims=claims)).check().problems
+
+
+def test_absurd_amounts_are_named_though_each_is_near_the_next(small_book, tmp_path):
+    amounts = small_book.claims["incurred"].clone().scatter([1, 2, 3], [3e6, 2e8, 9_999_999_998])
+    claims = small_book.claims.with_columns(amounts)
+    (problem,) = Project(make_project(tmp_path, small_book, claims=claims)).check().problems
+    assert "is for 9,999,999,998" in problem

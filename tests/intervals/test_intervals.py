@@ -81,6 +81,10 @@ def test_too_few_claims_is_never_a_pass(claims, calibration):
     ] == ["insufficient_data"]
 
 
+def test_few_claims_can_fail_an_interval():
+    assert judge_bins(np.arange(100) < 50, np.arange(100) + 1.0, 500, 0.9, 0.01)[0]["verdict"] == "fail"
+
+
 @pytest.mark.parametrize(
     ("coverage", "pattern"),
     [([0.9, 0.9, 0.9], "flat"), ([0.96, 0.9, 0.82], "falling with risk"), ([0.94, 0.8, 0.94], "dipping in the middle")],

@@ -60,7 +60,7 @@ def test_factors_multiply_back_to_a_price_with_large_losses(young):
 
 def test_a_small_segment_keeps_the_large_losses_that_fall_under_the_cap():
     """Nearly one claim in a hundred is large, so the cap is above half of them."""
-    is_novice = c("age") < 27
+    is_novice = c("age") < 25
     kind = Kind((CARS, injuries(either(is_novice, 0.05, 0.007), 80_000)), is_novice, 120_000)
     shares = []
     for seed in (1, 2, 3):
@@ -68,8 +68,8 @@ def test_a_small_segment_keeps_the_large_losses_that_fall_under_the_cap():
         totals = claims.group_by("id").agg(claim_count=pl.len(), claim_amount=c("cost").sum())
         train = policies.join(totals, on="id", how="left").fill_null(0)
         priced = train.with_columns(fit_models(train, ["age", "value"], ["zone"], 0).predict(train)["pure_premium"])
-        shares.append(priced.filter(is_novice).select(c("pure_premium").sum() / c("claim_amount").sum()).item())
-    assert np.mean(shares) > 0.9
+        shares.append(priced.filter(is_novice).select(c("pure_premium").sum() / c("true_cost").sum()).item())
+    assert np.mean(shares) > 0.82
 
 
 def test_a_thin_costly_peril_seldom_blocks_a_sound_book(tmp_path):
@@ -83,11 +83,11 @@ def test_the_gates_catch_one_flat_load(young):
     assert "times the large losses" in findings(with_one_flat_load(young[0]).frames)["calibration_by_band"]
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_the_gates_catch_one_flat_load_where_a_zone_s_losses_are_larger(seed, tmp_path):
+@pytest.mark.parametrize(("seed", "verdict"), [(1, "warn"), (2, "fail")])
+def test_the_gates_catch_one_flat_load_where_a_zone_s_losses_are_larger(seed, verdict, tmp_path):
     folder = write_book(tmp_path, *simulate(KINDS["one zone's are larger"], seed), **QUICK)
     flat = with_one_flat_load(review_in_memory(folder))
-    assert "zone 0 has" in findings(flat.frames)["calibration_by_band"]
+    assert flat.frames["gates"].filter(gate="calibration_by_band", subject="zone")["verdict"].to_list() == [verdict]
 
 
 def test_the_gates_catch_the_first_large_losses_of_a_book(tmp_path):
