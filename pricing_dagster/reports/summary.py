@@ -155,7 +155,7 @@ def _action(review: Sealed) -> str:
         f"Current rates would give a loss ratio of {words.percent(action['loss_ratio_today'])} against {target}. "
         "The indicated change is "
         f"{words.change(results['rate_change'])} (90% interval {lower} to {upper}). The proposed tables move rates "
-        f"by {words.change(action['change'])}, for a loss ratio of {outcome}. {action['note']}{shift}"
+        f"by {words.change(action['change'])}, for a loss ratio of {outcome}.{shift} {action['note']}"
         f"{_customers(review)}"
     )
 
