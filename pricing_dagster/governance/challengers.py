@@ -12,6 +12,8 @@ from pricing_dagster.governance.performance import LEAST_CLAIMS
 from pricing_dagster.governance.verdicts import Result, clear, verdict
 from pricing_dagster.models.validation import Validation
 
+_ALIKE = 1e-9
+
 
 @dataclass(frozen=True)
 class _Outcome:
@@ -70,13 +72,13 @@ def _natural_parameter(rate: Floats, power: float) -> Floats:
 
 
 def _judged(evidence: Evidence, gate: str, name: str, contests: list[_Contest]) -> Result:
-    """The worst contest gives the verdict."""
+    """The worst contest gives the verdict. One in which both sides price alike says nothing."""
     limit = evidence.settings.challenger
-    contests = sorted(contests, key=lambda each: -each.gap)
+    contests = sorted(contests, key=lambda each: (abs(each.gap) <= _ALIKE, -each.gap))
     failed = [each for each in contests if each.gap - limit > clear(len(contests)) * each.error]
     shown = (failed or contests)[0]
     finding = f"The model prices as {name} does."
-    if abs(shown.gap) > 1e-9:
+    if abs(shown.gap) > _ALIKE:
         way = "above" if shown.gap > 0 else "below"
         finding = f"On {shown.words}, the model's deviance is {abs(shown.gap):.2%} {way} {name}'s."
     reach = Z90 * shown.error

@@ -140,8 +140,8 @@ def _of_the_models(review: Sealed) -> Iterator[str]:
     losses = review.table("large_losses").filter(basis="release")
     if (share := float(losses["excess"].sum()) / float(losses["total"].sum())) > 0.03:
         yield (
-            f"{words.percent(share, 0)} of cost is above the cap. It is shared among risks on the evidence of the "
-            f"large claims alone, {words.count(float(losses['claims_capped'].sum()))} in all."
+            f"{words.percent(share, 0)} of cost is above the cap, and only the large claims, "
+            f"{words.count(float(losses['claims_capped'].sum()))} in all, can say who brings it."
         )
     if (looks := review.record["holdout_looks"]) > 1:
         yield f"This holdout has now judged {looks} sets of choices, which flatters its figures."

@@ -35,7 +35,7 @@ def _templates() -> jinja2.Environment:
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {
-        name: getattr(words, name) for name in ("count", "percent", "change", "decimal", "spaced", "listed")
+        name: getattr(words, name) for name in ("count", "percent", "change", "decimal", "figures", "spaced", "listed")
     }
     return environment
 

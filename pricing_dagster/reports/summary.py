@@ -99,7 +99,7 @@ def _performance(review: Sealed) -> str:
         else "On the part of the book that was kept aside"
     )
     deviances = [
-        f"{name} deviance is {words.decimal(holdout[key], 4)} ({words.decimal(judged['flat'][key], 4)} for a flat rate)"
+        f"{name} deviance is {words.figures(holdout[key], 4)} ({words.figures(judged['flat'][key], 4)} for a flat rate)"
         for name, key in (("Poisson", "poisson_deviance"), ("gamma", "gamma_deviance"))
         if holdout[key] is not None
     ]
@@ -112,7 +112,7 @@ def _performance(review: Sealed) -> str:
 def _coverage(review: Sealed) -> str:
     coverage = review.results["coverage"]
     if coverage["verdict"] == "insufficient_data":
-        return "Too few rows hold a single claim to tell whether the intervals hold."
+        return "There are too few single claims to tell whether the intervals hold."
     failed = " The intervals failed their gate, and are withheld from quotes." * (coverage["verdict"] == "fail")
     if coverage["verdict"] == "warn":
         failed = f" {review.table('gates').filter(gate='coverage')['finding'][0]}"

@@ -37,6 +37,16 @@ def decimal(value: float | None, digits: int = 3) -> str:
     return NONE if value is None else _signed(f"{value:,.{digits}f}")
 
 
+def figures(value: float | None, digits: int = 3) -> str:
+    """So many decimals, or more where those would leave under three figures, as for a rate on payroll.
+
+    >>> figures(0.1234), figures(0.0000066)
+    ('0.123', '0.00000660')
+    """
+    is_small = value is not None and 1e-12 < abs(value) < 1
+    return decimal(value, max(digits, 2 - math.floor(math.log10(abs(value or 1)))) if is_small else digits)
+
+
 def cost_level(priced_date: str | None) -> str:
     return f"at the cost level of {priced_date}" if priced_date else "at the data's own cost level"
 

@@ -18,7 +18,7 @@ _MONTHS = (
     "July", "August", "September", "October", "November", "December",
 )  # fmt: skip
 _NOISY = 0.15  # a quarter with a larger standard error would only stretch the axis
-_FLAT = 1e-9
+_LEAST_SEASON = 0.01
 c = pl.col
 
 
@@ -182,7 +182,7 @@ def seasons(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
         peril: rows.filter(peril=peril)["factor"].to_numpy().reshape(-1, 12).prod(axis=0)
         for peril in _largest_first(table)
     }
-    perils = [peril for peril in cost if np.ptp(cost[peril]) > _FLAT][: len(cv.SERIES)]
+    perils = [peril for peril in cost if np.ptp(cost[peril]) > _LEAST_SEASON][: len(cv.SERIES)]
     if not perils:
         if rows.height:
             yield cv.absent("seasons", "The claims show no seasons.")
