@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pricing_dagster.graph.check import Findings
     from pricing_dagster.monitoring.monitor import Monitoring
     from pricing_dagster.project.folder import Choices
+    from pricing_dagster.reviews.purge import Purge
     from pricing_dagster.reviews.replay import Replay
 
 
@@ -51,7 +52,7 @@ class Project:
         return run_review(self.folder, Quarter.parse(quarter) if quarter else None, fresh, progress)
 
     def review(self, review_id: str | None = None) -> Review:
-        """By id, or `latest`. By default the approved review, or else the latest if it failed no gate."""
+        """By id, or `latest`. By default the approved review or, before any approval, a latest that failed no gate."""
         store = open_store(self.folder)
         chain = read_chain(store)
         return Review(
@@ -95,6 +96,18 @@ class Project:
 
         review = self.review(review_id)
         return withdraw(review, open_tracking(self.folder, review.record["name"]), by, why)
+
+    def plan_purge(self, before: str) -> "Purge":
+        """What a purge of the quarters before this one would remove. Nothing is changed."""
+        from pricing_dagster.reviews.purge import plan_purge
+
+        return plan_purge(open_store(self.folder), Quarter.parse(before))
+
+    def purge(self, plan: "Purge", by: str = "", why: str = "") -> Entry | None:
+        """Remove it, for good."""
+        from pricing_dagster.reviews.purge import purge
+
+        return purge(open_store(self.folder), plan, by, why)
 
     def monitor(self) -> "Monitoring":
         from pricing_dagster.monitoring.fresh import fresh_experience

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
 
+INTERRUPTED = "It was interrupted. What was finished is kept."
+
 
 class PricingError(Exception):
     """One message that names what is wrong and how to fix it."""
@@ -23,6 +25,10 @@ class StoreError(PricingError):
 
 class OutageError(PricingError):
     """A server could not be reached. It says nothing of what is stored there, and another try may succeed."""
+
+
+class TrackingError(PricingError):
+    """MLflow could not be written to. It is only a view, so no review is the worse for it."""
 
 
 def require_extra(module: str, key: str) -> None:

@@ -8,19 +8,20 @@ from typing import Any
 import polars as pl
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+THOUSANDS = r"^-?[1-9]\d{0,2}[.,]000$"  # these zeros may be no decimals
 
 
 def level_name(value: Any) -> str | None:
     """The level that a cell holds, or None for an empty one.
 
-    >>> [level_name(cell) for cell in (3, 3.0, "3", " 3.0 ", "03", "")]
-    ['3', '3', '3', '3', '03', None]
+    >>> [level_name(cell) for cell in (3, 3.0, "3", " 3.0 ", "03", "3,000", "")]
+    ['3', '3', '3', '3', '03', '3,000', None]
     """
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
     text = " ".join(unicodedata.normalize("NFC", str(value)).split())
     whole = _WHOLE_NUMBER.fullmatch(text)
-    return whole[1] if whole else text or None
+    return whole[1] if whole and not re.match(THOUSANDS, text) else text or None
 
 
 def level_key(value: Any) -> str | None:

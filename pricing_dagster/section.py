@@ -2,8 +2,9 @@
 
 import re
 from typing import Annotated, Any, TypeVar, get_args, get_origin
+from zoneinfo import available_timezones
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from pricing_dagster.errors import SettingsError, suggestion
 
@@ -21,11 +22,29 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
 
 
+def plain_name(name: str) -> str:
+    """Polars takes these names for patterns, so a column that has one is known by it in brackets.
+
+    >>> plain_name("*"), plain_name("^a.*$"), plain_name("a*")
+    ('[*]', '[^a.*$]', 'a*')
+    """
+    return f"[{name}]" if name == "*" or (name.startswith("^") and name.endswith("$")) else name
+
+
+def _known_zone(zone: str) -> str:
+    if zone != "UTC" and zone not in available_timezones():
+        raise ValueError(f"{zone!r} is not a time zone; write it as Europe/London")
+    return zone
+
+
+TimeZone = Annotated[str, AfterValidator(_known_zone)]
+Name = Annotated[str, AfterValidator(plain_name)]
 ENV_NAME = r"^[A-Za-z_]\w*$"
 # One name may be written without brackets.
-Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Names = Annotated[list[Name], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Texts = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 # A column name, a Polars SQL expression, or a number.
-Mapping = Annotated[str, BeforeValidator(lambda value: value, json_schema_input_type=str | float)]
+Mapping = Annotated[Name, BeforeValidator(lambda value: value, json_schema_input_type=str | float)]
 Statement = Annotated[str, Field(min_length=3)]
 Reason = Annotated[Statement, Field(description="Why. It is kept in the record and shown in the pack.")]
 

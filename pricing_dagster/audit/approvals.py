@@ -40,7 +40,7 @@ def review_of_run(chain: list[Entry], run_id: str) -> Entry | None:
 def standing_approvals(chain: list[Entry]) -> list[Entry]:
     """Approvals not withdrawn, oldest first. The last is in force."""
     standing: list[Entry] = []
-    for entry in (entry for entry in chain if entry.kind != "review"):
+    for entry in (entry for entry in chain if entry.kind in ("approval", "withdrawal")):
         standing = [other for other in standing if other.review_id != entry.review_id] + (
             [entry] if entry.kind == "approval" else []
         )
@@ -80,11 +80,12 @@ def default_review(chain: list[Entry]) -> tuple[Entry, str]:
     if approved := approved_review(chain):
         return approved, "the approved review"
     latest = find_review(chain, "latest")
-    failed = failed_gates(latest.body["results"])
-    if failed or status(chain, latest.review_id) == "withdrawn":
-        why = f"failed {', '.join(failed)}" if failed else "had its approval withdrawn"
+    if any(entry.kind == "approval" for entry in chain):
+        raise PricingError("Every approval has been withdrawn. Approve a review, or name one with --review.")
+    if failed := failed_gates(latest.body["results"]):
         raise PricingError(
-            f"No review is approved, and the latest, {latest.review_id}, {why}. Approve one, or name it with --review."
+            f"No review is approved, and the latest, {latest.review_id}, failed {', '.join(failed)}. Approve one, or "
+            "name it with --review."
         )
     return latest, "the latest review, which failed no gate; none is approved"
 

@@ -14,12 +14,12 @@ from pricing_dagster.storage.store import FORMAT, AssetVersion, DamageError, Sto
 
 AUDIT_RECORD = Table(
     "audit_record",
-    "Append-only: each sealed review, approval and withdrawal, chained by hash.",
+    "Append-only: each sealed review, approval, withdrawal and purge, chained by hash.",
     {
         "sequence": integer("The record's place in the chain, from 1.", least=1),
-        "kind": text("What happened.", one_of=("review", "approval", "withdrawal")),
-        "review_id": text("The review."),
-        "quarter": text("Its valuation quarter."),
+        "kind": text("What happened.", one_of=("review", "approval", "withdrawal", "purge")),
+        "review_id": text("The review, and empty for a purge."),
+        "quarter": text("Its valuation quarter, or the first that a purge kept."),
         "recorded_at": text("When, in UTC."),
         "record": text(
             "JSON. For a review: every asset's version and hash, the settings, transforms, libraries and results."
@@ -145,7 +145,7 @@ def append(
         row = AUDIT_RECORD.from_rows([fields | {"hash": json_hash(fields)}])
         AUDIT_RECORD.validate(row)
         tried.add(row["hash"][0])
-        return Entry(**row.row(0, named=True)), delta.commit(table, row, "append")
+        return Entry(**row.row(0, named=True)), delta.commit(store.uri(AUDIT_RECORD.name), table, row, "append")
 
     with delta.reporting("write the audit record"):
         store.prepare_to_write()

@@ -1,6 +1,7 @@
 """Reading a review of an earlier format. Nothing stored is rewritten, so its hashes still hold."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import polars as pl
 
@@ -41,6 +42,10 @@ _WIDENED = {
         rates.FRONTIER,
     )
 }
+_LEVELS_OF_FORMAT_1 = r"""
+import polars as _pl
+TRANSFORMS = [*TRANSFORMS, lambda rows: rows.with_columns(_pl.col(_pl.String).str.replace(r"^(-?\d+)[.,]000$", "$1"))]
+"""
 
 
 def supplied(name: str, table: Callable[[str], pl.DataFrame]) -> pl.DataFrame:
@@ -48,6 +53,13 @@ def supplied(name: str, table: Callable[[str], pl.DataFrame]) -> pl.DataFrame:
     if name == "caps":
         return losses.CAPS.shaped(table("large_losses").with_columns(size_model=None, scatter=0.0))
     return ADDED[name].from_rows([])
+
+
+def transforms_of(record: Mapping[str, Any]) -> str | None:
+    """A review's transforms. Format 1 learned the level 500,000 as 500, so its rows are renamed to match."""
+    if record["format"] > 1:
+        return record["transforms"]  # type: ignore[no-any-return]
+    return f"{record['transforms'] or 'TRANSFORMS = []'}\n{_LEVELS_OF_FORMAT_1}"
 
 
 def widened(name: str, stored: pl.DataFrame) -> pl.DataFrame:

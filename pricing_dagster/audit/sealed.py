@@ -6,12 +6,13 @@ from typing import Any
 
 import polars as pl
 
-from pricing_dagster.audit.chain import Entry
-from pricing_dagster.audit.formats import ADDED, METHODS, supplied, widened
+from pricing_dagster.audit.chain import Entry, read_chain
+from pricing_dagster.audit.formats import ADDED, METHODS, supplied, transforms_of, widened
+from pricing_dagster.audit.purges import purged_versions
 from pricing_dagster.columns import Columns
 from pricing_dagster.errors import StoreError, suggestion
 from pricing_dagster.scoring.scorer import Scorer
-from pricing_dagster.storage.store import AssetVersion, Store
+from pricing_dagster.storage.store import AssetVersion, DamageError, Store
 
 
 class Sealed:
@@ -41,6 +42,21 @@ class Sealed:
         has_premium = self.record["settings"]["policies"]["premium"] is not None
         return "the premium charged" if has_premium and not self.superseded_version else "today's tariff"
 
+    @property
+    def transforms(self) -> str | None:
+        return transforms_of(self.record)
+
+    @property
+    def purged(self) -> dict[str, Entry]:
+        """The tables that were erased, each with the record of that."""
+        gone = purged_versions(read_chain(self.store))
+        return {name: gone[key] for name, v in self.assets.items() if (key := (name, v.delta_version)) in gone}
+
+    @property
+    def kept_assets(self) -> list[str]:
+        purged = self.purged
+        return [name for name in self.assets if name not in purged]
+
     def table(self, name: str) -> pl.DataFrame:
         """Any asset, at this review's version and checked against its hash."""
         if name == "audit_record":
@@ -54,10 +70,18 @@ class Sealed:
         if name not in self.assets:
             raise StoreError(f"Review {self.review_id} has no table {name!r}. {suggestion(name, self.assets)}")
         if name not in self._opened:
-            self._opened[name] = self.store.read(self.assets[name])
+            try:
+                self._opened[name] = self.store.read(self.assets[name])
+            except DamageError:
+                if name not in self.purged:
+                    raise
+                raise StoreError(
+                    f"Review {self.review_id} no longer has {name}: its policies and claims were purged on "
+                    f"{self.purged[name].recorded_at[:10]}. Use a later review."
+                ) from None
         return self._opened[name]
 
     @cached_property
     def scorer(self) -> Scorer:
         """This runs the transforms kept in the record, so a store is trusted like code."""
-        return Scorer.from_tables(self.table, self.record["settings"]["policies"], self.record["transforms"])
+        return Scorer.from_tables(self.table, self.record["settings"]["policies"], self.transforms)

@@ -18,7 +18,7 @@ from pricing_dagster.cli.shared import finish, format_options, json_option
 def command(
     folder: Path, policies: str, claims: str | None, claims_sheet: str | None, as_json: bool, **form: Any
 ) -> None:
-    """Draft a project from a team's own files. Nothing is overwritten."""
+    """Draft a project from a team's own files. Nothing is overwritten, and .gitignore is added to."""
     from pricing_dagster.drafting.project import draft_project
 
     files, doubts = draft_project(folder, policies, claims, form, claims_sheet)

@@ -17,6 +17,7 @@ from pricing_dagster.cli import (
     init,
     monitor,
     pack,
+    purge,
     reproduce,
     reviews,
     run,
@@ -26,7 +27,7 @@ from pricing_dagster.cli import (
     worker,
 )
 from pricing_dagster.cli.shared import note
-from pricing_dagster.errors import PricingError
+from pricing_dagster.errors import INTERRUPTED, PricingError
 
 
 class _Pricing(click.Group):
@@ -42,10 +43,11 @@ class _Pricing(click.Group):
             # A transform or a library may print, and standard output is for the result alone.
             with redirect_stdout(sys.stdout if "--help" in ctx.args else sys.stderr):
                 return super().invoke(ctx)
-        except PricingError as error:
-            note(f"Error: {error}")
+        except (PricingError, KeyboardInterrupt) as error:
+            message = INTERRUPTED if isinstance(error, KeyboardInterrupt) else str(error)
+            note(f"Error: {message}")
             if wants_json:
-                click.echo(json.dumps({"error": str(error)}))
+                click.echo(json.dumps({"error": message}))
             sys.exit(1)
 
 
@@ -67,6 +69,7 @@ class _Pricing(click.Group):
             diff,
             approve,
             monitor,
+            purge,
             schema,
         )
     ],

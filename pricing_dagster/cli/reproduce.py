@@ -23,9 +23,13 @@ def command(project: Path, review_id: str, refit: bool, on_current_data: bool, a
     if refit and on_current_data:
         raise click.UsageError("Choose --refit or --on-current-data. To refit on today's data, use `pricing run`.")
     replay = open_project(project).reproduce(review_id, refit=refit, on_current_data=on_current_data)
-    verdict = f"Review {replay.review_id} " + (
-        "replays to 1e-8." if replay.matches else f"differs, first at {replay.first_difference}. {replay.detail}"
-    )
+    if not replay.matches:
+        found = f"differs, first at {replay.first_difference}. {replay.detail}"
+    elif replay.purged:
+        found = "cannot be replayed, as its policies and claims were purged. The rest of it matches its hashes."
+    else:
+        found = "replays to 1e-8."
+    verdict = f"Review {replay.review_id} {found}"
     rows = [
         [name, decimal(value, 10), decimal(replay.replayed[name], 10)]
         for name, value in replay.recorded.items()

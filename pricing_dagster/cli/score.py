@@ -15,7 +15,9 @@ from pricing_dagster.reports.words import cost_level
 @click.option(
     "--out", required=True, type=click.Path(path_type=Path, dir_okay=False), help="A .csv or .parquet file to write."
 )
-@click.option("--review", "review_id", help="By default the approved review, or else the latest if it failed no gate.")
+@click.option(
+    "--review", "review_id", help="By default the approved review or, before any approval, a sound latest one."
+)
 @click.option("--by-peril", is_flag=True, help="Add each peril's frequency, severity and interval.")
 @click.option(
     "--explain", is_flag=True, help="Add each feature's factor; with the base they multiply to the pure premium."
@@ -35,8 +37,10 @@ def command(
     **form: Any,
 ) -> None:
     """Price rows shaped like the policy file. Outcomes are not needed."""
-    from pricing_dagster.audit.approvals import default_review, find_review, waivers_of
+    from pricing_dagster.audit.approvals import default_review, find_review, reviews, status, waivers_of
+    from pricing_dagster.errors import DataError
     from pricing_dagster.ingest.settings import Query
+    from pricing_dagster.project.inputs import is_read_as, require_free
     from pricing_dagster.scoring.files import score_file
     from pricing_dagster.section import checked
 
@@ -44,6 +48,9 @@ def command(
         raise click.BadParameter("it must end in .csv or .parquet.", param_hint="--out")
     opened = open_project(project)
     chain = opened.chain()
+    if not url_env and is_read_as(out.resolve(), Path(), source):
+        raise DataError(f"--out names {out}, which is read as the input ({source}). Name another file.")
+    require_free(out, opened.folder, [entry.body["settings"] for entry in reviews(chain)])
     entry, why = (find_review(chain, review_id), "as named") if review_id is not None else default_review(chain)
     review = opened.review(entry.review_id)
     waivers, level = waivers_of(chain, entry.review_id), cost_level(review.results["priced_date"])
@@ -60,6 +67,8 @@ def command(
     )
     result = {
         "review_id": review.review_id,
+        "approved": status(chain, review.review_id) == "approved",
+        "status": status(chain, review.review_id),
         "rows": rows,
         "referred": referred,
         "out": str(out),

@@ -16,7 +16,7 @@ project_argument = click.argument("project", type=click.Path(path_type=Path))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 
 
-def _quarter(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+def read_quarter(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
     from pricing_dagster.errors import SettingsError
     from pricing_dagster.periods import Quarter
 
@@ -27,7 +27,7 @@ def _quarter(context: click.Context, parameter: click.Parameter, text: str | Non
 
 
 quarter_option = click.option(
-    "--quarter", callback=_quarter, help="Such as 2026Q4. By default the quarter that the extract runs to."
+    "--quarter", callback=read_quarter, help="Such as 2026Q4. By default the quarter that the extract runs to."
 )
 
 
@@ -38,6 +38,7 @@ def format_options(command: Any) -> Any:
         click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
         click.option("--encoding", help="Such as windows-1252."),
         click.option("--separator", help="Between cells."),
+        click.option("--time-zone", help="Where times with a zone become days, such as Europe/Paris."),
         click.option("--sheet", help="The sheet of a workbook."),
         click.option("--missing", multiple=True, help="A cell that means empty. May be repeated."),
     )

@@ -12,14 +12,22 @@ from pricing_dagster.features.settings import MAX_FEATURES
 from pricing_dagster.features.spec import MAX_LEVELS, fit_spec
 from pricing_dagster.governance.leakage import Outcomes, knows_the_outcome
 
-_PROTECTED = r"sex|gender|ethnic|religio|(^|_)race($|_)|nationality|disab|pregnan"
-_PERSONAL = r"(^|_)((first|last|full|sur|customer|driver|holder)_?)?name$|address|email|phone|plate|(^|_)vin$"
+_PROTECTED = r"sex|gender|(^|_)(fe)?male($|_)|ethnic|religio|(^|_)race($|_)|nationality|disab|pregnan"
+_PERSONAL = (
+    r"(^|_)((first|last|full|sur|fore|given|family|middle|maiden|customer|driver|holder|vor|nach)_?)?names?(_?\d)?$|"
+    r"(^|_)(pre)?nom$|address|(^|_)addr|street|strasse|house_?(no|num)|e_?mail|phone|mobile(_?n|$)|plate|passport|"
+    r"(^|_)(vin|iban|ssn|nino|initials)$"
+)
+_PERSONAL_CELL = r"(?i)^\S+@\S+\.\w+$|^\d+\w?,? .*\b(road|rd|street|st|avenue|ave|lane|drive|close|way|rue)\b"
+_SAMPLES = {"train", "training", "learn", "test", "testing", "valid", "validation", "val", "holdout", "calibration"}
+_SAMPLE = 1_000
 _CODE = r"code|zip|postal|region|area|zone|type|class|channel|categ|brand|model|make"
 _LATER = r"(?<!no_)claim|(^|_)loss|incurred|paid|reserve|lapse|cancel|^(policy_)?status$|renewed"
 _LEFT_OUT = {
     r"prem|^[gn][we]p$|commission|technical|burn": "premium, or made from it",
     _LATER: "likely known only after the term began",
     r"expo": "exposure",
+    r"^(split|fold|cv_fold|sample|is_train|is_test|train_test)$": "a label for training and testing",
     r"^(cal_?)?year$": "time, which trend deals with",
 }
 
@@ -50,16 +58,26 @@ def _years_since(name: str, cells: pl.Series, roles: dict[str, Guess]) -> str | 
     return f"pl.col({(start or year).value!r}){'.dt.year()' * bool(start)} - {column}{'.dt.year()' * (not is_year)}"  # type: ignore[union-attr]
 
 
-def _is_leak(cells: pl.Series, is_numeric: bool, claims: Floats) -> bool:
+def _is_personal(cells: pl.Series) -> bool:
+    sample = cells.drop_nulls().head(_SAMPLE).cast(pl.String)
+    return bool(named([cells.name], _PERSONAL)) or sample.str.contains(_PERSONAL_CELL).sum() > len(sample) / 2
+
+
+def _labels_samples(cells: pl.Series) -> bool:
+    sample = cells.drop_nulls().head(_SAMPLE).cast(pl.String).str.to_lowercase()
+    return sample.is_in(_SAMPLES).sum() > len(sample) / 2
+
+
+def _is_leak(cells: pl.Series, is_numeric: bool, claims: Floats, exposure: Floats) -> bool:
     feature = fit_spec(cells.to_frame(), [cells.name] * is_numeric, [cells.name] * (not is_numeric), {}).features[0]
-    trained, ones = np.arange(len(claims)) % 2 == 0, np.ones(len(claims))
-    return knows_the_outcome(Outcomes(claims, ones, None, trained), feature.encode(cells), feature)[1] is not None
+    trained = np.arange(len(claims)) % 2 == 0
+    return knows_the_outcome(Outcomes(claims, exposure, None, trained), feature.encode(cells), feature)[1] is not None
 
 
 def propose_features(
-    rows: pl.DataFrame, mixed: set[str], roles: dict[str, Guess], taken: set[str], claims: Floats
+    rows: pl.DataFrame, mixed: set[str], roles: dict[str, Guess], taken: set[str], claims: Floats, exposure: Floats
 ) -> Proposal:
-    """`mixed` columns hold numbers and other things. `claims` is above 0 for each row with a claim."""
+    """`mixed` columns hold numbers and other things. `claims` and `exposure` are roughly each row's."""
     found = Proposal()
     for name in (name for name in rows.columns if name not in taken):
         cells, levels = rows[name], rows[name].n_unique()
@@ -71,7 +89,9 @@ def propose_features(
             found.protected.append(name)
         elif why or levels < 2:
             found.left_out[name] = why or "the same on every row"
-        elif named([name], _PERSONAL) or (levels > 20 and named([name], r"(^|_)(id|ref|key)($|_)")):
+        elif _labels_samples(cells):
+            found.left_out[name] = "a label for training and testing"
+        elif _is_personal(cells) or (levels > 20 and named([name], r"(^|_)(id|ref|key)($|_)")):
             found.left_out[name] = "an id or a personal detail"
         elif expression := _years_since(name, cells, roles):
             derived = "years_since_" + re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_").lower()
@@ -81,7 +101,7 @@ def propose_features(
             found.left_out[name] = "numbers mixed with words; list the words under format.missing to use it"
         elif cells.dtype == pl.Date or (not is_numeric and levels > min(MAX_LEVELS, max(rows.height / 5, 30))):
             found.left_out[name] = "a date" if cells.dtype == pl.Date else "too many levels"
-        elif _is_leak(cells, is_numeric, claims):
+        elif _is_leak(cells, is_numeric, claims, exposure):
             found.left_out[name] = "it all but tells which terms have claims"
         elif len(found.numeric) + len(found.categorical) >= MAX_FEATURES:
             found.left_out[name] = "over the limit on features"

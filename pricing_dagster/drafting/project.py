@@ -12,11 +12,12 @@ import yaml
 
 from pricing_dagster.arrays import Floats
 from pricing_dagster.drafting.features import propose_features
-from pricing_dagster.drafting.roles import Guess, claim_roles, per_policy_claims, policy_roles
+from pricing_dagster.drafting.outcomes import per_policy_claims
+from pricing_dagster.drafting.roles import Guess, claim_roles, policy_roles
 from pricing_dagster.drafting.text import (
     DEVELOPMENT_DOUBT,
-    GITIGNORE,
     SCHEMA_FILE,
+    gitignore,
     has_history,
     review_yaml,
     transforms_py,
@@ -30,7 +31,7 @@ from pricing_dagster.ingest.sources import ROW, read_source
 from pricing_dagster.ingest.spellings import id_text
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.project.settings import Settings
-from pricing_dagster.project.yaml_files import SETTINGS_FILE
+from pricing_dagster.project.yaml_files import SETTINGS_FILE, read_text
 from pricing_dagster.section import checked
 from pricing_dagster.storage.files import write_folder
 from pricing_dagster.storage.store import Store
@@ -58,14 +59,24 @@ def _claimed(policies: pl.DataFrame, claims: pl.DataFrame | None, roles: dict[st
     """Roughly which rows have claims: enough to spot a column that gives them away."""
     if claims is None:
         counts = [peril["count"] for peril in roles["per_policy"].value.values()]
-        return (policies.select(pl.sum_horizontal(counts)).to_series() > 0).to_numpy().astype(float)
-    match = roles["match"].value
+        if not roles["per_policy"].columns:
+            return np.zeros(policies.height)
+        return policies.select(pl.sum_horizontal(counts)).to_series().clip(0).to_numpy().astype(float)
+    if not (match := roles["match"].value):
+        return np.zeros(policies.height)
     pairs = match if isinstance(match, dict) else dict(zip(match, match, strict=True))
     theirs, ours = (
         pl.DataFrame([id_text(rows[name]).alias(str(i)) for i, name in enumerate(names)])
         for rows, names in ((claims, pairs), (policies, pairs.values()))
     )
     return np.asarray(ours.hash_rows().is_in(theirs.hash_rows().implode()), dtype=float)
+
+
+def _exposure(policies: pl.DataFrame, roles: dict[str, Guess]) -> Floats:
+    """It matters to the search for leaks only where a row may hold much more than a year."""
+    if "several_risks_a_row" not in roles:
+        return np.ones(policies.height)
+    return np.asarray(policies[roles["exposure"].value].fill_null(0).clip(0), dtype=float)
 
 
 def draft_project(
@@ -88,27 +99,29 @@ def draft_project(
     policy_settings |= policy_roles(policies, claims)
     taken = {name for guess in policy_settings.values() for name in guess.columns}
     claim_settings |= (
-        per_policy_claims(policies, taken, policy_source)
+        per_policy_claims(policies, taken)
         if claims is None
         else claim_roles(claims, policies, policy_settings, str(claim_source))
     )
     taken |= set(claim_settings["per_policy"].columns if claims is None else ())
-    features = propose_features(policies, mixed, policy_settings, taken, _claimed(policies, claims, claim_settings))
+    outcomes = _claimed(policies, claims, claim_settings), _exposure(policies, policy_settings)
+    features = propose_features(policies, mixed, policy_settings, taken, *outcomes)
     if (folder / "transforms.py").exists():  # it is the team's own, so nothing can be added to it
         features.left_out |= dict.fromkeys(features.derived, "transforms.py is already there, so derive it there")
         features.numeric, features.derived = [name for name in features.numeric if name not in features.derived], {}
-    if not features.numeric + features.categorical:
-        raise DataError(f"{policy_source} has no column left to price on. Export the rating factors with the policies.")
     del policies, claims  # the trial reads them again, and a large book has no room for both
     parts = (folder.resolve().name, policy_settings, claim_settings, features)
     faults, problems = _trial(folder, review_yaml(*parts, {}), transforms_py(features) if features.derived else None)
     files = {
         SETTINGS_FILE: review_yaml(*parts, faults),
         "transforms.py": transforms_py(features),
-        ".gitignore": GITIGNORE,
         SCHEMA_FILE: json.dumps(Settings.model_json_schema(), indent=1),
     }
     files = {name: text for name, text in files.items() if not (folder / name).exists()}
+    sources = [found["source"].value for found in (policy_settings, claim_settings) if "source" in found]
+    ignored = read_text(folder / ".gitignore", "Move it") if (folder / ".gitignore").exists() else ""
+    if (fuller := gitignore(ignored, sources)) != ignored:
+        files[".gitignore"] = fuller
     write_folder(folder, {name: text.encode() for name, text in files.items()})
     doubts = [
         f"{section}.{key}: {guess.doubt}"
@@ -127,7 +140,10 @@ def draft_project(
 
 def _trial(folder: Path, text: str, transforms: str | None) -> tuple[dict[str, str], list[str]]:
     """Check the draft as `pricing check` would: the faults that need a decision, and any other problems."""
-    choices = Choices(folder, checked(Settings, yaml.safe_load(text), SETTINGS_FILE), transforms)
+    try:
+        choices = Choices(folder, checked(Settings, yaml.safe_load(text), SETTINGS_FILE), transforms)
+    except SettingsError as error:
+        return {}, [str(error)]
     found = check_project(choices, Store(str(folder / "store")), None, date.today())
     over = [problem for problem in found.problems if f"the limit is {LIMIT:.0%}" in problem]
     faults = {

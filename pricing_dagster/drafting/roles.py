@@ -1,17 +1,21 @@
 """Guessing which columns play which part, from their names and their values."""
 
 import re
-from dataclasses import dataclass
-from itertools import permutations, product
+from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import Any
 
 import polars as pl
 
 from pricing_dagster.errors import DataError
 from pricing_dagster.ingest.settings import names_a_policy_year
+from pricing_dagster.ingest.terms import MOST_TYPICAL, unit_of
 
 c = pl.col
 _ID = r"(^|_)(id|no|nb|num|number|ref|key)($|_)|^id|id$|^pol(icy)?(num|no)?$"
+MONEY = r"amount|amt|cost|paid|payment|incurred|loss|charge|recover|reserve|outstanding|expense|fee|salvage"
+_EXPOSURE = r"expo|^exp|days$|^(earned_)?(years|months)$|vehicle_years|risk_years"
+_MAYBE_EXPOSURE = r"^(policy|member|car|insured|person)_years$|^insured$|^duration$"
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ def named(columns: Any, pattern: str) -> list[str]:
     return [name for name in columns if re.search(pattern, re.sub(r"\W+|(?<=[a-z])(?=[A-Z])", "_", name).lower())]
 
 
-def _of_type(rows: pl.DataFrame, kind: str) -> list[str]:
+def of_type(rows: pl.DataFrame, kind: str) -> list[str]:
     return [
         name
         for name, dtype in rows.schema.items()
@@ -49,12 +53,12 @@ def _time(rows: pl.DataFrame) -> dict[str, Guess]:
         )
         return round(int(days.is_between(0, 400).sum()) / rows.height, 1), hints
 
-    best = max(permutations(_of_type(rows, "date"), 2), key=like_a_term, default=None)
+    best = max(permutations(of_type(rows, "date"), 2), key=like_a_term, default=None)
     if best and like_a_term(best)[0] >= 0.7:
-        cancelled = named(_of_type(rows, "date"), "cancel")
+        cancelled = named(of_type(rows, "date"), "cancel")
         found = {"start_date": _one_of([best[0]], ""), "end_date": _one_of([best[1]], "")}
         return found | ({"cancel_date": _one_of(cancelled, "the cancellation date")} if cancelled else {})
-    years = named(_of_type(rows, "number"), r"^((cal|calendar|accident|policy|underwriting|uw|exposure)_?)?(year|yr)$")
+    years = named(of_type(rows, "number"), r"^((cal|calendar|accident|policy|underwriting|uw|exposure)_?)?(year|yr)$")
     if years and names_a_policy_year(years[0]):
         return {"year": _one_of(years, "the year"), "year_is": Guess("policy", "going by the column's name")}
     return {"year": _one_of(years, "the year")} if years else {}
@@ -64,47 +68,74 @@ def _id(rows: pl.DataFrame, time: dict[str, Guess], shared: list[str]) -> dict[s
     """The fewest id-like columns that, with the start, tell rows apart."""
     when = [time[key].value for key in ("start_date", "year") if key in time]
     distinct = {name: rows[name].n_unique() for name in rows.columns if rows[name].dtype != pl.Date}
-    candidates = [name for name in named(distinct, _ID) if distinct[name] > min(20, rows.height / 4)] or sorted(
-        distinct, key=lambda name: -distinct[name]
-    )[:1]
-    candidates.sort(key=lambda name: (name not in shared, not named([name], "pol|contract"), -distinct[name]))
+    many = min(20, rows.height / 4)
+    # A vehicle's number within its client has few values, and completes the key that claims give.
+    candidates = [name for name in named(distinct, _ID) if distinct[name] > (1 if name in shared else many)]
+    is_named = any(distinct[name] > many for name in candidates)
+    if not is_named:
+        codes = (name for name in distinct if not rows[name].dtype.is_float() and distinct[name] > many)
+        candidates = sorted(codes, key=lambda name: (name not in shared, -distinct[name]))[:1]
+    candidates.sort(
+        key=lambda name: (
+            name not in shared,
+            distinct[name] <= many,
+            not named([name], "pol|contract"),
+            -distinct[name],
+        )
+    )
     for count in range(1, len(candidates) + 1):
-        if rows.select(*candidates[:count], *when).n_unique() >= 0.99 * rows.height:
-            sure = bool(named(candidates[:1], _ID))
-            found = {
-                "id": Guess(
-                    candidates[:count], "" if sure else "no column is named like an id", tuple(candidates[:count])
-                )
-            }
-            return found | (
-                {"group": Guess(candidates[0], "rows that share it are taken to be one customer's")}
-                if count > 1
-                else {}
-            )
-    return {"id": Guess(candidates[:1], "rows repeat this id; add the column that tells them apart", tuple(candidates))}
+        key = candidates[:count]
+        if rows.select(*key, *when).n_unique() >= 0.99 * rows.height and (is_named or _is_a_code(rows[key[0]], shared)):
+            found = {"id": Guess(key, "" if is_named else "no column is named like an id", tuple(key))}
+            if count > 1:
+                found["group"] = Guess(key[0], "rows that share it are taken to be one customer's")
+            return found
+    if is_named:
+        return {
+            "id": Guess(candidates[:1], "rows repeat this id; add the column that tells them apart", tuple(candidates))
+        }
+    return {"id": Guess([], "no column looks like an id, so each row is taken to be a policy of its own")}
+
+
+def _is_a_code(cells: pl.Series, shared: list[str]) -> bool:
+    """A sum insured or an email address can differ on every row too."""
+    if cells.name in shared:
+        return True
+    if cells.dtype.is_integer():
+        return bool(cells.max() - cells.min() < 2 * len(cells))  # type: ignore[operator]
+    return bool(cells.cast(pl.String).str.contains(r"^[\w/-]*\d[\w/-]*$").all())
 
 
 def _exposure(rows: pl.DataFrame, has_dates: bool) -> dict[str, Guess]:
-    candidates = named(_of_type(rows, "number"), r"expo|^exp|days$|^(earned_)?(years|months)$|vehicle_years|risk_years")
+    candidates = named(of_type(rows, "number"), _EXPOSURE)
+    # These could as well be a sum insured or a tenure, which are seldom fractions.
+    candidates += [
+        name
+        for name in named(of_type(rows, "number"), _MAYBE_EXPOSURE)
+        if rows[name].dtype.is_float() and not has_dates
+    ]
     if not candidates:
-        return (
-            {}
-            if has_dates
-            else {"exposure": Guess(1, "no exposure column was found, so each row counts as a whole year")}
-        )
-    name = candidates[0]
-    median, most = rows.select(c(name).median(), most=c(name).quantile(0.99)).row(0)
-    if median <= 1.5:
-        return {"exposure": _one_of(candidates, "the exposure")}
-    unit, divisor = ("months", 12) if most <= 25 else ("days", 365)
-    quoted = name if re.fullmatch(r"[A-Za-z_]\w*", name) else '"{}"'.format(name.replace('"', '""'))
-    return {"exposure": Guess(f"{quoted} / {divisor}", f"it looks like {unit}", (name,))}
+        doubt = "no exposure column was found, so each row counts as a whole year"
+        return {} if has_dates else {"exposure": Guess(1, doubt)}
+    name, values = candidates[0], rows[candidates[0]].cast(pl.Float64)
+    if unit := unit_of(values) or _unit_by_name(name, values):
+        quoted = name if re.fullmatch(r"[A-Za-z_]\w*", name) else '"{}"'.format(name.replace('"', '""'))
+        return {"exposure": Guess(f"{quoted} / {unit[1]}", f"it looks like {unit[0]}", (name,))}
+    found = {"exposure": _one_of(candidates, "the exposure")}
+    if (values > MOST_TYPICAL).sum() > 0.05 * rows.height and not has_dates:
+        found["several_risks_a_row"] = Guess(True, f"{name} is often well over a year, and is taken to be in years")
+    return found
+
+
+def _unit_by_name(name: str, values: pl.Series) -> tuple[str, int] | None:
+    units = (unit for unit in (("months", 12), ("days", 365)) if named([name], unit[0]))
+    return next(units, None) if (values > MOST_TYPICAL).sum() > len(values) / 2 else None
 
 
 def policy_roles(rows: pl.DataFrame, claims: pl.DataFrame | None) -> dict[str, Guess]:
     time = _time(rows)
     found = _id(rows, time, [] if claims is None else claims.columns) | time | _exposure(rows, "start_date" in time)
-    if premiums := sorted(named(_of_type(rows, "number"), r"prem|^[gn][we]p$"), key=lambda name: -rows[name].sum()):
+    if premiums := sorted(named(of_type(rows, "number"), r"prem|^[gn][we]p$"), key=lambda name: -rows[name].sum()):
         found["premium"] = _one_of(premiums, "the premium")
         if named(premiums[:1], "earned|annual"):
             found["premium_is"] = Guess(
@@ -113,36 +144,9 @@ def policy_roles(rows: pl.DataFrame, claims: pl.DataFrame | None) -> dict[str, G
     return found
 
 
-def per_policy_claims(rows: pl.DataFrame, taken: set[str], source: str) -> dict[str, Guess]:
-    """A count and an amount belong together if they are zero on the same rows."""
-    numbers = rows.select(c(name for name in _of_type(rows, "number") if name not in taken)).fill_null(0)
-    past = named(numbers.columns, "hist|prior|previous|past")
-    rare = [name for name in numbers.columns if name not in past and 0 < (numbers[name] > 0).sum() < 0.7 * rows.height]
-    counts = [name for name in rare if numbers[name].dtype.is_integer() and numbers[name].quantile(0.99) <= 20]  # type: ignore[operator]
-    amounts = [name for name in rare if name not in counts]
-
-    def agreement(pair: tuple[str, str]) -> float:
-        count, amount = ((numbers[name] != 0).to_numpy() for name in pair)
-        return (
-            (count & amount).sum() / (count | amount).sum() if (amount & ~count).sum() <= 0.02 * amount.sum() else 0.0
-        )
-
-    pairs: list[tuple[str, str]] = []
-    for pair in sorted(product(counts, amounts), key=lambda pair: -agreement(pair)):
-        if agreement(pair) > 0.6 and not set(pair) & {name for other in pairs for name in other}:
-            pairs.append(pair)
-    if not pairs:
-        raise DataError(
-            f"{source} has no columns that look like a claim count and its cost. Give the claims file with --claims."
-        )
-    doubt = "rename the perils, and remove any that is a total of the others" * (len(pairs) > 1)
-    value = {"all" if len(pairs) == 1 else amount: {"count": count, "amount": amount} for count, amount in pairs}
-    return {"per_policy": Guess(value, doubt, tuple(name for pair in pairs for name in pair))}
-
-
 def claim_roles(rows: pl.DataFrame, policies: pl.DataFrame, roles: dict[str, Guess], source: str) -> dict[str, Guess]:
     term = [roles[key].value for key in ("start_date", "end_date") if key in roles]
-    days = [name for name in _of_type(rows, "date") if name not in term]
+    days = [name for name in of_type(rows, "date") if name not in term]
     later = {"report_date": named(days, "report|notif"), "transaction_date": named(days, "pay|paid|transaction|booked")}
     losses = [
         name
@@ -156,7 +160,7 @@ def claim_roles(rows: pl.DataFrame, policies: pl.DataFrame, roles: dict[str, Gue
     )
     money = [
         name
-        for name in _of_type(rows, "number")
+        for name in of_type(rows, "number")
         if name not in found["match"].columns and not named([name], _ID + "|year")
     ]
     paid, reserve, whole = (
@@ -174,6 +178,7 @@ def claim_roles(rows: pl.DataFrame, policies: pl.DataFrame, roles: dict[str, Gue
             "the cost",
             "" if whole + paid else "no column is named like a cost",
         )
+    found["amount"] = _with_other_money(found["amount"], named(money, MONEY))
     if perils := [
         name for name in named(rows.columns, "peril|guarantee|cover|cause|type|head") if 1 < rows[name].n_unique() <= 20
     ]:
@@ -192,8 +197,17 @@ def claim_roles(rows: pl.DataFrame, policies: pl.DataFrame, roles: dict[str, Gue
     }
 
 
+def _with_other_money(amount: Guess, money: list[str]) -> Guess:
+    """No column of money is left out without a word."""
+    unsaid = [name for name in money if name not in f"{amount.value} {amount.doubt}"]
+    doubt = f"{', '.join(unsaid)} may be cost too, and is left out" if unsaid else ""
+    return replace(amount, doubt="; ".join(filter(None, (amount.doubt, doubt))))
+
+
 def _match(rows: pl.DataFrame, policies: pl.DataFrame, roles: dict[str, Guess], dated: bool) -> Guess:
-    ids = roles["id"].value
+    if not (ids := roles["id"].value):
+        shared = [name for name in rows.columns if name in policies.columns]
+        return Guess(shared, "name the columns that tell which policy a claim is for", tuple(shared))
     if all(name in rows.columns for name in ids):
         when = [
             roles[key].value

@@ -1,6 +1,8 @@
 """The drafted files, as text with comments."""
 
+import re
 import textwrap
+from pathlib import PurePath
 from typing import Any
 
 import yaml
@@ -10,9 +12,7 @@ from pricing_dagster.drafting.roles import Guess
 from pricing_dagster.ingest.settings import Claims, Policies
 
 SCHEMA_FILE = "review.schema.json"
-GITIGNORE = (
-    "# These hold policy data and can be large. Back the store up; do not commit it.\nstore/\nreviews/\n__pycache__/\n"
-)
+_WHY_IGNORED = "# These hold policy data and can be large. Back the store up; do not commit it."
 DEVELOPMENT_DOUBT = (
     "the release stops until something says how recent claims develop. Give claims.valued_on, "
     "claims.transaction_date, or a triangle or factors under losses.development; or if a reported claim's cost does "
@@ -25,6 +25,16 @@ _LATER = """
 #   expenses: {claims_handling: 0.06, fixed: 0.05, variable: 0.15, profit: 0.05}
 #   demand: {retention: 0.85, elasticity: -1}
 """
+
+
+def gitignore(existing: str, sources: list[str]) -> str:
+    """The lines that are there, and after them any that are missing for the store and the data in the project."""
+    inside = (source for source in sources if not PurePath(source).is_absolute())
+    patterns = ["store/", "reviews/", "__pycache__/", *("/" + re.sub(r"([\[\]\\])", r"\\\1", name) for name in inside)]
+    missing = [pattern for pattern in dict.fromkeys(patterns) if pattern not in existing.splitlines()]
+    if not missing:
+        return existing
+    return "\n".join([*existing.splitlines(), *([""] if existing else []), _WHY_IGNORED, *missing, ""])
 
 
 def _flow(value: Any) -> str:

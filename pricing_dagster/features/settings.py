@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from pricing_dagster.section import Names, Section
+from pricing_dagster.section import Name, Names, Section
 
 MAX_FEATURES = 500
 
@@ -15,7 +15,7 @@ class Features(Section):
     transforms: str | None = Field(None, description="A Python file in the project that defines TRANSFORMS.")
     numeric: Names = Field([], description="Features with an order, fitted as curves.")
     categorical: Names = Field([], description="Features with levels.")
-    monotone: dict[str, Literal["increasing", "decreasing"]] = Field(
+    monotone: dict[Name, Literal["increasing", "decreasing"]] = Field(
         {}, description="Numeric features along which the price may move only one way."
     )
 

@@ -1,6 +1,7 @@
 """Steps from the sources to experience on one level: ingest, folds, features and losses."""
 
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
@@ -9,6 +10,7 @@ from pricing_dagster.audit.chain import read_chain
 from pricing_dagster.audit.sealed import Sealed
 from pricing_dagster.errors import raise_all
 from pricing_dagster.features.build import build_features
+from pricing_dagster.features.probing import columns_unread
 from pricing_dagster.features.schemas import FEATURE_LINEAGE, FEATURE_SPEC, FEATURES
 from pricing_dagster.features.spec import fit_spec
 from pricing_dagster.features.transforms import quoted_names
@@ -50,6 +52,7 @@ def extract_of(c: Context) -> Extract:
         s.features.categorical,
         s.protected,
         None if c.transforms is None else quoted_names(c.transforms),
+        partial(columns_unread, c.transforms, s.features.names),
     )
     return read_extract(c.folder, s.policies, s.claims, uses, s.valuation_date, c.quarter, c.today)
 
@@ -175,7 +178,8 @@ def compare_extracts(c: Context) -> pl.DataFrame:
         for entry in reviews(read_chain(c.store))
         if entry.quarter < str(c.quarter) and entry.body["settings"]["claims"]["amount"] == claims.amount
     }
-    earlier = [Sealed(c.store, entry).table for entry in list(by_quarter.values())[::-1][:MOST_EXTRACTS]]
+    sealed = (Sealed(c.store, entry) for entry in list(by_quarter.values())[::-1][:MOST_EXTRACTS])
+    earlier = [review.table for review in sealed if not review.purged]
     return claim_history(c.table.book, c.table, earlier)
 
 

@@ -7,6 +7,7 @@ from pricing_dagster.graph.step import code_hash
 from pricing_dagster.ingest.sources import files_named
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.folder import Choices
+from pricing_dagster.project.inputs import sources_in
 from pricing_dagster.storage.hashing import json_hash
 
 
@@ -16,15 +17,7 @@ def choices_fingerprint(choices: Choices) -> str:
 
 def files_fingerprint(choices: Choices, quarter: Quarter) -> str:
     """Of each file that review.yaml names. A Delta table's log stands for the table."""
-    s, offers = choices.settings, choices.settings.rates.demand.offers
-    sources = (
-        s.policies.source,
-        s.claims.source,
-        s.losses.development.triangle,
-        s.rates.current_tariff,
-        offers.source if offers else None,
-    )
-    names = (quarter.fill_in(source) for source in sources if isinstance(source, str))
+    names = (quarter.fill_in(source) for _, source in sources_in(choices.settings.model_dump()))
     patterns = (name + ending for name in names for ending in ("", "/*.csv", "/_delta_log/*.json"))
     return json_hash([[_digest(path) for path in files_named(choices.folder, pattern)] for pattern in patterns])
 

@@ -8,13 +8,13 @@ import polars as pl
 from pricing_dagster.errors import SettingsError, raise_all, suggestion
 from pricing_dagster.ingest.cells import Typed
 from pricing_dagster.ingest.sources import ROW
+from pricing_dagster.row_wise import moved_by_other_rows
 
 MAX_EXPRESSION = 4_000  # characters
 MAX_TOKENS = 400
 _TOKEN = re.compile(r"'(?:[^']|'')*'|\"(?:[^\"]|\"\")*\"|`[^`]*`|\d+\.\d*(?:[eE][+-]?\d+)?|\w+|\S")
 # A subquery is the only road to a file. The rest would let a row depend on other rows.
 _FORBIDDEN = {"select", "table", "with", "over"}
-_AGGREGATES = {"sum", "avg", "min", "max", "count", "median", "first", "last", "lag", "lead", "stddev", "variance"}
 
 
 def _parsed(mapping: str) -> pl.Expr:
@@ -24,8 +24,6 @@ def _parsed(mapping: str) -> pl.Expr:
     for token, following in zip(tokens, [*tokens[1:], ""], strict=True):
         if token.lower() in _FORBIDDEN or (following == "(" and re.match(r"(?i)(read|scan)_", token)):
             raise ValueError(f"{token} is not allowed, since an expression may read only its own row")
-        if following == "(" and token.lower() in _AGGREGATES:
-            raise ValueError(f"{token} reads other rows; LEAST and GREATEST compare within a row")
     # Polars takes 365.25 for a fixed-point decimal and rounds whatever is divided by it.
     exact = _TOKEN.sub(lambda m: f"CAST({m[0]} AS DOUBLE)" if re.match(r"\d+\.", m[0]) else m[0], mapping)
     return pl.sql_expr(exact)
@@ -61,13 +59,23 @@ def evaluate(mapping: str, typed: Typed, key: str) -> pl.Series:
         return rows[mapping]
     raise_all(unknown_columns(mapping, rows.columns, key, source), SettingsError)
     try:
-        value = rows.with_columns(_parsed(mapping).alias("__value"))["__value"]
+        value = _row_by_row(_parsed(mapping), rows.select(ROW, *columns_of(mapping, rows.columns)))
     except (ValueError, pl.exceptions.PolarsError) as error:
         reason = str(error).splitlines()[0]
         raise SettingsError(
             f"review.yaml: {key} is not a column of {source}, nor an expression that works on it: {reason}."
         ) from None
     return value.scatter(unreadable(mapping, typed).arg_true(), None)
+
+
+def _row_by_row(expression: pl.Expr, rows: pl.DataFrame) -> pl.Series:
+    def calculate(some: pl.DataFrame) -> pl.DataFrame:
+        return some.with_columns(expression.alias(ROW)).select(ROW)
+
+    result = calculate(rows)
+    if moved_by_other_rows(calculate, rows, result):
+        raise ValueError("it reads other rows; LEAST and GREATEST compare within a row")
+    return result.to_series()
 
 
 def unreadable(mapping: str, typed: Typed) -> pl.Series:

@@ -1,6 +1,7 @@
 """Reading a project's policies and claims."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import date
 from itertools import chain
@@ -14,7 +15,7 @@ from pricing_dagster.ingest.cells import Reading, Typed, type_columns
 from pricing_dagster.ingest.expressions import columns_of, names_in, unknown_columns
 from pricing_dagster.ingest.last_day import last_day
 from pricing_dagster.ingest.mapping import map_book, match_columns, outcome_columns
-from pricing_dagster.ingest.schemas import EXTRACT
+from pricing_dagster.ingest.schemas import EXTRACT, FILE_PREFIX
 from pricing_dagster.ingest.settings import Claims, Format, Policies, Query
 from pricing_dagster.ingest.sources import ROW, read_parts, stacked
 from pricing_dagster.periods import Quarter
@@ -34,12 +35,16 @@ class _Role:
 
 @dataclass(frozen=True)
 class Uses:
-    """The policy file's columns that later stages read. `quoted` is every string in the transforms, if any."""
+    """The policy file's columns that later stages read. `quoted` is every string in the transforms, if any.
+
+    `unread` is given some rows and some of their columns, and says which of those the transforms can do without.
+    """
 
     numeric: list[str]
     categorical: list[str]
     protected: list[str]
     quoted: list[str] | None = None
+    unread: Callable[[pl.DataFrame, list[str]], list[str]] = lambda rows, names: names
 
     @property
     def features(self) -> list[str]:
@@ -67,7 +72,7 @@ def read_extract(
 ) -> Extract:
     policy_file, claim_file, problems = _read_both(folder, policies, claims, uses, quarter)
     raw_policies, raw_claims, notes = map_book(
-        policy_file, claim_file, policies, claims, _columns_kept(policy_file, claims, uses)
+        policy_file, claim_file, policies, claims, _columns_kept(policy_file, claims, uses), today
     )
     day, origin = (
         (valuation_date, "valuation_date") if valuation_date else last_day(raw_policies, raw_claims, policies, today)
@@ -76,7 +81,8 @@ def read_extract(
         notes.append(
             f"Claims have no dates, so all are taken to have happened by {day}. If they run later, set valuation_date."
         )
-    later = raw_policies.filter(pl.col("start_date") > day)
+    raw_policies = _only_what_is_read(raw_policies, uses, day, probe=not problems)
+    later = raw_policies.select("policy_row", "match_key").filter(raw_policies["start_date"] > day)
     files = {"policies": policy_file, "claims": claim_file}
     facts = {
         "time": policies.time,
@@ -106,6 +112,8 @@ def _read_both(
 ) -> tuple[Typed, Typed | None, list[str]]:
     """Both files are looked at before any mistake is raised, so that one message can list them all."""
     match = match_columns(policies, claims)
+    if claims.source is not None and not match:
+        raise SettingsError("review.yaml: nothing says which policy a claim is for. Give policies.id or claims.match.")
     mistakes: list[PricingError] = []
     problems: list[str] = []
 
@@ -184,7 +192,7 @@ def _read(folder: Path, source: str | Query, form: Format, section: str, roles: 
 
 
 def _columns_kept(file: Typed, claims: Claims, uses: Uses) -> list[str]:
-    """Without transforms only the features are stored, so names and addresses stay out of the store."""
+    """The features and, if there are transforms, all that they could read."""
     columns = [name for name in file.rows.columns if name != ROW]
     outcomes = outcome_columns(claims, columns)
     raise_all(
@@ -198,6 +206,19 @@ def _columns_kept(file: Typed, claims: Claims, uses: Uses) -> list[str]:
     return sorted(
         name for name in columns if name not in outcomes and (uses.quoted is not None or name in uses.features)
     )
+
+
+def _only_what_is_read(raw_policies: pl.DataFrame, uses: Uses, day: date, *, probe: bool) -> pl.DataFrame:
+    """Names and addresses stay out of the store. An extract with problems is never stored, so it needs no `probe`."""
+    own = {name.removeprefix(FILE_PREFIX): name for name in raw_policies.columns if name.startswith(FILE_PREFIX)}
+    unnamed = [name for name in own if name not in (*uses.features, *(uses.quoted or ()))]
+    if not unnamed or not probe:
+        return raw_policies
+    has_begun = (pl.col("start_date") <= day).fill_null(True)
+    rows = raw_policies.filter(pl.col("policy_id").is_not_null(), pl.col("exposure") > 0, has_begun)
+    visible = pl.DataFrame({name: rows[stored] for name, stored in own.items() if name not in uses.protected})
+    unread = uses.unread(visible, unnamed) if rows.height else unnamed
+    return raw_policies.drop(own[name] for name in unread)
 
 
 def _description(file: Typed) -> dict[str, Any]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from datetime import date
 
 import polars as pl
 
 from pricing_dagster.errors import DataError, SettingsError
 from pricing_dagster.ingest.cells import Typed
 from pricing_dagster.ingest.expressions import columns_of, evaluate, unreadable
+from pricing_dagster.ingest.open_terms import close_open_terms
 from pricing_dagster.ingest.schemas import FILE_PREFIX, RAW_CLAIMS, RAW_POLICIES
 from pricing_dagster.ingest.settings import Claims, Policies
 from pricing_dagster.ingest.sources import ROW
@@ -56,10 +58,13 @@ class _Roles:
         if mapping is None:
             return pl.lit(None, pl.Date)
         value = self._value(mapping, key)
-        if value.dtype not in (pl.Date, pl.Datetime) or unreadable(mapping, self.typed).all():
+        if (value.count() and value.dtype not in (pl.Date, pl.Datetime)) or unreadable(mapping, self.typed).all():
             raise self._wrong_type(mapping, key, "date")
         day = pl.lit(value.cast(pl.Date))
         return pl.when(day.dt.year().is_between(1901, 9999)).then(day)
+
+    def is_empty(self, mapping: str, key: str) -> pl.Expr:
+        return pl.lit(self._value(mapping, key).is_null() & ~unreadable(mapping, self.typed))
 
     def level(self, mapping: str | None, key: str) -> pl.Expr:
         return pl.lit(None, pl.String) if mapping is None else pl.lit(level_names(self._value(mapping, key)))
@@ -87,7 +92,7 @@ def outcome_columns(claims: Claims, columns: Collection[str]) -> set[str]:
 
 
 def map_book(
-    policy_file: Typed, claim_file: Typed | None, policies: Policies, claims: Claims, keep: list[str]
+    policy_file: Typed, claim_file: Typed | None, policies: Policies, claims: Claims, keep: list[str], today: date
 ) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
     """`raw_policies`, `raw_claims`, and notes on what was worked out. Neither depends on the files' row order.
 
@@ -96,7 +101,7 @@ def map_book(
     roles, match = _Roles(policy_file, "policies"), match_columns(policies, claims)
     terms = policy_file.rows.select(
         source_row=ROW,
-        policy_id=roles.key(policies.id, "id"),
+        policy_id=roles.key(policies.id, "id") if policies.id else c(ROW).cast(pl.String),
         order=roles.key(policies.id, "id", unpadded=True),
         match_key=_Roles(policy_file, "claims").key(match.values(), "match"),
         unpadded_key=_Roles(policy_file, "claims").key(match.values(), "match", unpadded=True),
@@ -108,13 +113,17 @@ def map_book(
     )
     # A spreadsheet drops leading zeros. They are ignored in matching, unless they alone tell two policies apart.
     unpadded = terms["unpadded_key"].n_unique() == terms["match_key"].n_unique()
-    terms, notes = _close_terms(terms.with_columns(match_key="unpadded_key") if unpadded else terms, policies)
+    terms, notes = _close_terms(terms.with_columns(match_key="unpadded_key") if unpadded else terms, policies, today)
+    if not policies.id:  # each row is a policy, numbered by its place in key order
+        terms = terms.with_columns(policy_id=pl.lit(None, pl.String))
     own = _claims_in_policy_file(_Roles(policy_file, "claims.per_policy"), claims) if claims.per_policy else None
     order = _key_order(terms := terms.drop("unpadded_key"), own)
     terms = terms.drop("order", "rest")
     moved = [terms.drop_in_place(name).gather(order) for name in terms.columns]
     moved += [policy_file.rows.drop_in_place(name).rechunk().gather(order).alias(FILE_PREFIX + name) for name in keep]
     terms = pl.DataFrame(moved).with_columns(policy_row=pl.int_range(pl.len(), dtype=pl.Int32))
+    if not policies.id:
+        terms = terms.with_columns(policy_id=c("policy_row").cast(pl.String))
     if own is not None:
         rows = own.join(terms.select("source_row", "policy_row"), on="source_row").sort("policy_row", "peril")
         empty = {name: pl.lit(None) for name in RAW_CLAIMS.columns if name not in rows.columns}
@@ -128,6 +137,7 @@ def map_book(
 def _term_dates(roles: _Roles, policies: Policies) -> dict[str, pl.Expr]:
     if policies.year:
         year = roles.number(policies.year, "year")
+        _refuse_numbered_years(roles.typed.rows.select(year).to_series(), policies.year)
         year = pl.when(year.is_between(1901, 2999) & (year == year.floor())).then(year).cast(pl.Int32)
         return {
             "start_date": pl.date(year, 1, 1),
@@ -135,16 +145,28 @@ def _term_dates(roles: _Roles, policies: Policies) -> dict[str, pl.Expr]:
             "cancelled": pl.lit(None, pl.Date),
         }
     dates = {key: roles.date(getattr(policies, key), key) for key in ("start_date", "end_date")}
+    if policies.end_date:
+        dates["is_open"] = roles.is_empty(policies.end_date, "end_date")
     if policies.cancel_date:  # not knowing when a term was cancelled is not knowing when it ended
-        dates["end_date"] = pl.when(~pl.lit(unreadable(policies.cancel_date, roles.typed))).then(dates["end_date"])
+        is_known = ~pl.lit(unreadable(policies.cancel_date, roles.typed))
+        dates |= {"end_date": pl.when(is_known).then(dates["end_date"]), "is_open": is_known & dates["is_open"]}
     return dates | {"cancelled": roles.date(policies.cancel_date, "cancel_date")}
 
 
-def _close_terms(terms: pl.DataFrame, policies: Policies) -> tuple[pl.DataFrame, list[str]]:
+def _refuse_numbered_years(years: pl.Series, mapping: str) -> None:
+    if years.count() and years.drop_nulls().is_between(0, 99).all():
+        raise SettingsError(
+            f"review.yaml: policies.year ({mapping}) runs from {years.min():g} to {years.max():g}, and trend needs "  # type: ignore[str-bytes-safe]
+            f"calendar years. If year 1 is 2021, write `year: {mapping} + 2020`."
+        )
+
+
+def _close_terms(terms: pl.DataFrame, policies: Policies, today: date) -> tuple[pl.DataFrame, list[str]]:
     """Make each end date the first day without cover, and give each term its exposure."""
     if policies.time != "dates":
         return terms.with_columns(term_share=1.0).drop("cancelled"), []
-    inclusive, notes = policies.end_inclusive, []
+    terms, notes = close_open_terms(terms, policies, today)
+    inclusive = policies.end_inclusive
     if inclusive is None:
         ordered = terms.select(c("policy_id").hash(), "start_date", "end_date").sort("policy_id", "start_date")
         renewals = ordered.filter(c("policy_id").shift(-1) == c("policy_id")).height

@@ -21,9 +21,12 @@ REMEDIES = {
     "missing_id": "policies.id is empty",
     "invalid_dates": (
         "a date or year is empty or unreadable, or the term ends before it starts or has no real end, as with the "
-        "year 9999"
+        "year 9999; an empty end date is read only where the term could still be in force"
     ),
-    "invalid_exposure": "exposure is empty, unreadable, negative, or far more than the term can hold",
+    "invalid_exposure": (
+        "exposure is empty, unreadable, negative, or far more than the term can hold; if rows hold several risks or "
+        "several years, set policies.several_risks_a_row"
+    ),
     "invalid_premium": "premium is empty or unreadable",
     "repeated_terms": "another row has the same id and start; if they are different risks, add a column to policies.id",
     "overlapping_terms": "the policy's next row starts before this one ends, and takes over from then",

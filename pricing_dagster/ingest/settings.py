@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from pricing_dagster.section import ENV_NAME, Mapping, Names, Section
+from pricing_dagster.section import ENV_NAME, Mapping, Name, Names, Section, Texts, TimeZone
 
 Kind = Literal["text", "number", "date"]
 Fault = Literal[
@@ -38,10 +38,13 @@ class Format(Section):
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = Field(None, description="Between cells.")
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
     dates: str | None = Field(None, description='A strftime pattern, such as "%d/%m/%Y".')
-    missing: Names = Field([], description="Cells that mean empty, besides NA, N/A, #N/A, NULL, NaN and \\N.")
+    missing: Texts = Field([], description="Cells that mean empty, besides NA, N/A, #N/A, NULL, NaN and \\N.")
     encoding: str = Field("utf-8", description="Such as windows-1252. A byte-order mark overrides it.")
+    time_zone: TimeZone | None = Field(
+        None, description="Where times that have a zone become days, such as Europe/Paris."
+    )
     sheet: str | None = Field(None, description="The sheet of a workbook that has several.")
-    types: dict[str, Kind] = Field({}, description="Columns to read as text, number or date, whatever they look like.")
+    types: dict[Name, Kind] = Field({}, description="Columns to read as text, number or date, whatever they look like.")
 
     @field_validator("encoding")
     @classmethod
@@ -71,10 +74,10 @@ class Policies(Section):
 
     source: str | Query = Field(description=_SOURCE)
     format: Format = Format()
-    id: Names = Field(min_length=1, description="The columns that name a policy. Renewals share them.")
+    id: Names = Field([], description="The columns that name a policy. Renewals share them. Without, each row is one.")
     group: Mapping | None = Field(None, description="The policyholder or fleet, kept on one side of a split.")
     start_date: Mapping | None = Field(None, description="The first day of cover.")
-    end_date: Mapping | None = Field(None, description="The day cover ends.")
+    end_date: Mapping | None = Field(None, description="The day cover ends. It may be empty while a term is in force.")
     end_inclusive: bool | None = Field(
         None, description="Whether the end date is covered. By default it is if renewals start the day after it."
     )
@@ -109,6 +112,11 @@ class Policies(Section):
     @property
     def time(self) -> Literal["dates", "year", "none"]:
         return "dates" if self.start_date else "year" if self.year else "none"
+
+    @property
+    def spreads_an_amount(self) -> bool:
+        """Whether an amount for the whole term is earned by time, which needs a real end date."""
+        return bool(self.exposure or (self.premium and self.premium_is == "written"))
 
     @property
     def by_policy_year(self) -> bool:

@@ -13,21 +13,25 @@ import polars as pl
 
 from pricing_dagster.errors import DataError, SettingsError, suggestion
 from pricing_dagster.ingest.delimited import HEAD_ROWS, MAX_CELL, header_row, read_delimited, require_few_columns
+from pricing_dagster.ingest.dtypes import is_usable, plain, require_known_days
 from pricing_dagster.ingest.queries import read_query
 from pricing_dagster.ingest.settings import Format, Query, header_key
+from pricing_dagster.section import plain_name
 from pricing_dagster.storage.delta import read_latest
 
-ROW = "__file_row"
+ROW = " row"  # a header loses its spaces, so no column can have this name
 PART_ROWS = 250_000
 _PART_CELLS = 7_000_000  # a wide file comes in fewer rows at a time
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _TOTAL = r"(?i)^\s*((grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale)\s*:?\s*$"
-_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "\\N")
 
 
 @dataclass(frozen=True)
 class Source:
-    """A source's cells. `ROW` numbers its rows from 1 below the header, and `setting` starts its format's keys."""
+    """A source's cells. `ROW` numbers its rows from 1 below the header, and `setting` starts its format's keys.
+
+    `as_given` holds the columns that were asked for untouched.
+    """
 
     name: str
     cells: pl.DataFrame
@@ -36,6 +40,7 @@ class Source:
     separator: str = ","
     version: int | None = None
     skipped: dict[str, int] = field(default_factory=dict)
+    as_given: tuple[pl.Series, ...] = ()
 
     def only(self, names: Iterable[str]) -> "Source":
         return replace(self, cells=pl.DataFrame([self.cells[name] for name in (*names, ROW)]))
@@ -47,16 +52,17 @@ def read_source(folder: Path, source: str | Query, form: Format, wanted: Collect
 
 
 def read_parts(
-    folder: Path, source: str | Query, form: Format, wanted: Collection[str], setting: str
+    folder: Path, source: str | Query, form: Format, wanted: Collection[str], setting: str, as_given: Sequence[str] = ()
 ) -> Iterator[Source]:
     """A source in order, as one or more parts. Text and Parquet files are never all in memory."""
     if isinstance(source, Query):
-        yield from_frame(read_query(source), form, wanted, f"the query on ${source.url_env}", setting)
+        header, frame = read_query(source, form.time_zone)
+        yield _tidied(Source(f"the query on ${source.url_env}", frame, setting), header, form, wanted, 0, as_given)
         return
     path = folder / Path(source).expanduser()
     if (path / "_delta_log").is_dir():
         frame, version = read_latest(str(path))
-        yield replace(from_frame(frame, form, wanted, source, setting), version=version)
+        yield replace(from_frame(frame, form, wanted, source, setting, as_given), version=version)
         return
     if not (paths := files_named(folder, source)):
         beside = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
@@ -64,7 +70,7 @@ def read_parts(
     above = 0
     for each in paths:
         for header, part in _file_parts(each, form, wanted, setting):
-            yield _tidied(part, header, form, wanted, above)
+            yield _tidied(part, header, form, wanted, above, as_given)
             above += part.cells.height
 
 
@@ -76,9 +82,14 @@ def files_named(folder: Path, source: str) -> list[Path]:
 
 
 def from_frame(
-    frame: pl.DataFrame, form: Format, wanted: Collection[str], name: str, setting: str = "format."
+    frame: pl.DataFrame,
+    form: Format,
+    wanted: Collection[str],
+    name: str,
+    setting: str = "format.",
+    as_given: Sequence[str] = (),
 ) -> Source:
-    return _tidied(Source(name, frame, setting), frame.columns, form, wanted, 0)
+    return _tidied(Source(name, frame, setting), frame.columns, form, wanted, 0, as_given)
 
 
 def _file_parts(path: Path, form: Format, wanted: Collection[str], setting: str) -> Iterator[tuple[list[str], Source]]:
@@ -131,17 +142,22 @@ def _read_sheet(path: Path, form: Format, wanted: Collection[str], setting: str)
     return [cell or "" for cell in heads[filled[0]][row]], cells
 
 
-def _tidied(source: Source, header: Sequence[str], form: Format, wanted: Collection[str], above: int) -> Source:
+def _tidied(
+    source: Source, header: Sequence[str], form: Format, wanted: Collection[str], above: int, as_given: Sequence[str]
+) -> Source:
     """Name the columns, give them types that Delta can hold, and count out the rows that are not data."""
     require_few_columns(len(header), source.name)
     names = _column_names(header, wanted, source.name)
-    missing = [*_MISSING, *form.missing]
-    columns = [
-        _plain(pl.nth(number), dtype, missing).alias(name)
-        for number, (name, dtype) in enumerate(zip(names, source.cells.dtypes, strict=False))
-        if name and not dtype.is_nested() and dtype not in (pl.Binary, pl.Duration, pl.Object)
-    ]
-    cells = source.cells.select(columns)
+    named = {name: cells.alias(name) for name, cells in zip(names, source.cells, strict=False) if name}
+    for name in (name for name in named if name in wanted):
+        require_known_days(named[name], form, source.name, source.setting)
+        if not is_usable(named[name].dtype):
+            raise DataError(
+                f"{source.name}: column {name!r} has the type {named[name].dtype}, which cannot be used. Export it as "
+                "text, a number or a date."
+            )
+    columns = [plain(cells, form) for cells in named.values() if is_usable(cells.dtype)]
+    cells = pl.DataFrame(columns)
     for longest in cells.select(pl.col(pl.String).str.len_bytes().max()) if source.is_text else ():
         if (longest.item() or 0) > MAX_CELL:
             raise DataError(
@@ -156,7 +172,8 @@ def _tidied(source: Source, header: Sequence[str], form: Format, wanted: Collect
         before, kept = kept.height, kept.filter(~unwanted.fill_null(False))
         if kept.height < before:
             skipped[reason] = before - kept.height
-    return replace(source, cells=kept, skipped=skipped)
+    given = (named[name].gather(kept[ROW] - above - 1) for name in as_given if name in named)
+    return replace(source, cells=kept, skipped=skipped, as_given=tuple(given))
 
 
 def _column_names(header: Sequence[str], wanted: Collection[str], source: str) -> list[str]:
@@ -164,26 +181,13 @@ def _column_names(header: Sequence[str], wanted: Collection[str], source: str) -
     spelling = {header_key(name): name for name in reversed(list(wanted))}
     names: dict[str, str] = {}
     for number, cell in enumerate(header):
-        key = header_key(cell)
+        key = header_key(plain_name(cell.strip()))
         if key in names and key in spelling:
             raise DataError(f"{source} has two columns called {cell.strip()!r}. Rename or remove one.")
         names[f" {number}" if key in names or not key else key] = (
-            "" if key in names else spelling.get(key, cell.strip())
+            "" if key in names else spelling.get(key, plain_name(cell.strip()))
         )
     return list(names.values())
-
-
-def _plain(cell: pl.Expr, dtype: pl.DataType, missing: list[str]) -> pl.Expr:
-    if dtype.is_integer():
-        return cell.cast(pl.Int64)
-    if dtype.is_numeric():
-        return cell.cast(pl.Float64).fill_nan(None)
-    if dtype == pl.Datetime:
-        return cell.dt.date()
-    if dtype in (pl.Date, pl.Boolean):
-        return cell
-    text = cell.cast(pl.String).str.strip_chars()
-    return pl.when(~text.is_in(missing)).then(text)
 
 
 def _not_data(cells: pl.DataFrame, header: dict[str, str]) -> dict[str, pl.Expr]:

@@ -4,6 +4,8 @@ from datetime import date
 
 import polars as pl
 
+from pricing_dagster.levels import THOUSANDS
+
 _CURRENCY = r"^(?:[€$£¥]|EUR|USD|GBP|CHF)|(?:[€$£¥]|EUR|USD|GBP|CHF)$"
 _NUMBER = {
     ".": r"^[+-]?(\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})?(\.\d*)?([eE][+-]?\d+)?$",
@@ -72,7 +74,8 @@ def id_text(cells: pl.Series) -> pl.Series:
     text = cells.cast(pl.String)
     if not (cells.dtype.is_float() or cells.dtype == pl.String) or not text.str.contains_any([".", ",", "="]).any():
         return text
-    cell = pl.first().str.replace(r'^="(.*)"$', "$1").str.replace(r"^(\d+)[.,]0+$", "$1")
+    cell = pl.first().str.replace(r'^="(.*)"$', "$1")
+    cell = pl.when(cell.str.contains(THOUSANDS)).then(cell).otherwise(cell.str.replace(r"^(\d+)[.,]0+$", "$1"))
     expanded = cell.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
     scientific = cell.str.contains(r"^\d[.,]\d+[eE]\+\d+$")
     return (

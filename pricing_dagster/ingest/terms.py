@@ -12,6 +12,7 @@ from pricing_dagster.ingest.settings import Policies
 from pricing_dagster.periods import DAY, YEAR_DAYS, month_start
 
 IMPLAUSIBLE = 5  # times the length of the term
+MOST_TYPICAL = 1.5  # the same, for the median row
 OPEN_ENDED = 50  # years
 c = pl.col
 _DAYS = (c("end_date") - c("start_date")).dt.total_days()
@@ -27,11 +28,9 @@ def assess_terms(raw: Columns, policies: Policies, extract: dict[str, Any], valu
         )
     length = (_DAYS / YEAR_DAYS).clip(0.25) if policies.time == "dates" else pl.lit(1.0)
     if policies.exposure and not policies.several_risks_a_row:
-        _refuse_wrong_unit(terms.select((c("exposure") / length).filter(c("exposure") > 0).median()).item(), policies)
+        _refuse_wrong_unit(terms.select((c("exposure") / length).filter(c("exposure") > 0)).to_series(), policies)
     too_much = c("exposure") > IMPLAUSIBLE * length if not policies.several_risks_a_row else False
-    # An amount for the whole term cannot be earned by time if the end date only means "still in force".
-    spread = bool(policies.exposure or (policies.premium and policies.premium_is == "written"))
-    endless = spread & (c("term_share") * OPEN_ENDED * YEAR_DAYS < _DAYS)
+    endless = policies.spreads_an_amount & (c("term_share") * OPEN_ENDED * YEAR_DAYS < _DAYS)
     fault = (
         pl.when(c("policy_id").is_null()).then(pl.lit("missing_id"))
         .when((policies.time != "none") & (_DAYS.is_null() | (_DAYS < 0) | endless)).then(pl.lit("invalid_dates"))
@@ -47,14 +46,26 @@ def assess_terms(raw: Columns, policies: Policies, extract: dict[str, Any], valu
     return _with_premium_shares(_with_shares(terms, policies, extract, valuation), policies, extract)
 
 
-def _refuse_wrong_unit(typical: float | None, policies: Policies) -> None:
-    if typical and typical > 1.5:
-        unit, divisor = ("months", 12) if typical < 20 else ("days", 365)
+def unit_of(exposure: pl.Series) -> tuple[str, int] | None:
+    """Months or days, if many rows come to a year's worth of them and hardly any to more."""
+    typical, most = exposure.median(), exposure.quantile(0.99)
+    if not isinstance(typical, float) or not isinstance(most, float) or typical <= MOST_TYPICAL:
+        return None
+    return next(((unit, size) for unit, size in (("months", 12), ("days", 365)) if 0.9 < most / size < 1.1), None)
+
+
+def _refuse_wrong_unit(over_length: pl.Series, policies: Policies) -> None:
+    typical = over_length.median()
+    if not isinstance(typical, float) or typical <= MOST_TYPICAL:
+        return
+    found = f"policies.exposure ({policies.exposure}) is typically {typical:.3g} times the time a row can cover"
+    several = "set policies.several_risks_a_row if each row holds several risks or several years"
+    if unit := unit_of(over_length):
         raise DataError(
-            f"policies.exposure ({policies.exposure}) is typically {typical:.3g} times the time a row can cover, so it "
-            f"looks like {unit} and not years. In review.yaml write `exposure: {policies.exposure} / {divisor}`, "
-            "or set policies.several_risks_a_row if each row covers several risks."
+            f"{found}, so it looks like {unit[0]} and not years. In review.yaml write `exposure: {policies.exposure} / "
+            f"{unit[1]}`, or {several}."
         )
+    raise DataError(f"{found}. In review.yaml, {several}. If it is in months or days, divide it by 12 or 365.")
 
 
 def is_for_part(terms: pl.DataFrame, part: pl.Expr, whole: pl.Expr) -> bool:

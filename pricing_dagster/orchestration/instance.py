@@ -1,7 +1,10 @@
 """A project's own Dagster instance, which `pricing run` and `pricing ui` share."""
 
+import atexit
 import os
+import shutil
 import socket
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +42,18 @@ def _config(deployment: Deployment) -> bytes:
     return yaml.safe_dump(config).encode()
 
 
+def _fit_for_a_url(home: Path) -> Path:
+    """Dagster puts this path in a database's URL as it is, so one with a ? or a % is reached through a link."""
+    if not set(str(home)) & set("?%"):
+        return home
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    (folder / "dagster").symlink_to(home)
+    return folder / "dagster"
+
+
 def _opened(home: Path) -> dg.DagsterInstance:
-    instance = dg.DagsterInstance.from_config(str(home))
+    instance = dg.DagsterInstance.from_config(str(_fit_for_a_url(home)))
     instance.get_runs_count()  # Dagster makes its tables on first use
     return instance
 

@@ -11,7 +11,7 @@ from sqlalchemy.exc import OperationalError
 
 from pricing_dagster.audit.approvals import review_of_run
 from pricing_dagster.audit.chain import read_chain
-from pricing_dagster.errors import OutageError, PricingError, StoreError
+from pricing_dagster.errors import INTERRUPTED, OutageError, PricingError, StoreError
 from pricing_dagster.graph.check import extract_notes
 from pricing_dagster.graph.data_steps import read_sources
 from pricing_dagster.graph.sealing import open_workbench
@@ -20,7 +20,7 @@ from pricing_dagster.graph.workbench import Workbench
 from pricing_dagster.orchestration.definitions import JOB, layout_of, review_definitions
 from pricing_dagster.orchestration.instance import PROCESS_TAG, open_instance, process_tag
 from pricing_dagster.orchestration.layout import Layout
-from pricing_dagster.orchestration.progress import step_seconds
+from pricing_dagster.orchestration.progress import reason_of, step_seconds
 from pricing_dagster.orchestration.session import FRESH_TAG, Session
 from pricing_dagster.orchestration.webhook import notify
 from pricing_dagster.periods import Quarter
@@ -109,6 +109,10 @@ def _run_here(
     result = job.execute_in_process(
         instance=instance, partition_key=str(bench.quarter), asset_selection=rest if settled else None, **options
     )
+    if any(
+        reason_of(event) == INTERRUPTED for event in result.all_events if event.is_step_failure or event.is_job_failure
+    ):
+        raise KeyboardInterrupt
     if session.error:
         raise session.error
     return result

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import dagster as dg
 
+from pricing_dagster.errors import INTERRUPTED
 from pricing_dagster.graph.step import Step
 
 
@@ -22,3 +23,16 @@ def step_seconds(events: Iterable[dg.DagsterEvent]) -> dict[str, float]:
     for event in (event for event in events if event.is_step_success):
         seconds[step_of(event)] += event.step_success_data.duration_ms / 1_000
     return seconds
+
+
+def reason_of(event: dg.DagsterEvent) -> str:
+    """The message that a step or the executor failed with, less Dagster's wrapping."""
+    error = getattr(event.event_specific_data, "error", None)
+    while error and error.cause:
+        error = error.cause
+    if error is None:
+        return f"{event.message} `pricing ui` shows more."
+    if error.cls_name in ("KeyboardInterrupt", "DagsterExecutionInterruptedError"):
+        return INTERRUPTED
+    message = str(error.message).strip()
+    return message.partition(": ")[2] if message.startswith(("dagster.", "pricing_dagster.")) else message

@@ -12,7 +12,7 @@ from pricing_dagster.graph.fingerprint import choices_fingerprint
 from pricing_dagster.graph.steps import STEPS
 from pricing_dagster.orchestration.definitions import JOB, layout_of, review_definitions
 from pricing_dagster.orchestration.executor import LISTENER
-from pricing_dagster.orchestration.progress import progress_line, step_of, step_seconds
+from pricing_dagster.orchestration.progress import progress_line, reason_of, step_of, step_seconds
 from pricing_dagster.orchestration.session import PARTITION_TAG
 from pricing_dagster.orchestration.workers import WORKER_PROJECT
 from pricing_dagster.periods import Quarter
@@ -44,7 +44,7 @@ def run_on_workers(
         elif event.is_step_success and name in reused:
             progress(progress_line(steps[name], None if reused[name] else step_seconds(events)[name]))
         elif event.is_step_up_for_retry:
-            progress(f"{event.step_key} will be tried again. {_reason(event)}")
+            progress(f"{event.step_key} will be tried again. {reason_of(event)}")
 
     arguments = {"folder": str(choices.folder), "quarter": str(quarter), "fingerprint": choices_fingerprint(choices)}
     job = dg.build_reconstructable_job(__name__, review_job.__name__, reconstructable_kwargs=arguments)
@@ -54,18 +54,5 @@ def run_on_workers(
     finally:
         LISTENER.reset(listening)
     for event in (event for event in result.all_events if event.is_step_failure or event.is_job_failure):
-        raise PricingError(_reason(event))
+        raise PricingError(reason_of(event))
     return result
-
-
-def _reason(event: dg.DagsterEvent) -> str:
-    """The message that a step or the executor failed with, less Dagster's wrapping."""
-    error = getattr(event.event_specific_data, "error", None)
-    while error and error.cause:
-        error = error.cause
-    if error is None:
-        return f"{event.message} `pricing ui` shows more."
-    if error.cls_name in ("KeyboardInterrupt", "DagsterExecutionInterruptedError"):
-        return "It was interrupted. What was finished is kept."
-    message = str(error.message).strip()
-    return message.partition(": ")[2] if message.startswith(("dagster.", "pricing_dagster.")) else message

@@ -65,8 +65,12 @@ class Session:
         assert self.bench is not None
         if self._tracker is None:
             tracking = open_tracking(self.folder, self.bench.choices.settings.name)
-            self._tracker = Tracker(tracking, self.start, self.bench.quarter)
+            self._tracker = Tracker(tracking, self.start, self.bench.quarter, self._warn)
         return self._tracker
+
+    def _warn(self, line: str) -> None:
+        self.start.log.warning(line)
+        self.progress(line)
 
     def close(self) -> None:
         if self._tracker:

@@ -5,7 +5,8 @@ import os
 import re
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +16,7 @@ import polars as pl
 from dagster import BetaWarning
 
 from pricing_dagster.audit.sealed import Sealed
+from pricing_dagster.errors import TrackingError
 from pricing_dagster.graph.tables import Tables
 from pricing_dagster.intervals.summary import coverage_summary
 from pricing_dagster.periods import Quarter
@@ -32,14 +34,26 @@ class Tracker:
     Each trial is a run inside it.
     """
 
-    def __init__(self, tracking: Tracking, start: Any, quarter: Quarter) -> None:
-        self._tracking, self._start, self._quarter = tracking, start, quarter
+    def __init__(self, tracking: Tracking, start: Any, quarter: Quarter, warn: Callable[[str], None]) -> None:
+        self._tracking, self._start, self._quarter, self._warn = tracking, start, quarter, warn
+        self._is_lost = False
+
+    @contextmanager
+    def _unless_it_fails(self) -> Iterator[None]:
+        try:
+            with self._tracking.reporting():
+                yield
+        except TrackingError as error:
+            if not self._is_lost:
+                self._warn(f"Warning: the review goes on without MLflow. {error}")
+            self._is_lost = True
 
     @cached_property
     def _mlflow(self) -> Any:
         self._client = self._tracking.client()
         import mlflow
 
+        self._set_uri: Any = mlflow.set_tracking_uri  # which takes None too
         self._former_uri = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
         config = {"experiment_name": self._tracking.experiment, "mlflow_tracking_uri": self._tracking.uri}
         tags = {"quarter": str(self._quarter), "mlflow.runName": f"review of {self._quarter}"}
@@ -55,11 +69,12 @@ class Tracker:
 
     def close(self, *, failed: bool) -> None:
         """dagster-mlflow leaves its run open, and the next Dagster run in this process would take it over."""
-        if "_mlflow" in vars(self):
+        if "_callers_runs" in vars(self):
             from mlflow.tracking import fluent
 
-            self._mlflow.end_run("FAILED" if failed else "FINISHED")
-            self._mlflow.set_tracking_uri(self._former_uri)
+            with self._unless_it_fails():
+                fluent.end_run("FAILED" if failed else "FINISHED")
+            self._set_uri(self._former_uri)
             fluent._active_run_stack.get().extend(self._callers_runs)
             fluent._active_experiment_id = self._former_experiment
             os.environ.pop("MLFLOW_EXPERIMENT_ID", None)
@@ -68,21 +83,21 @@ class Tracker:
         """Tag this run's MLflow run, which other processes may have written."""
         own = (v.mlflow_run_id for v in review.assets.values() if v.dagster_run_id == review.record["dagster_run_id"])
         for run_id in set(own) - {None}:
-            self._tracking.client().set_tag(run_id, "review_id", review.review_id)
+            with self._unless_it_fails():
+                self._tracking.client().set_tag(run_id, "review_id", review.review_id)
 
     def track(self, name: str, table: Tables, versions: Mapping[str, AssetVersion]) -> str | None:
         """Log a step that was built, by its first table, and return the run's id if there was anything to log."""
         log = getattr(self, f"_log_{name.removeprefix('frequency_').removeprefix('severity_')}", None)
-        if log is None:
-            return None
-        self._mlflow.set_tags(
-            {
-                f"version.{asset}": f"{version.delta_version} {version.content_hash}"
-                for asset, version in versions.items()
-            }
-        )
-        log(name.partition("_")[0], table(name))
-        return str(self._mlflow.active_run().info.run_id)
+        run_id = None
+        if log is not None and not self._is_lost:
+            tags = {f"version.{asset}": f"{v.delta_version} {v.content_hash}" for asset, v in versions.items()}
+            rows = table(name)
+            with self._unless_it_fails():
+                self._mlflow.set_tags(tags)
+                log(name.partition("_")[0], rows)
+                run_id = str(self._mlflow.active_run().info.run_id)
+        return run_id
 
     def _log_feature_spec(self, _: str, table: pl.DataFrame) -> None:
         self._log_files("feature_spec", {f"{basis}.json": spec.encode() for basis, spec in table.rows()})

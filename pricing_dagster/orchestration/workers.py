@@ -4,6 +4,7 @@ import os
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from pricing_dagster.errors import OutageError, SettingsError, require_extra
 from pricing_dagster.project.deployment import DEPLOYMENT_FILE, Deployment, load_deployment
@@ -25,15 +26,24 @@ def queue_of(deployment: Deployment) -> str:
     return f"pricing-{sha256(str(deployment.store).encode()).hexdigest()[:12]}"
 
 
+def _with_certificates_checked(url: str) -> str:
+    """Celery refuses a rediss:// URL that does not say, and its broker would check nothing."""
+    parts = urlsplit(url)
+    if parts.scheme != "rediss":
+        return url
+    options = {"ssl_cert_reqs": "required", **dict(parse_qsl(parts.query))}
+    return parts._replace(query=urlencode(options)).geturl()
+
+
 def celery_settings(deployment: Deployment) -> dict[str, Any]:
     require_extra("dagster_celery", "broker_url_env")
-    url = deployment.url("broker_url_env")
+    url = _with_certificates_checked(str(deployment.url("broker_url_env")))
     return {"broker": url, "backend": url, "config_source": _CELERY | {"task_default_queue": queue_of(deployment)}}
 
 
 def broker_outage(deployment: Deployment) -> OutageError:
     return OutageError(
-        f"Redis, at ${deployment.broker_url_env}, does not answer. Check that it is up, and the URL's password."
+        f"Redis, at ${deployment.broker_url_env}, does not answer. Check that it is up, and its password and certificate."
     )
 
 

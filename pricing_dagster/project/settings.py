@@ -2,9 +2,8 @@
 
 from datetime import date
 from typing import Self
-from zoneinfo import available_timezones
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from pricing_dagster.features.settings import Features
 from pricing_dagster.folds.settings import Folds
@@ -14,7 +13,7 @@ from pricing_dagster.intervals.settings import Intervals
 from pricing_dagster.losses.settings import Losses
 from pricing_dagster.models.settings import Models
 from pricing_dagster.rates.settings import Rates
-from pricing_dagster.section import ENV_NAME, Names, Section
+from pricing_dagster.section import ENV_NAME, Names, Section, TimeZone
 
 
 class Schedule(Section):
@@ -25,7 +24,7 @@ class Schedule(Section):
         15, ge=1, le=92, description="The review starts this many days after a quarter ends."
     )
     time: str = Field("06:00", pattern=r"^([01]\d|2[0-3]):[0-5]\d$", description='The time of day, in quotes: "06:00".')
-    timezone: str = Field("UTC", description="Such as Europe/London.")
+    timezone: TimeZone = Field("UTC", description="Such as Europe/London.")
     tolerance_days: int = Field(
         3,
         ge=0,
@@ -35,13 +34,6 @@ class Schedule(Section):
     webhook_env: str | None = Field(
         None, pattern=ENV_NAME, description="The environment variable that holds a URL to tell of a failed run or gate."
     )
-
-    @field_validator("timezone")
-    @classmethod
-    def _known(cls, timezone: str) -> str:
-        if timezone != "UTC" and timezone not in available_timezones():
-            raise ValueError(f"{timezone!r} is not a time zone; write it as Europe/London")
-        return timezone
 
     @property
     def hour(self) -> int:

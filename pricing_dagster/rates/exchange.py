@@ -16,11 +16,18 @@ from pricing_dagster.rates.tariff import LAYOUT, MISSING, UNSEEN, Factor, Pair, 
 
 _TEXT = [name for name, dtype in LAYOUT.items() if dtype == pl.String]
 _COLUMNS = {name: dtype for name, dtype in LAYOUT.items() if name != "cell"} | {"relativity": pl.Float64}
+RELEASED = ("approved", "superseded")
+UNRELEASED = ("draft", "failed", "withdrawn")
 c = pl.col
 
 
 def export_files(tables: pl.DataFrame, about: dict[str, Any]) -> dict[str, bytes]:
-    """A CSV file for each table, and all of them in one JSON file, by file name."""
+    """A CSV file for each table, and all of them in one JSON file, by file name.
+
+    Each row of a CSV file gives the review and its status. Tables that were never released, or were withdrawn, say so
+    in their names too, so that a loader which knows the released names cannot pick them up.
+    """
+    mark = "" if about["status"] in RELEASED else f".{about['status'].upper()}"
     parts = tables.drop("cell").partition_by("table", maintain_order=True)
     listed = [{"name": part["table"][0], "rows": part.drop("table").to_dicts()} for part in parts]
     files = {"tariff.json": json.dumps({**about, "tables": listed}, indent=1, ensure_ascii=False).encode()}
@@ -28,8 +35,16 @@ def export_files(tables: pl.DataFrame, about: dict[str, Any]) -> dict[str, bytes
         # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
         safe = part.with_columns(c(_TEXT).str.replace(r"^([=+\-@'])", "'$1"))
         name = re.sub(r"[^A-Za-z0-9]+", "_", part["table"][0]).strip("_")[:80]
-        files[f"{number:02}_{name}.csv"] = safe.write_csv().encode("utf-8-sig")
+        safe = safe.with_columns(review_id=pl.lit(about["review_id"]), status=pl.lit(about["status"]))
+        files[f"{number:02}_{name}{mark}.csv"] = safe.write_csv().encode("utf-8-sig")
     return files
+
+
+def other_names(file: str) -> list[str]:
+    """What an exported CSV file is called while its review has any other status."""
+    stem = file.partition(".")[0]
+    names = [f"{stem}.csv", *(f"{stem}.{status.upper()}.csv" for status in UNRELEASED)]
+    return [name for name in names if name != file]
 
 
 def read_tariff(folder: Path, source: str | None) -> pl.DataFrame:

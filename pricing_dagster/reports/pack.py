@@ -8,12 +8,12 @@ from pathlib import Path
 import jinja2
 import polars as pl
 
-from pricing_dagster.audit.approvals import find_review
+from pricing_dagster.audit.approvals import find_review, status
 from pricing_dagster.audit.chain import Entry
 from pricing_dagster.audit.sealed import Sealed
 from pricing_dagster.ingest.reconciliation import REMEDIES
 from pricing_dagster.ingest.windows import by_year
-from pricing_dagster.rates.exchange import export_files
+from pricing_dagster.rates.exchange import export_files, other_names
 from pricing_dagster.reports import words
 from pricing_dagster.reports.exhibit import COMMITTEE_PACK, SOURCES, Exhibit
 from pricing_dagster.reports.limitations import assumptions, drift_in_words
@@ -104,12 +104,20 @@ def pack_html(review: Sealed, chain: list[Entry], summary: Summary, card: dict[s
     )
 
 
+def _release_status(review: Sealed, chain: list[Entry], summary: Summary) -> str:
+    found = status(chain, review.review_id)
+    if found == "not approved":
+        return "failed" if summary.is_blocked else "draft"
+    return found
+
+
 def write_pack(folder: Path, review: Sealed, chain: list[Entry]) -> pl.DataFrame:
     """Write `reviews/<review_id>` under a project, and return the `committee_pack` table that lists it."""
     summary = summarise(review, chain)
     card = model_card(review, summary)
     about = {
         "review_id": review.review_id,
+        "status": _release_status(review, chain, summary),
         "name": review.record["name"],
         "assumed": review.results["assumed"],
         "failed_gates": summary.objections,
@@ -129,8 +137,9 @@ def write_pack(folder: Path, review: Sealed, chain: list[Entry]) -> pl.DataFrame
         "pack.html": pack_html(review, chain, summary, card).encode(),
     }
     paths = {f"reviews/{review.review_id}/{name}": content for name, content in files.items()}
-    write_folder(folder / "reviews" / review.review_id, files)
-    review.store.share(f"reviews/{review.review_id}", files)
+    outdated = [other for name in files if name.endswith(".csv") for other in other_names(name)]
+    write_folder(folder / "reviews" / review.review_id, files, outdated)
+    review.store.share(f"reviews/{review.review_id}", files, outdated)
     listed = [
         {"review_id": review.review_id, "file": path, "bytes": len(content), "sha256": sha256(content).hexdigest()}
         for path, content in paths.items()

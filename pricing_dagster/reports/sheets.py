@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 COUNT, RATIO, PERCENT, CHANGE = "#,##0", "0.0000", "0.0%", "+0.0%;-0.0%;0.0%"
+MOST_ROWS = 1_048_000  # of a table on one sheet. Excel ends at row 1,048,576, and XlsxWriter drops any later one.
 _FORMATS = {
     COUNT: "exposure|claims|claim_count|terms|size|policy_rows|claim_rows|claims_capped|"
     "read|used|not_yet_earned|set_aside|(train|valid)_(claims|exposure)",

@@ -8,7 +8,7 @@ import xlsxwriter
 from pricing_dagster.audit.sealed import Sealed
 from pricing_dagster.ingest.windows import by_year
 from pricing_dagster.reports.live_sheets import TABLE_COLUMNS, TABLES, calculator_sheet, indication_sheet
-from pricing_dagster.reports.sheets import Sheet
+from pricing_dagster.reports.sheets import MOST_ROWS, Sheet
 from pricing_dagster.reports.summary import Summary
 
 _EXHIBITS = (
@@ -33,22 +33,24 @@ def workbook(review: Sealed, summary: Summary) -> bytes:
     with xlsxwriter.Workbook(saved, {"in_memory": True}) as book:
 
         def exhibit(name: str, source: str, rows: pl.DataFrame) -> int:
-            sheet = Sheet(book, name, currency)
-            sheet.title(name, f"Source: {source}, review {review.review_id}.")
-            return sheet.frame(rows)
+            """A long table goes on over further sheets. Returns the number of its first row."""
+            parts = list(rows.iter_slices(MOST_ROWS)) or [rows]
+            for number, part in enumerate(parts, 1):
+                sheet = Sheet(book, name if number == 1 else f"{name} {number}", currency)
+                which = f" Part {number} of {len(parts)}." if len(parts) > 1 else ""
+                sheet.title(name, f"Source: {source}, review {review.review_id}.{which}")
+                first = sheet.frame(part)
+            return first
 
         _summary_sheet(Sheet(book, "Summary", currency, [20, 110]), review, summary)
         indication_sheet(Sheet(book, "Indication", currency, [30, *[15] * 8]), review)
         calculator, tables = Sheet(book, "Calculator", currency, [36, 20, 10, 26, 14]), review.table("proposed_tables")
-        calculator_sheet(
-            calculator,
-            tables,
-            exhibit(
-                TABLES,
-                "proposed_tables",
-                tables.select(*TABLE_COLUMNS, pl.exclude(*TABLE_COLUMNS, "cell", "feature", "other_feature")),
-            ),
-        )
+        shown = tables.select(*TABLE_COLUMNS, pl.exclude(*TABLE_COLUMNS, "cell", "feature", "other_feature"))
+        first = exhibit(TABLES, "proposed_tables", shown)
+        if tables.height <= MOST_ROWS:
+            calculator_sheet(calculator, tables, first)
+        else:
+            calculator.title("Calculator", "The rating tables are too long for one sheet. Use `pricing score`.")
         exhibit("Experience", "periods", by_year(review.table("periods")))
         for name in _EXHIBITS:
             rows = review.table(name)

@@ -12,7 +12,7 @@ import polars as pl
 from pricing_dagster.audit.record import libraries
 from pricing_dagster.audit.sealed import Sealed
 from pricing_dagster.columns import Columns, Tabular
-from pricing_dagster.errors import DataError, PricingError
+from pricing_dagster.errors import DataError, PricingError, StoreError
 from pricing_dagster.folds.split import PARTS
 from pricing_dagster.governance.performance import measure
 from pricing_dagster.graph import data_steps, decision_steps, model_steps, report_steps
@@ -50,6 +50,7 @@ class Replay:
     other_libraries: dict[str, list[str]] = field(default_factory=dict)
     not_recomputed: list[str] = field(default_factory=list)
     recomputed_by: str | None = None
+    purged: list[str] = field(default_factory=list)
 
     def differs(self, asset: str, detail: str) -> "Replay":
         return replace(self, matches=False, first_difference=asset, detail=detail) if self.matches else self
@@ -59,7 +60,7 @@ def recorded_choices(review: Sealed) -> Choices:
     return Choices(
         Path(),
         checked(Settings, review.record["settings"], f"The settings of review {review.review_id}"),
-        review.record["transforms"],
+        review.transforms,
     )
 
 
@@ -94,8 +95,9 @@ def _begin(review: Sealed) -> tuple[Replay, dict[str, Columns]]:
     replay = Replay(
         review.review_id, recorded={name: review.results["holdout"][name] for name in _METRICS}, other_libraries=changed
     )
+    replay.purged = list(review.purged)
     try:
-        return replay, {name: review.columns(name) for name in review.assets}
+        return replay, {name: review.columns(name) for name in review.assets if name not in replay.purged}
     except DamageError as error:
         return replay.differs(error.asset, str(error)), {}
 
@@ -103,7 +105,7 @@ def _begin(review: Sealed) -> tuple[Replay, dict[str, Columns]]:
 def reproduce(review: Sealed, today: date, *, refit: bool = False) -> Replay:
     """Rescore from the stored models or, with `refit`, make everything again from the stored raw data."""
     replay, stored = _begin(review)
-    if not stored:
+    if not stored or replay.purged:
         return replay
     draft = Draft(recorded_choices(review), review.store, Quarter.parse(review.quarter), today)
     draft.put(stored)
@@ -139,6 +141,8 @@ def _compared(replay: Replay, draft: Draft, blame: str) -> Replay:
 def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
     """The judged models, with their own features, caps, development and trend, on today's files as at the same date."""
     replay, stored = _begin(review)
+    if replay.purged:
+        raise StoreError(f"Review {review.review_id} was purged, so there is nothing to compare today's data with.")
     if not stored:
         return replay
     then = recorded_choices(review)
@@ -153,7 +157,8 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
     if extract["extract_date"][0] > stored["extract"]["extract_date"][0]:
         draft.put({"extract": extract.with_columns(extract_date=review.valuation_date, runs_later=True)})
     for name in ("raw_policies", "raw_claims"):
-        if detail := difference(stored[name], draft.frames[name], ["source_row"]):
+        unread = set(stored[name].columns) - set(draft.frames[name].columns)  # format 1 kept every column
+        if detail := difference(stored[name], draft.frames[name], ["source_row", *unread]):
             replay = replay.differs(name, f"Today's {name} differs from the review's: {detail}.")
     if review.superseded_version:  # today's files would be earned, counted and trended in another way
         return replace(replay, not_recomputed=["performance"], recomputed_by=review.superseded_version)

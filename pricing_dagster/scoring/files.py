@@ -14,6 +14,7 @@ from pricing_dagster.ingest.sources import read_parts
 from pricing_dagster.models.explain import factor_table
 from pricing_dagster.scoring.scorer import Scorer
 from pricing_dagster.section import checked
+from pricing_dagster.spreadsheets import safe_for_csv
 from pricing_dagster.storage.files import replacing
 
 
@@ -21,7 +22,7 @@ def _priced_parts(
     scorer: Scorer, source: str | Query, form: Format, by_peril: bool, explain: bool
 ) -> Iterator[pl.DataFrame]:
     spelled = None
-    for part in read_parts(Path(), source, form, scorer.wanted, "--"):
+    for part in read_parts(Path(), source, form, scorer.wanted, "--", scorer.ids):
         features, reading = scorer.features(part, form)
         # Each part settles its own doubts, so they must all come to the same answer.
         for key in ("dates", "decimal"):
@@ -40,8 +41,6 @@ def score_file(
     scorer: Scorer, source: str | Query, options: Mapping[str, Any], out: Path, by_peril: bool, explain: bool
 ) -> tuple[int, int]:
     """Returns the rows priced and referred. `out` appears whole or not at all."""
-    if isinstance(source, str) and Path(source).resolve() == out.resolve():
-        raise DataError(f"--out names the input, {out}. Name another file.")
     given = {key: value for key, value in options.items() if value} | {
         "missing": [*scorer.form.missing, *options.get("missing", ())]
     }
@@ -52,10 +51,7 @@ def score_file(
         for number, prices in enumerate(_priced_parts(scorer, source, form, by_peril, explain)):
             rows, referred = rows + prices.height, referred + int(prices["referral"].sum())
             if out.suffix.lower() == ".csv":
-                # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
-                prices.with_columns(pl.col(pl.String).str.replace(r"^([=@]|[+\-].*[^\d.])", "'$1")).write_csv(
-                    file, include_header=not number
-                )
+                safe_for_csv(prices).write_csv(file, include_header=not number)
             else:
                 table = prices.to_arrow()
                 writer = writer or closing.enter_context(

@@ -1,7 +1,7 @@
 """From rows shaped like the policy file to prices, by the same steps that training took."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -22,6 +22,7 @@ from pricing_dagster.models.explain import factor_table
 from pricing_dagster.models.pricing import Prices, PricingModels
 from pricing_dagster.rates.tariff import Tariff, decimals_of
 
+_INHERITED = ("missing", "encoding", "time_zone")  # of the policy file's format
 # Every table that a scorer is made from.
 SCORING_TABLES = (
     "extract",
@@ -34,6 +35,12 @@ SCORING_TABLES = (
     "coverage",
     "proposed_tables",
 )
+
+
+def side_by_side(ids: Iterable[pl.Series], results: pl.DataFrame) -> pl.DataFrame:
+    """An id column that is named like a result takes the prefix id_, so that neither is lost."""
+    renamed = (cells.alias(f"id_{cells.name}") if cells.name in results.columns else cells for cells in ids)
+    return pl.DataFrame([*renamed, *results])
 
 
 @dataclass(frozen=True)
@@ -62,7 +69,7 @@ class Scorer:
         kinds = calibration.select("interval", "peril").unique(maintain_order=True).rows()
         return cls(
             list(policies["id"]),
-            Format(**{key: policies["format"][key] for key in ("missing", "encoding")}),
+            Format(**{key: policies["format"][key] for key in _INHERITED if key in policies["format"]}),
             Reading(**json.loads(table("extract")["sources"][0])["policies"]["reading"]),
             dict(table("feature_lineage").select("column", "required").rows()),
             load_transforms(transforms),
@@ -79,7 +86,7 @@ class Scorer:
         return [*self.visible, *self.ids]
 
     def source_of(self, rows: pl.DataFrame) -> Source:
-        return from_frame(rows, self.form, self.wanted, "the rows given")
+        return from_frame(rows, self.form, self.wanted, "the rows given", as_given=self.ids)
 
     def features(self, source: Source, form: Format | None = None) -> tuple[pl.DataFrame, Reading]:
         """The rows' features, and how they were read."""
@@ -103,10 +110,7 @@ class Scorer:
     def explain(self, rows: pl.DataFrame) -> pl.DataFrame:
         source = self.source_of(rows)
         factors = factor_table(self.models, self.models.encode(self.features(source)[0]))
-        return pl.DataFrame([*self._id_columns(source), *factors])
-
-    def _id_columns(self, source: Source) -> list[pl.Series]:
-        return [source.cells[name] for name in self.ids if name in source.cells.columns]
+        return side_by_side(source.as_given, factors)
 
     def priced(self, source: Source, features: pl.DataFrame, *, by_peril: bool = False) -> pl.DataFrame:
         codes = self.models.encode(features)
@@ -126,7 +130,7 @@ class Scorer:
             columns |= {f"{peril}_frequency": frequency, f"{peril}_severity": severity} | self._interval(
                 f"{peril}_severity", "claim_cost", own, severity
             )
-        return pl.DataFrame({cells.name: cells for cells in self._id_columns(source)} | columns)
+        return side_by_side(source.as_given, pl.DataFrame(columns))
 
     def _interval(self, name: str, kind: str, peril: str | None, predicted: Any) -> dict[str, Any]:
         """Intervals that failed the coverage gate are withheld: an empty cell cannot be mistaken for one that

@@ -63,6 +63,22 @@ def upload(folder: str, files: Mapping[str, bytes]) -> None:
             client.put_object(**_place(f"{folder}/{name}"), Body=content)
 
 
+def listed(folder: str) -> dict[str, float]:
+    place = _place(f"{folder}/")
+    with _requests(f"list {folder}") as client:
+        pages = client.get_paginator("list_objects_v2").paginate(
+            Bucket=place["Bucket"], Prefix=place["Key"], Delimiter="/"
+        )
+        files = (file for page in pages for file in page.get("Contents", ()))
+        return {file["Key"].removeprefix(place["Key"]): file["LastModified"].timestamp() for file in files}
+
+
+def remove(uris: Sequence[str]) -> None:
+    """A file that is absent already is no error."""
+    with _requests("remove files") as client, ThreadPoolExecutor(_AT_ONCE) as threads:
+        list(threads.map(lambda uri: client.delete_object(**_place(uri)), uris))
+
+
 def _create(uri: str, content: bytes) -> bool:
     """Write a file only if it is absent, and say whether it was."""
     with _requests(f"write {uri}") as client:

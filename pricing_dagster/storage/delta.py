@@ -1,18 +1,22 @@
 """Delta tables whose versions never expire, and whose commits either follow a known version or fail."""
 
+import io
+import json
 import random
 import re
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import polars as pl
-from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, write_deltalake
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+from deltalake.transaction import AddAction
 
 from pricing_dagster.errors import DataError, StoreError
-from pricing_dagster.storage import bucket
+from pricing_dagster.storage import bucket, places
 
 Result = TypeVar("Result")
 # "100 years" is silently ignored, and so is configuration given for a table that exists.
@@ -70,7 +74,7 @@ def ensure_table(
     def attempt() -> DeltaTable:
         return open_table(uri) or DeltaTable.create(
             uri,
-            Schema.from_arrow(_arrow(like.clear()).schema),
+            _schema_of(like),
             mode="ignore",
             storage_options=_options(uri),
             partition_by=partition_by,
@@ -86,18 +90,45 @@ def set_property(table: DeltaTable, key: str, value: str) -> None:
     table.alter.set_table_properties({key: value}, raise_if_not_exists=False, commit_properties=_ONCE)
 
 
-def _arrow(frame: pl.DataFrame) -> Any:
-    return frame.to_arrow(compat_level=pl.CompatLevel.oldest())
+def _schema_of(frame: pl.DataFrame) -> Schema:
+    return Schema.from_arrow(frame.clear().to_arrow(compat_level=pl.CompatLevel.oldest()).schema)
+
+
+def _added(uri: str, rows: pl.DataFrame, partition: dict[str, str]) -> AddAction:
+    name = "".join(f"{key}={value}/" for key, value in partition.items()) + f"part-{uuid.uuid4()}.parquet"
+    content = io.BytesIO()
+    rows.write_parquet(content, compression="snappy")
+    places.write(f"{uri}/{name}", content.getvalue())
+    statistics = json.dumps({"numRecords": rows.height})
+    return AddAction(name, content.tell(), partition, int(time.time() * 1_000), True, statistics)
 
 
 def commit(
-    table: DeltaTable, frame: pl.DataFrame, mode: Literal["append", "overwrite"], partition_by: str | None = None
+    uri: str,
+    table: DeltaTable,
+    frame: pl.DataFrame,
+    mode: Literal["append", "overwrite"],
+    partition_by: str | None = None,
 ) -> int:
-    """Write the version after the one that `table` is at. Raises CommitFailedError if another writer has."""
-    options: dict[str, Any] = {"schema_mode": "overwrite"} if mode == "overwrite" else {"partition_by": partition_by}
-    hooks = PostCommitHookProperties(cleanup_expired_logs=False)
-    write_deltalake(table, frame, mode=mode, commit_properties=_ONCE, post_commithook_properties=hooks, **options)
-    return table.version()
+    """Write the version after the one that `table` is at. Raises CommitFailedError if another writer has.
+
+    Delta's own writer would quote each column's least and greatest value in the log, and panics on a [ in the path.
+    """
+    if partition_by:
+        parts = frame.partition_by(partition_by, as_dict=True, include_key=False)
+        files = [_added(uri, rows, {partition_by: str(value)}) for (value,), rows in parts.items()]
+    else:
+        files = [_added(uri, frame, {})]
+    version = table.version() + 1
+    table.create_write_transaction(
+        [*files],
+        mode,
+        _schema_of(frame),
+        partition_by,
+        commit_properties=_ONCE,
+        post_commithook_properties=PostCommitHookProperties(cleanup_expired_logs=False),
+    )
+    return version
 
 
 def scan(table: DeltaTable, partition: tuple[str, str] | None = None) -> pl.LazyFrame:

@@ -2,7 +2,7 @@
 
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -37,8 +37,20 @@ def write_file(path: Path, content: bytes) -> None:
         draft.write_bytes(content)
 
 
-def write_folder(path: Path, files: dict[str, bytes]) -> None:
-    """A new folder appears with all its files. In one that exists, each file is replaced and others are left."""
+def remove_file(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise StoreError(f"Could not remove {path}: {error.strerror or error}. Check its permissions.") from None
+
+
+def write_folder(path: Path, files: dict[str, bytes], outdated: Iterable[str] = ()) -> None:
+    """A new folder appears with all its files. In one that exists, each file is replaced and others are left.
+
+    The `outdated` go first, so that they never stand beside what takes their place.
+    """
+    for name in outdated:
+        remove_file(path / name)
     with nullcontext(path) if path.exists() else replacing(path) as folder:
         for name, content in files.items():
             write_file(folder / name, content)

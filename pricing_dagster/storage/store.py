@@ -17,7 +17,7 @@ from pricing_dagster.storage.hashing import content_hash, json_hash
 FORMAT = 2
 LEDGER = "asset_versions"
 _FORMAT_KEY = "pricing.format"
-_POSITION = "_position"  # Delta does not keep rows in order
+_POSITION = "_position"  # the last column, as Delta does not keep rows in order
 _LEDGER_COLUMNS: dict[str, Any] = {
     **dict.fromkeys(("asset", "quarter"), pl.String),
     "delta_version": pl.Int64,
@@ -107,10 +107,14 @@ class Store:
             self._is_ready = True
 
     def write(self, asset: str, frame: pl.DataFrame) -> int:
-        rows = frame.with_columns(pl.int_range(pl.len(), dtype=pl.Int32).alias(_POSITION))
+        position = _POSITION
+        while position in map(str.casefold, frame.columns):  # a feature may have any name
+            position += "_"
+        rows = frame.hstack([pl.int_range(frame.height, dtype=pl.Int32, eager=True).alias(position)])
+        uri = self.uri(asset)
         with delta.reporting(f"write {asset}"):
             self.prepare_to_write()
-            return delta.retrying(lambda: delta.commit(delta.ensure_table(self.uri(asset), rows), rows, "overwrite"))
+            return delta.retrying(lambda: delta.commit(uri, delta.ensure_table(uri, rows), rows, "overwrite"))
 
     def read(self, version: AssetVersion) -> Columns:
         """The rows of exactly this version, checked against its hash."""
@@ -127,24 +131,26 @@ class Store:
 
         def column(name: str) -> pl.Series:
             with _reading(version):
-                cells = rows.select(name).collect().to_series().rechunk()
+                cells = rows.select(pl.nth(schema.names().index(name))).collect().to_series().rechunk()
             return cells if order is None else cells.gather(order)
 
         with _reading(version):
             if (table := delta.open_table(self.uri(version.asset), version.delta_version)) is None:
                 raise FileNotFoundError(f"there is no table {self.uri(version.asset)}")
             rows = delta.scan(table)
-            schema = rows.drop(_POSITION).collect_schema()
+            schema = rows.collect_schema()
+            last, _ = schema.popitem()
             if not is_large(version.rows, len(schema)):
                 frame = rows.collect().rechunk()
-                return Columns.of((frame if frame[_POSITION].is_sorted() else frame.sort(_POSITION)).drop(_POSITION))
-            position = rows.select(_POSITION).collect().to_series()
+                return Columns.of((frame if frame[last].is_sorted() else frame.sort(last)).drop(last))
+            position = rows.select(last).collect().to_series()
             order = None if position.is_sorted() else position.arg_sort()
         return Columns(schema, len(position), column)
 
-    def share(self, folder: str, files: Mapping[str, bytes]) -> None:
+    def share(self, folder: str, files: Mapping[str, bytes], outdated: Sequence[str] = ()) -> None:
         """Where machines share no disk, files for people go beside the tables."""
         if bucket.is_remote(self.root):
+            bucket.remove([f"{self.root}/{folder}/{name}" for name in outdated])
             bucket.upload(f"{self.root}/{folder}", files)
 
     def log(self, versions: Sequence[AssetVersion]) -> None:
@@ -153,7 +159,7 @@ class Store:
         def attempt() -> int:
             ledger = self._open_ledger()
             frame = pl.DataFrame([row | {"sequence": ledger.version() + 1} for row in rows], schema=_LEDGER_COLUMNS)
-            return delta.commit(ledger, frame, "append", "quarter")
+            return delta.commit(self.uri(LEDGER), ledger, frame, "append", "quarter")
 
         with delta.reporting(f"write {LEDGER}"):
             self.prepare_to_write()

@@ -4,12 +4,16 @@ import logging
 import os
 import sqlite3
 import tempfile
-from contextlib import closing
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
+from pricing_dagster.errors import PricingError, TrackingError
+from pricing_dagster.storage.artifacts import movable
 from pricing_dagster.storage.files import replacing
 from pricing_dagster.storage.postgres import one_at_a_time
 
@@ -33,11 +37,29 @@ class Tracking:
 
     @property
     def uri(self) -> str:
-        return self.database or f"sqlite:///{self.folder / 'mlflow.db'}"
+        return self.database or _sqlite_url(self.folder / "mlflow.db")
 
     @property
     def artifacts(self) -> str:
         return f"{self.store}/mlflow" if self.database and self.store else (self.folder / "artifacts").as_uri()
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Whatever MLflow or its database raises, as one message. A server's own words may repeat its URL."""
+        try:
+            yield
+        except PricingError as error:
+            raise TrackingError(str(error)) from None
+        except Exception as error:
+            if self.database:
+                problem = f"MLflow failed ({type(error).__name__}). Check its database and the object store."
+            else:
+                reason = str(getattr(error, "orig", error)).partition("\n")[0][:200]
+                problem = (
+                    f"MLflow could not use {self.folder}: {reason}. Check its permissions and free space or, if it is "
+                    "damaged, move that folder away: a new one is made, and no review depends on it."
+                )
+            raise TrackingError(problem) from None
 
     def client(self) -> Any:
         """A client, once the database and the experiment exist."""
@@ -54,8 +76,10 @@ class Tracking:
             self._prepare_folder()
             client = MlflowClient(self.uri, self.uri)
         try:
-            if client.get_experiment_by_name(self.experiment) is None:
+            if (experiment := client.get_experiment_by_name(self.experiment)) is None:
                 client.create_experiment(self.experiment, self.artifacts)
+            elif experiment.lifecycle_stage == "deleted":  # its name stays taken
+                client.restore_experiment(experiment.experiment_id)
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
@@ -82,10 +106,11 @@ class Tracking:
         client = self.client()
         import mlflow.pyfunc
 
-        if not any(model.name == name for model in client.search_registered_models()):
+        if _registered_model(client, name) is None:
             client.create_registered_model(name)
         for version in client.search_model_versions(f"tags.review_id = '{review_id}'"):
-            return str(version.version)
+            if version.name == name:
+                return str(version.version)
         run = client.create_run(
             client.get_experiment_by_name(self.experiment).experiment_id, run_name=f"release {review_id}"
         ).info
@@ -100,21 +125,41 @@ class Tracking:
         client.set_terminated(run.run_id)
         return str(
             client.create_model_version(
-                name, f"{run.artifact_uri}/model", run.run_id, tags={"review_id": review_id}
+                name, movable(f"{run.artifact_uri}/model"), run.run_id, tags={"review_id": review_id}
             ).version
         )
 
-    def set_champion(self, name: str, version: str | None) -> None:
+    def set_champion(self, name: str, version: str) -> None:
+        self.client().set_registered_model_alias(name, ALIAS, version)
+
+    def clear_champion(self, names: Iterable[str], review_ids: Collection[str]) -> None:
+        """Where it is on one of these reviews. Another project may have come to use a name that this one has left."""
         client = self.client()
-        if version:
-            client.set_registered_model_alias(name, ALIAS, version)
-        elif any(model.name == name and ALIAS in model.aliases for model in client.search_registered_models()):
-            client.delete_registered_model_alias(name, ALIAS)
+        for name in names:
+            model = _registered_model(client, name)
+            version = model.aliases.get(ALIAS) if model else None
+            if version and client.get_model_version(name, version).tags.get("review_id") in review_ids:
+                client.delete_registered_model_alias(name, ALIAS)
+
+
+def _sqlite_url(path: Path) -> str:
+    return f"sqlite:///{quote(str(path))}"
+
+
+def _registered_model(client: Any, name: str) -> Any:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        return client.get_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None
 
 
 def _create_database(path: Path, artifacts: str) -> None:
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-    SqlAlchemyStore(f"sqlite:///{path}", artifacts).engine.dispose()
+    SqlAlchemyStore(_sqlite_url(path), artifacts).engine.dispose()
     with closing(sqlite3.connect(path)) as database:
         database.execute("PRAGMA journal_mode = WAL")

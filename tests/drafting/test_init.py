@@ -1,3 +1,4 @@
+import numpy as np
 import polars as pl
 import pytest
 import yaml
@@ -86,3 +87,69 @@ def test_each_real_book_needs_at_most_one_edited_line(name, claims, tmp_path):
         for name in features["numeric"] + features["categorical"]
         if "claim" in name.lower() or name.startswith("Prem")
     ]
+
+
+def drafted(folder, policies, *more):
+    """The settings, what `init` is unsure of, and what `check` finds, with no line edited."""
+    if isinstance(policies, pl.DataFrame):
+        policies.write_csv(folder / "terms.csv")
+    source = folder / "terms.csv" if isinstance(policies, pl.DataFrame) else policies
+    unsure = pricing("init", folder, "--policies", source, *more, "--json").json["unsure"]
+    return settings_of(folder), " ".join(unsure), pricing("check", folder, "--json").json
+
+
+def terms(frequency=0.2, seed=0, **columns):
+    rng = np.random.default_rng(seed)
+    claims = rng.poisson(frequency, 4_000)
+    own = {"zone": rng.choice(["a", "b"], 4_000), "claims": claims, "cost": claims * rng.integers(500, 3_000, 4_000)}
+    return pl.DataFrame(own).with_columns(**columns)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "exposure", "claims", "amount", "left_out"),
+    [
+        ("pg17", "policies", 100_000, 14_243, 11_724_608.37, "id_vehicle"),
+        ("swedish_cells", "cells", 2_383_170.08, 113_171, 560_790_681, "Insured"),
+        ("eu_health", "members", 485_358.58, 157_221, 8_708_886.33, "group"),
+    ],
+)
+def test_books_with_no_mapping_need_no_edit(name, file, exposure, claims, amount, left_out, tmp_path):
+    folder = real_book(name)
+    more = ("--claims", folder / "claims.parquet") if name == "pg17" else ()
+    settings, _, found = drafted(tmp_path, folder / f"{file}.parquet", *more)
+    totals = [found["totals"][key] for key in ("exposure", "claim_count", "claim_amount")]
+    assert (found["problems"], found["set_aside"], totals) == ([], [], pytest.approx([exposure, claims, amount]))
+    assert left_out not in settings["features"]["numeric"] + settings["features"]["categorical"]
+
+
+def test_no_column_of_money_leaves_silently(tmp_path):
+    fire = terms(0.005, 1)
+    rows = terms(fire_claims=fire["claims"], fire_cost=fire["cost"], legal_fee=terms(0.1, 2)["cost"])
+    settings, unsure, found = drafted(tmp_path, rows)
+    assert (set(settings["claims"]["per_policy"]), "legal_fee may be cost" in unsure) == ({"cost", "fire_cost"}, True)
+    assert found["totals"]["claim_amount"] == rows["cost"].sum() + fire["cost"].sum()
+
+
+def test_a_file_with_no_id_and_with_recoveries_on_claim_free_rows(tmp_path):
+    row = pl.int_range(pl.len())
+    rows = terms(
+        Male=row % 2, value=row * 37 + 5_000, part=pl.when(row % 3 == 0).then(pl.lit("Test")).otherwise(pl.lit("Train"))
+    )
+    rows = rows.with_columns(cost=pl.when(pl.col("claims") == 0, row % 10 == 0).then(-150).otherwise("cost"))
+    settings, _, found = drafted(tmp_path, rows)
+    assert (settings["policies"]["id"], settings["protected"], found["problems"]) == ([], ["Male"], [])
+    assert (settings["features"]["numeric"], settings["features"]["categorical"]) == (["value"], ["zone"])
+    assert (found["totals"]["policies"], found["totals"]["claim_amount"]) == (4_000, rows["cost"].sum())
+
+
+def test_a_file_with_no_claims_is_drafted_and_marked(tmp_path):
+    assert "draft again with --claims" in drafted(tmp_path, terms().select("zone", age=pl.int_range(pl.len()) % 60))[1]
+
+
+def test_personal_details_are_no_features_and_git_ignores_the_data(tmp_path):
+    (tmp_path / ".gitignore").write_text("mine")
+    number = pl.int_range(pl.len()) % 300
+    personal = {"Forename": "Name{}", "line_1": "{} Example Road", "contact": "{}@example.com"}
+    settings, _, _ = drafted(tmp_path, terms(**{name: pl.format(form, number) for name, form in personal.items()}))
+    assert settings["features"]["categorical"] == ["zone"]
+    assert {"mine", "store/", "/terms.csv"} <= set((tmp_path / ".gitignore").read_text().splitlines())

@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 from benchmarks.books import make_project
 from pricing_dagster import Project
 from pricing_dagster.reports.walk import walk
+from pricing_dagster.reports.workbook import workbook
 from tests.browser import open_page
 
 HOSTILE = {
@@ -153,9 +155,17 @@ def test_libreoffice_recalculates_the_indication_and_a_premium(region, hostile, 
 def test_an_exported_table_stays_text_in_a_spreadsheet(hostile, tmp_path):
     opened = openpyxl.load_workbook(
         in_libreoffice(
-            next(hostile.pack.parent.glob("rating_tables/??_region.csv")), tmp_path, "--infilter=CSV:44,34,76"
+            next(hostile.pack.parent.glob("rating_tables/??_region.*csv")), tmp_path, "--infilter=CSV:44,34,76"
         )
     ).active
     levels = [row[3] for row in opened.iter_rows(min_row=2) if row[3].value]
     assert {cell.data_type for cell in levels} == {"s"}
     assert {"=1+1", "Zürich"} <= {cell.value.removeprefix("'") for cell in levels}
+
+
+def test_a_table_too_long_for_one_sheet_goes_on_over_more(review, monkeypatch):
+    monkeypatch.setattr("pricing_dagster.reports.workbook.MOST_ROWS", 40)
+    sheets = pl.read_excel(io.BytesIO(workbook(review, review.summary)), sheet_id=0, has_header=False)
+    parts = [rows for name, rows in sheets.items() if name.startswith("Rating tables")]
+    assert len(parts) > 1
+    assert sum(rows.height - 3 for rows in parts) == review.table("proposed_tables").height

@@ -1,9 +1,11 @@
+import shutil
 from datetime import date
 
 import mlflow
 import polars as pl
 
 from benchmarks.books import edit_settings
+from pricing_dagster import Project
 from pricing_dagster.project.places import open_tracking
 from tests.support import pricing
 
@@ -33,6 +35,7 @@ def test_approval_waivers_withdrawal_and_what_score_uses(project, review):
     failed = ran.json["review_id"]
     assert (ran.status, ran.json["gates"]["lorenz_gini"], ran.json["holdout_looks"]) == (3, "fail", 2)
     assert "may not be released" in (project.folder / ran.json["pack"]).read_text(encoding="utf-8")
+    assert exported(project.review(failed)) == ({"FAILED.csv"}, {"failed"})
     assert (score(project).status, score(project, "--review", failed).status) == (1, 0)
 
     def approve(review_id, *options):
@@ -78,7 +81,8 @@ def test_approval_waivers_withdrawal_and_what_score_uses(project, review):
         approve(failed, "--withdraw").status,
         approve(review.review_id, "--withdraw").status,
         champion(project),
-    ) == (1, 0, None)
+        len(project.chain()),
+    ) == (0, 0, None, 6)
 
 
 def test_the_champion_takes_raw_rows_holds_no_pickle_and_agrees_with_score(project, review, small_book, monkeypatch):
@@ -113,3 +117,61 @@ def test_a_challenger_meets_the_approved_review_only_on_data_new_to_both(project
     assert later.table("approved_prices")["seen_to"][0] == date(2025, 3, 31)
     assert "frequency_model" in later.reused
     assert "gates" not in later.reused
+
+
+def exported(review):
+    """The names of the CSV files, less their tables', and the status on their rows."""
+    files = list((review.pack.parent / "rating_tables").glob("*.csv"))
+    marks = {file.name.partition(".")[2] for file in files}
+    return marks, {status for file in files for status in pl.read_csv(file)["status"]}
+
+
+def test_a_withdrawn_price_stays_withdrawn_though_the_book_is_renamed(project, review):
+    review = project.review()
+    assert (exported(review), score(project).json["approved"]) == (({"DRAFT.csv"}, {"draft"}), False)
+    client = open_tracking(project.folder, "Demo motor").client()
+    for number in range(101):
+        client.create_registered_model(f"A {number}")
+    project.approve(review.review_id, "Chief actuary")
+    assert (exported(review), score(project).json["approved"]) == (({"csv"}, {"approved"}), True)
+
+    edit_settings(project.folder, {"name": "Renamed"})
+    renamed = project.run()
+    project.approve(renamed.review_id, "Chief actuary")
+    assert (champion(project), exported(review)) == (None, ({"csv"}, {"superseded"}))
+    for each in (renamed, review):
+        project.withdraw(each.review_id, "Chief actuary")
+    assert (champion(project), client.get_registered_model("Renamed").aliases) == (None, {})
+    assert exported(review) == ({"WITHDRAWN.csv"}, {"withdrawn"})
+    project.run()
+    assert "Every approval has been withdrawn" in score(project).json["error"]
+
+
+def test_the_champion_loads_after_the_project_is_moved(project, review, small_book, tmp_path, monkeypatch):
+    project.approve(review.review_id, "Chief actuary")
+    moved = project.folder.rename(tmp_path / "moved")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{moved}/store/mlflow/mlflow.db")
+    served = mlflow.pyfunc.load_model("models:/Demo motor@champion").predict(small_book.policies[:3].to_pandas())
+    assert served["premium"].to_list() == review.score(small_book.policies[:3])["premium"].to_list()
+
+
+def test_a_deleted_experiment_stops_no_run(project):
+    client = open_tracking(project.folder, "Demo motor").client()
+    client.delete_experiment(client.get_experiment_by_name("Demo motor").experiment_id)
+    edit_settings(project.folder, {"intervals.level": 0.8})
+    assert project.run().assets["coverage"].mlflow_run_id
+
+
+def test_a_damaged_mlflow_stops_no_run_and_no_withdrawal(project, review, tmp_path):
+    project.approve(review.review_id, "Chief actuary")
+    folder = project.folder.rename(tmp_path / "damaged")  # this process holds the old path's database open
+    for file in (folder / "store/mlflow").glob("mlflow.db*"):
+        file.write_bytes(b"not a database" * 100)
+    edit_settings(folder, {"intervals.level": 0.8})
+    ran = pricing("run", folder)
+    assert (ran.status, ran.err.count("goes on without MLflow")) == (0, 1)
+    withdraw = ("approve", folder, review.review_id, "--by", "Chief actuary", "--withdraw")
+    assert "The decision is on record" in pricing(*withdraw).err
+    assert Project(folder).review(review.review_id).status == "withdrawn"
+    shutil.rmtree(folder / "store/mlflow")
+    assert pricing(*withdraw).status == 0

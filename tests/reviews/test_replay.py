@@ -139,3 +139,10 @@ def test_a_store_of_format_1_takes_new_reviews(of_format_1, small_book):
     assert "steps" in of_format_1.diff(old.review_id, new.review_id)["assets"]
     assert not of_format_1.reproduce(new.review_id).not_recomputed
     assert of_format_1.reproduce(old.review_id).matches
+
+
+def test_a_review_of_format_1_reads_levels_as_it_learned_them(of_format_1):
+    """It took 500,000 for 500, and must go on giving the prices that it gave."""
+    rows = pl.read_parquet(of_format_1.folder / "quotes.parquet").head(1).with_columns(region=pl.lit("500,000"))
+    scorer = of_format_1.review().scorer
+    assert scorer.features(scorer.source_of(rows))[0]["region"].to_list() == ["500"]

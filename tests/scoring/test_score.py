@@ -1,12 +1,15 @@
 import subprocess
 import sys
 from dataclasses import replace
+from decimal import Decimal
 
 import polars as pl
 import pytest
 
+from benchmarks.books import edit_settings
 from pricing_dagster.ingest import sources
-from tests.support import pricing
+from pricing_dagster.scoring.files import score_file
+from tests.support import pricing, write_files
 
 c = pl.col
 COLUMNS = ["policy_id", "frequency", "severity", "pure_premium", "severity_lower", "severity_upper", "referral"]
@@ -18,7 +21,7 @@ def score(review, source, out, *options):
 
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
 def test_a_row_out_for_each_row_in_and_in_order(ending, review, small_book, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources.read_parts, "__defaults__", (5_000,))
+    monkeypatch.setattr(sources, "PART_ROWS", 5_000)
     quotes = small_book.policies.drop("premium", "gender", "end_date").sample(fraction=1, shuffle=True, seed=0)
     quotes.write_parquet(tmp_path / "quotes.parquet")
     ran = score(review, tmp_path / "quotes.parquet", out := tmp_path / f"out.{ending}")
@@ -142,3 +145,48 @@ def test_help_and_score_load_no_dagster_or_mlflow(review, tmp_path):
         loaded = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
         assert "click" in loaded
         assert not loaded & {"dagster", "mlflow", "optuna", "pandera", *unwanted}
+
+
+@pytest.mark.parametrize(
+    ("source", "out"),
+    [
+        ("quotes/a.csv", "motor/claims.csv"),
+        ("quotes/a.csv", "motor/store/../policies.parquet"),
+        ("quotes/a.csv", "link.csv"),
+        ("quotes/a.csv", "motor/store/tables/features/new.parquet"),
+        ("quotes/a.csv", "motor/reviews/new.csv"),
+        ("quotes/a.csv", "motor/triangles/2024Q1.csv"),
+        ("quotes/a.csv", "other/claims.csv"),
+        ("quotes/*.csv", "quotes/a.csv"),
+        ("quotes/*.csv", "quotes/new.csv"),
+        ("quotes/**/*.csv", "quotes/deep/new.csv"),
+    ],
+)
+def test_nothing_that_is_read_or_kept_is_written_over(source, out, project, small_book, tmp_path):
+    edit_settings(project.folder, {"losses.development.triangle": "triangles/{quarter}.csv"})
+    write_files(tmp_path / "other", {"claims": {"source": "claims.csv"}}, claims_csv="theirs")
+    write_files(tmp_path / "quotes", {}, a_csv=small_book.policies.head(3))
+    (tmp_path / "link.csv").symlink_to(project.folder / "claims.csv")
+    out = tmp_path / out
+    before = out.exists() and out.read_bytes()
+    ran = pricing("score", project.folder, tmp_path / source, "--out", out)
+    assert (ran.status, "Name another file" in ran.err, out.exists() and out.read_bytes()) == (1, True, before)
+    assert pricing("score", project.folder, tmp_path / source, "--out", project.folder / "prices.csv").status == 0
+
+
+def test_ids_come_back_as_they_were_given(review, small_book, tmp_path):
+    quotes = small_book.policies.head(4)
+    ids = ["NA", "-A1", "null", "+44 20"]
+    quotes.with_columns(policy_id=pl.Series(ids)).write_csv(tmp_path / "quotes.csv")
+    assert score(review, tmp_path / "quotes.csv", tmp_path / "out.csv").status == 0
+    assert pl.read_csv(tmp_path / "out.csv", infer_schema=False)["policy_id"].to_list() == ids
+    long = pl.Series("policy_id", [Decimal(10**30 + row) for row in range(4)], pl.Decimal(38, 0))
+    assert review.score(quotes.with_columns(long))["policy_id"].equals(long)
+
+
+def test_an_id_column_may_be_named_like_a_formula_or_a_result(review, small_book, tmp_path):
+    quotes = small_book.policies.head(2).with_columns(pl.lit("a").alias("=id()"), frequency=pl.lit("monthly"))
+    quotes.write_parquet(tmp_path / "quotes.parquet")
+    scorer = replace(review.scorer, ids=["=id()", "frequency"])
+    score_file(scorer, str(tmp_path / "quotes.parquet"), {}, tmp_path / "out.csv", False, False)
+    assert (tmp_path / "out.csv").read_text().startswith("'=id(),id_frequency,frequency,")

@@ -1,0 +1,34 @@
+"""pricing purge"""
+
+from pathlib import Path
+
+import click
+
+from pricing_dagster.cli.shared import columns, finish, json_option, note, open_project, project_argument, read_quarter
+from pricing_dagster.reports.words import count
+
+
+@click.command("purge")
+@project_argument
+@click.option("--before", required=True, callback=read_quarter, metavar="QUARTER", help="The first quarter to keep.")
+@click.option("--by", default="", help="Who decides.")
+@click.option("--why", default="", help="The reason, such as a retention policy.")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@json_option
+def command(project: Path, before: str, by: str, why: str, yes: bool, as_json: bool) -> None:
+    """Remove earlier quarters' policies and claims from the store, for good."""
+    opened = open_project(project)
+    plan = opened.plan_purge(before)
+    if plan.rows:
+        note(columns(["Table", "rows"], [[name, count(rows)] for name, rows in plan.rows.items()]))
+        note(
+            f"\nThese rows, of quarters before {before}, cannot be brought back. Their reviews will still list, "
+            f"verify, score and show their pack, but not replay: {', '.join(plan.reviews) or 'none was sealed'}."
+        )
+        if not yes:
+            click.confirm("Remove them?", abort=True, err=True)
+    entry = opened.purge(plan, by, why)
+    result = {"before": before, "reviews": plan.reviews, "rows": plan.rows, "chain_head": entry and entry.hash}
+    if entry is None:
+        finish(as_json, result, f"No policies or claims are left from before {before}.")
+    finish(as_json, result, f"Purged the quarters before {before}. Backups still hold them.\nChain head: {entry.hash}")

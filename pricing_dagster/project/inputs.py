@@ -1,0 +1,64 @@
+"""The files that a project reads or keeps, which no command may write over."""
+
+import glob
+from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from pricing_dagster.errors import DataError
+from pricing_dagster.ingest.sources import files_named
+from pricing_dagster.project.yaml_files import SETTINGS_FILE, read_yaml
+
+_SOURCE_KEYS = (
+    "policies.source",
+    "claims.source",
+    "losses.development.triangle",
+    "rates.current_tariff",
+    "rates.demand.offers.source",
+)
+_KEPT = ("store", "reviews")
+
+
+def sources_in(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each key of `review.yaml` that names files, with its value."""
+    for key in _SOURCE_KEYS:
+        value: Any = settings
+        for part in key.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        if isinstance(value, str):
+            yield key, value
+
+
+def is_read_as(path: Path, folder: Path, source: str) -> bool:
+    """Whether a source takes in this file, or would once it was written. A folder takes in all that it holds."""
+    named = folder / Path(source).expanduser()
+    if path.is_relative_to(named.resolve()):
+        return True
+    source = source.replace("{quarter}", "[0-9][0-9][0-9][0-9]Q[1-4]")
+    if path in (file.resolve() for file in files_named(folder, source)):
+        return True
+    pattern = str((Path(glob.escape(str(folder.resolve()))) / Path(source).expanduser()).resolve())
+    if "**" in pattern:
+        return fnmatch(str(path), pattern.replace("**/", "*"))
+    return any(place.match(pattern) for place in (path, *path.parents))
+
+
+def require_free(out: Path, project: Path, reviewed: Iterable[Mapping[str, Any]]) -> None:
+    """Refuse a file of this project, or of any project that it would be in. `reviewed` are past reviews' settings."""
+    paths = {out.resolve(), out.absolute().parent.resolve() / out.name}  # a link, and the file that it points to
+    for path in paths:
+        around = (folder for folder in path.parents if (folder / SETTINGS_FILE).exists() or _has_store(folder))
+        for folder in {project.resolve(), *around}:
+            for name in _KEPT:
+                if path.is_relative_to((folder / name).resolve()):
+                    raise DataError(f"--out names {out}, which is in the project's {name} folder. Name another file.")
+            current = read_yaml(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).exists() else {}
+            for settings in (current, *(reviewed if folder == project.resolve() else ())):
+                for key, source in sources_in(settings):
+                    if is_read_as(path, folder, source):
+                        raise DataError(f"--out names {out}, which {key} ({source}) reads. Name another file.")
+
+
+def _has_store(folder: Path) -> bool:
+    return (folder / "store" / "tables").is_dir()
