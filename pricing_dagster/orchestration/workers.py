@@ -43,7 +43,7 @@ def celery_settings(deployment: Deployment) -> dict[str, Any]:
 
 def broker_outage(deployment: Deployment) -> OutageError:
     return OutageError(
-        f"Redis, at ${deployment.broker_url_env}, does not answer. Check that it is up, and its password and certificate."
+        f"Redis, at ${deployment.broker_url_env}, does not answer. Check that it is up, its password and certificate."
     )
 
 
