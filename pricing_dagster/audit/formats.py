@@ -8,6 +8,7 @@ import polars as pl
 from pricing_dagster.losses import schemas as losses
 from pricing_dagster.models import schemas as models
 from pricing_dagster.rates import schemas as rates
+from pricing_dagster.scoring.format_1 import with_old_level_names
 
 METHODS = 2  # raise it when a corrected method would no longer replay an earlier review's figures
 # Since format 1: the tables that were added, and those that gained columns.
@@ -42,10 +43,6 @@ _WIDENED = {
         rates.FRONTIER,
     )
 }
-_LEVELS_OF_FORMAT_1 = r"""
-import polars as _pl
-TRANSFORMS = [*TRANSFORMS, lambda rows: rows.with_columns(_pl.col(_pl.String).str.replace(r"^(-?\d+)[.,]000$", "$1"))]
-"""
 
 
 def supplied(name: str, table: Callable[[str], pl.DataFrame]) -> pl.DataFrame:
@@ -56,10 +53,8 @@ def supplied(name: str, table: Callable[[str], pl.DataFrame]) -> pl.DataFrame:
 
 
 def transforms_of(record: Mapping[str, Any]) -> str | None:
-    """A review's transforms. Format 1 learned the level 500,000 as 500, so its rows are renamed to match."""
-    if record["format"] > 1:
-        return record["transforms"]  # type: ignore[no-any-return]
-    return f"{record['transforms'] or 'TRANSFORMS = []'}\n{_LEVELS_OF_FORMAT_1}"
+    source: str | None = record["transforms"]
+    return source if record["format"] > 1 else with_old_level_names(source)
 
 
 def widened(name: str, stored: pl.DataFrame) -> pl.DataFrame:

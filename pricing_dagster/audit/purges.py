@@ -27,3 +27,7 @@ def purged_versions(chain: list[Entry]) -> dict[tuple[str, int], Entry]:
         for name, versions in entry.body["versions"].items()
         for version in versions
     }
+
+
+def is_purged(review: Entry, chain: list[Entry]) -> bool:
+    return ("raw_policies", review.body["assets"]["raw_policies"]["delta_version"]) in purged_versions(chain)

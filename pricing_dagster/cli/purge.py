@@ -23,7 +23,8 @@ def command(project: Path, before: str, by: str, why: str, yes: bool, as_json: b
         note(columns(["Table", "rows"], [[name, count(rows)] for name, rows in plan.rows.items()]))
         note(
             f"\nThese rows, of quarters before {before}, cannot be brought back. Their reviews will still list, "
-            f"verify, score and show their pack, but not replay: {', '.join(plan.reviews) or 'none was sealed'}."
+            "verify, score and show their pack. They cannot be replayed or monitored, even if approved, and later "
+            f"reviews will not learn development from them. They are: {', '.join(plan.reviews) or 'none'}."
         )
         if not yes:
             click.confirm("Remove them?", abort=True, err=True)

@@ -14,17 +14,16 @@ from pricing_dagster.reports.words import change, decimal
 def command(project: Path, as_json: bool) -> None:
     """List the reviews, check the audit chain and print its head."""
     from pricing_dagster.audit import approvals
-    from pricing_dagster.audit.purges import purged_versions
+    from pricing_dagster.audit.purges import is_purged
 
     chain = open_project(project).chain()
-    gone = purged_versions(chain)
     listed, rows = [], []
     for entry in approvals.reviews(chain):
         results = entry.body["results"]
         status = approvals.status(chain, entry.review_id)
         waived = approvals.waivers_of(chain, entry.review_id)
         failed = approvals.failed_gates(results)
-        is_purged = ("raw_policies", entry.body["assets"]["raw_policies"]["delta_version"]) in gone
+        purged = is_purged(entry, chain)
         listed.append(
             {
                 "review_id": entry.review_id,
@@ -33,7 +32,7 @@ def command(project: Path, as_json: bool) -> None:
                 "status": status,
                 "failed_gates": failed,
                 "waivers": waived,
-                "purged": is_purged,
+                "purged": purged,
             }
         )
         listed[-1] |= {key: results[key] for key in ("holdout", "rate_change", "assumed")}
@@ -43,7 +42,7 @@ def command(project: Path, as_json: bool) -> None:
             [
                 entry.review_id,
                 entry.recorded_at[:16],
-                status + f", waiving {', '.join(waived)}" * bool(waived) + (", purged" if is_purged else ""),
+                status + f", waiving {', '.join(waived)}" * bool(waived) + (", purged" if purged else ""),
                 gates,
                 decimal(results["holdout"]["gini"]),
                 rate,

@@ -32,26 +32,48 @@ def apply_checked(transforms: Sequence[Transform], rows: pl.DataFrame) -> pl.Dat
     return rows
 
 
-def columns_unread(source: str | None, features: Sequence[str], rows: pl.DataFrame, unnamed: list[str]) -> list[str]:
-    """Of the columns that the transforms never name, those that no row's features need.
+def _sample(rows: pl.DataFrame) -> pl.DataFrame:
+    return pl.concat([rows.gather_every(rows.height // 1_000 + 1), rows[awkward_rows(rows)]])
 
-    A pattern or a loop can read a column without naming it, so each is tried by leaving it out.
+
+def _other_values(cells: pl.Series) -> pl.Series:
+    if cells.dtype == pl.String:
+        return cells.fill_null("") + "?"
+    if cells.dtype == pl.Boolean:
+        return ~cells.fill_null(False)
+    return (cells.to_physical().fill_null(0) + 1_000).cast(cells.dtype, strict=False)
+
+
+def columns_unread(source: str | None, features: Sequence[str], rows: pl.DataFrame, unnamed: list[str]) -> list[str]:
+    """Of the columns that the transforms never name, those that no risk's features could need.
+
+    A pattern or a loop can read a column without naming it, and one that is all zeros in the book may not be so in
+    a quote. So each is given other values, then a type that nothing can compute with, and is last left out.
     """
     transforms = load_transforms(source)
-    derived = apply_checked(transforms, rows)
-    expected = pl.DataFrame([derived[name] for name in features if name in derived.columns])
 
-    def can_do_without(names: list[str]) -> bool:
+    def features_of(derived: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame([derived[name] for name in features if name in derived.columns])
+
+    def gives(expected: pl.DataFrame, changed: pl.DataFrame) -> bool:
         try:
-            return not differing(expected, apply_transforms(transforms, rows.drop(names)))
+            return not differing(expected, apply_transforms(transforms, changed))
         except SettingsError:
             return False
 
-    if can_do_without(unnamed):
-        return unnamed
+    whole, sample = features_of(apply_checked(transforms, rows)), _sample(rows)
+    sampled = features_of(apply_transforms(transforms, sample))
+    idle = [
+        name
+        for name in unnamed
+        if gives(sampled, sample.with_columns(_other_values(sample[name])))
+        and gives(sampled, sample.with_columns(pl.struct(name)))
+    ]
+    if gives(whole, rows.drop(idle)):
+        return idle
     unread: list[str] = []
-    for name in unnamed:
-        if can_do_without([*unread, name]):
+    for name in idle:
+        if gives(whole, rows.drop(*unread, name)):
             unread.append(name)
     return unread
 
@@ -60,7 +82,7 @@ def trace_columns(
     transforms: Sequence[Transform], rows: pl.DataFrame, features: Sequence[str]
 ) -> list[dict[str, object]]:
     """For each column: the features that move when it does, and whether scoring can do without it."""
-    sample = pl.concat([rows.gather_every(rows.height // 1_000 + 1), rows[awkward_rows(rows)]])
+    sample = _sample(rows)
     expected = apply_transforms(transforms, sample).select(features)
 
     def moved(changed: pl.DataFrame) -> list[str] | None:

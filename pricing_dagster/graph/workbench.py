@@ -8,7 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from pricing_dagster.audit.chain import now
+from pricing_dagster.audit.chain import now, read_chain
+from pricing_dagster.audit.purges import purged_versions
 from pricing_dagster.columns import Columns, is_large
 from pricing_dagster.errors import DataError, StoreError
 from pricing_dagster.graph.step import Step, code_hash
@@ -49,7 +50,8 @@ class Workbench:
 
     def __init__(self, choices: Choices, store: Store, quarter: Quarter, today: date) -> None:
         self.choices, self.store, self.quarter, self.today = choices, store, quarter, today
-        self.ledger = store.versions(str(quarter))
+        gone = purged_versions(read_chain(store))
+        self.ledger = [v for v in store.versions(str(quarter)) if (v.asset, v.delta_version) not in gone]
         self.pinned: dict[str, AssetVersion] = {}
         self.seconds: dict[str, float] = {}
         self._opened: dict[tuple[str, int], Columns] = {}

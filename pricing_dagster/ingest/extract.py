@@ -72,7 +72,7 @@ def read_extract(
 ) -> Extract:
     policy_file, claim_file, problems = _read_both(folder, policies, claims, uses, quarter)
     raw_policies, raw_claims, notes = map_book(
-        policy_file, claim_file, policies, claims, _columns_kept(policy_file, claims, uses), today
+        policy_file, claim_file, policies, claims, _columns_kept(policy_file, claims, uses)
     )
     day, origin = (
         (valuation_date, "valuation_date") if valuation_date else last_day(raw_policies, raw_claims, policies, today)

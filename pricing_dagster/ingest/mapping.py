@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from datetime import date
 
 import polars as pl
 
@@ -92,7 +91,7 @@ def outcome_columns(claims: Claims, columns: Collection[str]) -> set[str]:
 
 
 def map_book(
-    policy_file: Typed, claim_file: Typed | None, policies: Policies, claims: Claims, keep: list[str], today: date
+    policy_file: Typed, claim_file: Typed | None, policies: Policies, claims: Claims, keep: list[str]
 ) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
     """`raw_policies`, `raw_claims`, and notes on what was worked out. Neither depends on the files' row order.
 
@@ -113,7 +112,7 @@ def map_book(
     )
     # A spreadsheet drops leading zeros. They are ignored in matching, unless they alone tell two policies apart.
     unpadded = terms["unpadded_key"].n_unique() == terms["match_key"].n_unique()
-    terms, notes = _close_terms(terms.with_columns(match_key="unpadded_key") if unpadded else terms, policies, today)
+    terms, notes = _close_terms(terms.with_columns(match_key="unpadded_key") if unpadded else terms, policies)
     if not policies.id:  # each row is a policy, numbered by its place in key order
         terms = terms.with_columns(policy_id=pl.lit(None, pl.String))
     own = _claims_in_policy_file(_Roles(policy_file, "claims.per_policy"), claims) if claims.per_policy else None
@@ -161,11 +160,11 @@ def _refuse_numbered_years(years: pl.Series, mapping: str) -> None:
         )
 
 
-def _close_terms(terms: pl.DataFrame, policies: Policies, today: date) -> tuple[pl.DataFrame, list[str]]:
+def _close_terms(terms: pl.DataFrame, policies: Policies) -> tuple[pl.DataFrame, list[str]]:
     """Make each end date the first day without cover, and give each term its exposure."""
     if policies.time != "dates":
         return terms.with_columns(term_share=1.0).drop("cancelled"), []
-    terms, notes = close_open_terms(terms, policies, today)
+    terms, notes = close_open_terms(terms, policies)
     inclusive = policies.end_inclusive
     if inclusive is None:
         ordered = terms.select(c("policy_id").hash(), "start_date", "end_date").sort("policy_id", "start_date")

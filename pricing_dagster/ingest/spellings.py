@@ -75,7 +75,12 @@ def id_text(cells: pl.Series) -> pl.Series:
     if not (cells.dtype.is_float() or cells.dtype == pl.String) or not text.str.contains_any([".", ",", "="]).any():
         return text
     cell = pl.first().str.replace(r'^="(.*)"$', "$1")
-    cell = pl.when(cell.str.contains(THOUSANDS)).then(cell).otherwise(cell.str.replace(r"^(\d+)[.,]0+$", "$1"))
+    has_decimals = cell.str.contains(r"^\d{4,}[.,]000$").any()
+    cell = (
+        pl.when(cell.str.contains(THOUSANDS) & ~has_decimals)
+        .then(cell)
+        .otherwise(cell.str.replace(r"^(\d+)[.,]0+$", "$1"))
+    )
     expanded = cell.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
     scientific = cell.str.contains(r"^\d[.,]\d+[eE]\+\d+$")
     return (

@@ -5,10 +5,10 @@ from typing import Any
 
 from pricing_dagster.audit.approvals import reviews
 from pricing_dagster.audit.chain import Entry, append, read_chain
-from pricing_dagster.audit.purges import ROW_LEVEL, purged_versions
+from pricing_dagster.audit.purges import ROW_LEVEL, is_purged, purged_versions
 from pricing_dagster.periods import Quarter
 from pricing_dagster.storage import delta
-from pricing_dagster.storage.erasing import erase
+from pricing_dagster.storage.erasing import erase, last_settled_version
 from pricing_dagster.storage.store import Store
 
 
@@ -23,7 +23,7 @@ class Purge:
 
 
 def plan_purge(store: Store, before: Quarter) -> Purge:
-    """With those of earlier quarters go any older versions that no run recorded, as when one was killed."""
+    """With those of earlier quarters go any versions that no run recorded, as when one was killed."""
     chain = read_chain(store)
     gone = purged_versions(chain)
     ledger = [version for quarter in store.quarters() for version in store.versions(quarter)]
@@ -31,17 +31,13 @@ def plan_purge(store: Store, before: Quarter) -> Purge:
     old = {(v.asset, v.delta_version): v.rows for v in ledger if v.quarter < str(before) and v.asset in ROW_LEVEL}
     versions, rows = {}, {}
     for name in ROW_LEVEL:
-        last = max((number for asset, number in old if asset == name), default=0)
+        recorded = [number for asset, number in old if asset == name]
+        last = max(*recorded, last_settled_version(store.uri(name))) if recorded else 0
         if numbers := [number for number in range(1, last + 1) if (name, number) not in kept]:
             versions[name] = numbers
         if new := [number for number in numbers if (name, number) not in gone]:
             rows[name] = sum(old.get((name, number), 0) for number in new)
-    affected = [
-        entry.review_id
-        for entry in reviews(chain)
-        if entry.quarter < str(before)
-        and ("raw_policies", entry.body["assets"]["raw_policies"]["delta_version"]) not in gone
-    ]
+    affected = [e.review_id for e in reviews(chain) if e.quarter < str(before) and not is_purged(e, chain)]
     return Purge(str(before), versions, rows, affected)
 
 

@@ -7,7 +7,9 @@ from typing import Any
 
 import polars as pl
 
+from pricing_dagster.scoring.format_1 import with_old_level_names
 from pricing_dagster.scoring.scorer import SCORING_TABLES, Scorer
+from pricing_dagster.storage.store import FORMAT
 
 
 def save_scorer(
@@ -16,7 +18,7 @@ def save_scorer(
     for name in SCORING_TABLES:
         table(name).write_parquet(folder / f"{name}.parquet")
     needed = {key: policies[key] for key in ("id", "format")}
-    (folder / "scorer.json").write_text(json.dumps({"policies": needed, "transforms": transforms}))
+    (folder / "scorer.json").write_text(json.dumps({"format": FORMAT, "policies": needed, "transforms": transforms}))
 
 
 class _Served:
@@ -31,8 +33,7 @@ def _load_pyfunc(path: str) -> _Served:
     """MLflow finds this function by its name."""
     folder = Path(path)
     saved = json.loads((folder / "scorer.json").read_text())
+    transforms = saved["transforms"] if "format" in saved else with_old_level_names(saved["transforms"])
     return _Served(
-        Scorer.from_tables(
-            lambda name: pl.read_parquet(folder / f"{name}.parquet"), saved["policies"], saved["transforms"]
-        )
+        Scorer.from_tables(lambda name: pl.read_parquet(folder / f"{name}.parquet"), saved["policies"], transforms)
     )

@@ -18,6 +18,13 @@ def _without_values(actions: list[dict[str, Any]]) -> bytes:
     return "\n".join(map(json.dumps, actions)).encode()
 
 
+def last_settled_version(uri: str) -> int:
+    """The latest that is too old to belong to a run in progress."""
+    log = places.listed(f"{uri}/_delta_log")
+    stems = (name.removesuffix(".json") for name, written in log.items() if time.time() - written > _ABANDONED)
+    return max((int(stem) for stem in stems if stem.isdigit()), default=0)
+
+
 def erase(uri: str, versions: Collection[int]) -> None:
     """Each write is a whole version, so no file is shared with one that stays. It is safe to repeat."""
     stored, log = places.listed(uri), places.listed(f"{uri}/_delta_log")

@@ -128,6 +128,17 @@ def test_a_term_in_force_may_have_no_end_date(has_fixed_terms, tmp_path):
     assert open_ended.experience["exposure"].sum() == pytest.approx(whole.experience["exposure"].sum())
 
 
+def test_an_open_term_is_given_no_length_where_there_are_two(tmp_path):
+    start = pl.lit(date(2023, 1, 1)) + pl.duration(days=ROW)
+    end = start + pl.duration(days=182 + ROW % 2 * 183)
+    policies = pl.DataFrame({"id": range(1_000)}).with_columns(
+        start=start, end=pl.when(ROW < 900).then(end), age=ROW % 50
+    )
+    claims = policies.select("id", day="start", cost=100 + ROW).head(99)
+    found, _ = earned(write_files(tmp_path, DATED, policies_csv=policies, claims_csv=claims))
+    assert found.set_aside["reason"].to_list() == ["invalid_dates"] * 100
+
+
 def test_midnight_kept_in_utc_needs_its_time_zone():
     rows = pl.DataFrame({"start": [datetime(2024, 12, 31, 23, tzinfo=UTC), datetime(2025, 6, 30, 22, tzinfo=UTC)]})
     with pytest.raises(PricingError, match=r"Set format\.time_zone"):

@@ -31,9 +31,7 @@ def files_holding(folder, text):
 
 def test_only_columns_that_are_read_are_stored(review, small_book, tmp_path):
     row = pl.int_range(pl.len())
-    policies = small_book.policies.with_columns(
-        email=pl.format("{}@example.com", row), points_1=row % 2, points_2=row == 77
-    )
+    policies = small_book.policies.with_columns(email=pl.format("{}@example.com", row), points_1=row % 2, points_2=0)
     folder = make_project(
         tmp_path, small_book, {"features.numeric": ["driver_age", "points"], "features.monotone": {}}, policies=policies
     )
@@ -92,7 +90,7 @@ def test_a_purged_review_lists_verifies_scores_and_shows_its_pack(project, revie
     assert not all(project.reproduce(each.review_id).matches for each in project.reviews())
 
 
-def test_a_store_of_format_1_is_purged_from_its_log_too(tmp_path):
+def test_a_store_of_format_1_is_purged_from_its_log_too(small_book, tmp_path):
     with tarfile.open(Path(__file__).parent / "stores/format_1.tar.xz") as saved:
         saved.extractall(tmp_path, filter="data")
     project = Project(tmp_path)
@@ -101,3 +99,5 @@ def test_a_store_of_format_1_is_purged_from_its_log_too(tmp_path):
     assert files_holding(tmp_path, "P000000") == []
     assert project.review().write_pack().exists()
     assert project.reproduce("latest").purged
+    again = Project(make_project(tmp_path, small_book, {"models.trials": 0})).run()
+    assert (again.quarter, again.purged) == (project.reviews()[0].quarter, {})
