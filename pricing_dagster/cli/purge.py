@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from pricing_dagster.cli.shared import columns, finish, json_option, note, open_project, project_argument, read_quarter
+from pricing_dagster.errors import PricingError
 from pricing_dagster.reports.words import count
 
 
@@ -17,6 +18,8 @@ from pricing_dagster.reports.words import count
 @json_option
 def command(project: Path, before: str, by: str, why: str, yes: bool, as_json: bool) -> None:
     """Remove earlier quarters' policies and claims from the store, for good."""
+    from pricing_dagster.audit.approvals import approved_review
+
     opened = open_project(project)
     plan = opened.plan_purge(before)
     if plan.rows:
@@ -26,8 +29,14 @@ def command(project: Path, before: str, by: str, why: str, yes: bool, as_json: b
             "verify, score and show their pack. They cannot be replayed or monitored, even if approved, and later "
             f"reviews will not learn development from them. They are: {', '.join(plan.reviews) or 'none'}."
         )
+        in_force = approved_review(opened.chain())
+        if in_force and in_force.review_id in plan.reviews:
+            note(f"{in_force.review_id} is the approved review, so `pricing monitor` stops until another is approved.")
         if not yes:
-            click.confirm("Remove them?", abort=True, err=True)
+            try:
+                click.confirm("Remove them?", abort=True, err=True)
+            except click.Abort:
+                raise PricingError("Nothing was removed. Answer y, or pass --yes.") from None
     entry = opened.purge(plan, by, why)
     result = {"before": before, "reviews": plan.reviews, "rows": plan.rows, "chain_head": entry and entry.hash}
     if entry is None:

@@ -42,7 +42,7 @@ def command(project: Path, as_json: bool) -> None:
             [
                 entry.review_id,
                 entry.recorded_at[:16],
-                status + f", waiving {', '.join(waived)}" * bool(waived) + (", purged" if purged else ""),
+                ("purged, " if purged else "") + status + f", waiving {', '.join(waived)}" * bool(waived),
                 gates,
                 decimal(results["holdout"]["gini"]),
                 rate,

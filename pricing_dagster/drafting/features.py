@@ -7,26 +7,35 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.arrays import Floats
-from pricing_dagster.drafting.roles import Guess, named
+from pricing_dagster.drafting.roles import EXPOSURE, PREMIUM, Guess, named
 from pricing_dagster.features.settings import MAX_FEATURES
 from pricing_dagster.features.spec import MAX_LEVELS, fit_spec
 from pricing_dagster.governance.leakage import Outcomes, knows_the_outcome
 
-_PROTECTED = r"sex|gender|(^|_)(fe)?male($|_)|ethnic|religio|(^|_)race($|_)|nationality|disab|pregnan"
+_PROTECTED = (
+    r"sex|gender|geschlecht|^(title|salutation|civilite|anrede)$|"
+    r"(^|_)(fe)?male($|_)|ethnic|religio|(^|_)race($|_)|nationality|disab|pregnan"
+)
 _PERSONAL = (
-    r"(^|_)((first|last|full|sur|fore|given|family|middle|maiden|customer|driver|holder|vor|nach)_?)?names?(_?\d)?$|"
-    r"(^|_)(pre)?nom$|address|(^|_)addr|street|strasse|house_?(no|num)|e_?mail|phone|mobile(_?n|$)|plate|passport|"
+    r"(^|_)((first|last|full|sur|fore|given|family|middle|maiden|customer|driver|holder|vor|nach|f|l)_?)?names?(_?\d)?$|"
+    r"(^|_)(pre)?nom$|^(nombre|apellidos?|policy_?holder)$|address|(^|_)addr|"
+    r"street(_?\d)?$|street_name|strasse|house_?(no|num)|e_?mail|phone|mobile(_?n|$)|plate|passport|"
     r"(^|_)(vin|iban|ssn|nino|initials)$"
 )
 _PERSONAL_CELL = r"(?i)^\S+@\S+\.\w+$|^\d+\w?,? .*\b(road|rd|street|st|avenue|ave|lane|drive|close|way|rue)\b"
 _SAMPLES = {"train", "training", "learn", "test", "testing", "valid", "validation", "val", "holdout", "calibration"}
 _SAMPLE = 1_000
+_LEAST_SET = 15  # rows, all with a claim, which chance would not give
 _CODE = r"code|zip|postal|region|area|zone|type|class|channel|categ|brand|model|make"
-_LATER = r"(?<!no_)claim|(^|_)loss|incurred|paid|reserve|lapse|cancel|^(policy_)?status$|renewed"
+_LATER = (
+    r"(?<!no_)(?<!prior_)(?<!previous_)claim(?!s?_free)|"
+    r"(^|_)loss|incurred|paid|reserve|lapse|cancel|^(policy_)?status$|renewed"
+)
 _LEFT_OUT = {
-    r"prem|^[gn][we]p$|commission|technical|burn": "premium, or made from it",
+    f"{PREMIUM}|commission|technical|burn|(^|_)(tax|ipt)$": "premium, or made from it",
     _LATER: "likely known only after the term began",
-    r"expo": "exposure",
+    EXPOSURE: "exposure",
+    r"^policy_row$": "a reserved name",
     r"^(split|fold|cv_fold|sample|is_train|is_test|train_test)$": "a label for training and testing",
     r"^(cal_?)?year$": "time, which trend deals with",
 }
@@ -60,7 +69,11 @@ def _years_since(name: str, cells: pl.Series, roles: dict[str, Guess]) -> str | 
 
 def _is_personal(cells: pl.Series) -> bool:
     sample = cells.drop_nulls().head(_SAMPLE).cast(pl.String)
-    return bool(named([cells.name], _PERSONAL)) or sample.str.contains(_PERSONAL_CELL).sum() > len(sample) / 2
+    is_a_thing = named([cells.name], "(make|model|brand|product|region|area|cover|plan)_name$")
+    return (
+        bool(named([cells.name], _PERSONAL) and not is_a_thing)
+        or sample.str.contains(_PERSONAL_CELL).sum() > len(sample) / 2
+    )
 
 
 def _labels_samples(cells: pl.Series) -> bool:
@@ -69,6 +82,10 @@ def _labels_samples(cells: pl.Series) -> bool:
 
 
 def _is_leak(cells: pl.Series, is_numeric: bool, claims: Floats, exposure: Floats) -> bool:
+    if is_numeric:
+        is_set = cells.fill_null(0).to_numpy() != 0
+        if is_set.sum() >= _LEAST_SET and (claims == 0).mean() > 0.5 and claims[is_set].all():
+            return True
     feature = fit_spec(cells.to_frame(), [cells.name] * is_numeric, [cells.name] * (not is_numeric), {}).features[0]
     trained = np.arange(len(claims)) % 2 == 0
     return knows_the_outcome(Outcomes(claims, exposure, None, trained), feature.encode(cells), feature)[1] is not None

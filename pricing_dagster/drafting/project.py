@@ -134,7 +134,7 @@ def draft_project(
         *(f"data_quality: {doubt}" for doubt in faults.values()),
         *([] if has_history(claim_settings) else [f"losses: {DEVELOPMENT_DOUBT}"]),
         *problems,
-        "features: keep only what is known when a quote is given",
+        "features: keep only what is known when a quote is given, and no personal detail",
     ]
 
 

@@ -1,6 +1,7 @@
 """Guessing which columns play which part, from their names and their values."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, replace
 from itertools import permutations
 from typing import Any
@@ -12,9 +13,17 @@ from pricing_dagster.ingest.settings import names_a_policy_year
 from pricing_dagster.ingest.terms import MOST_TYPICAL, unit_of
 
 c = pl.col
-_ID = r"(^|_)(id|no|nb|num|number|ref|key)($|_)|^id|id$|^pol(icy)?(num|no)?$"
+_ID = (
+    r"(^|_)(id|no|nb|num|number|ref|key)($|_)|^id|^pol(icy)?(num|no)?$|"
+    r"(pol|policy|claim|client|cust|customer|contract|member|risk|vehicle|row|uu|gu)id$"
+)
+PREMIUM = r"prem(?!is|ier)|^[gn][we]p$|beitrag|cotisation|pra?emie|pramie|(^|_)(prima|prime)($|_)"
 MONEY = r"amount|amt|cost|paid|payment|incurred|loss|charge|recover|reserve|outstanding|expense|fee|salvage"
-_EXPOSURE = r"expo|^exp|days$|^(earned_)?(years|months)$|vehicle_years|risk_years"
+EXPOSURE = (
+    r"exposure|exposition|(^|_)expo($|_)|^exp$|days$|^(years|months)$|_on_risk$|"
+    r"(^earned_.*|vehicle_|risk_)(years|months)$"
+)
+_PERIL = "peril|guarantee|cover|cause"
 _MAYBE_EXPOSURE = r"^(policy|member|car|insured|person)_years$|^insured$|^duration$"
 
 
@@ -27,9 +36,18 @@ class Guess:
     columns: tuple[str, ...] = ()
 
 
+def _as_words(name: str) -> str:
+    """
+    >>> _as_words("PrénomClient 2")
+    'prenom_client_2'
+    """
+    unaccented = "".join(letter for letter in unicodedata.normalize("NFKD", name) if not unicodedata.combining(letter))
+    return re.sub(r"\W+|(?<=[a-z])(?=[A-Z])", "_", unaccented).lower()
+
+
 def named(columns: Any, pattern: str) -> list[str]:
     """The columns whose names match, once written as lower_case_words."""
-    return [name for name in columns if re.search(pattern, re.sub(r"\W+|(?<=[a-z])(?=[A-Z])", "_", name).lower())]
+    return [name for name in columns if re.search(pattern, _as_words(name))]
 
 
 def of_type(rows: pl.DataFrame, kind: str) -> list[str]:
@@ -40,23 +58,32 @@ def of_type(rows: pl.DataFrame, kind: str) -> list[str]:
     ]
 
 
+def _also(guess: Guess, doubt: str) -> Guess:
+    return replace(guess, doubt="; ".join(filter(None, (guess.doubt, doubt))))
+
+
 def _one_of(candidates: list[str], what: str, doubt: str = "") -> Guess:
     others = f"{', '.join(candidates[1:6])} could also be {what}" * (len(candidates) > 1)
     return Guess(candidates[0], doubt or others, tuple(candidates[:1]))
 
 
-def _time(rows: pl.DataFrame) -> dict[str, Guess]:
-    def like_a_term(pair: tuple[str, ...]) -> tuple[float, int]:
-        days = (rows[pair[1]] - rows[pair[0]]).dt.total_days()
-        hints = len(named(pair[:1], "start|begin|incep|from|effective")) + len(
-            named(pair[1:], "end|expir|to$|next|until")
-        )
-        return round(int(days.is_between(0, 400).sum()) / rows.height, 1), hints
+def _likeness_to_a_term(rows: pl.DataFrame, start: str, end: str) -> tuple[bool, float, int]:
+    """Whether two dates could bound a term, the share of rows a year apart, and the hints in their names."""
+    days = (rows[end] - rows[start]).dt.total_days().drop_nulls()
+    hints = len(named([start], "start|begin|incep|from|effe|on_risk")) + len(
+        named([end], "end|expir|to$|next|until|off_risk|fin$")
+    )
+    fits = int(days.is_between(0, 400 if hints < 2 else 10**7).sum()) > 0.7 * len(days)
+    return fits, round(int(days.is_between(364, 366).sum()) / rows.height, 1), hints
 
-    best = max(permutations(of_type(rows, "date"), 2), key=like_a_term, default=None)
-    if best and like_a_term(best)[0] >= 0.7:
-        cancelled = named(of_type(rows, "date"), "cancel")
-        found = {"start_date": _one_of([best[0]], ""), "end_date": _one_of([best[1]], "")}
+
+def _time(rows: pl.DataFrame) -> dict[str, Guess]:
+    pairs = {pair: _likeness_to_a_term(rows, *pair) for pair in permutations(of_type(rows, "date"), 2)}
+    if fitting := sorted((pair for pair in pairs if pairs[pair][0]), key=pairs.__getitem__, reverse=True):
+        start, end = fitting[0]
+        doubt = "" if pairs[start, end][2] == 2 else f"a term is taken to run from {start} to {end}"
+        found = {"start_date": _one_of([start], "", doubt), "end_date": _one_of([end], "")}
+        cancelled = [name for name in named(of_type(rows, "date"), "cancel") if name != end]
         return found | ({"cancel_date": _one_of(cancelled, "the cancellation date")} if cancelled else {})
     years = named(of_type(rows, "number"), r"^((cal|calendar|accident|policy|underwriting|uw|exposure)_?)?(year|yr)$")
     if years and names_a_policy_year(years[0]):
@@ -107,7 +134,7 @@ def _is_a_code(cells: pl.Series, shared: list[str]) -> bool:
 
 
 def _exposure(rows: pl.DataFrame, has_dates: bool) -> dict[str, Guess]:
-    candidates = named(of_type(rows, "number"), _EXPOSURE)
+    candidates = named(of_type(rows, "number"), EXPOSURE)
     # These could as well be a sum insured or a tenure, which are seldom fractions.
     candidates += [
         name
@@ -135,25 +162,33 @@ def _unit_by_name(name: str, values: pl.Series) -> tuple[str, int] | None:
 def policy_roles(rows: pl.DataFrame, claims: pl.DataFrame | None) -> dict[str, Guess]:
     time = _time(rows)
     found = _id(rows, time, [] if claims is None else claims.columns) | time | _exposure(rows, "start_date" in time)
-    if premiums := sorted(named(of_type(rows, "number"), r"prem|^[gn][we]p$"), key=lambda name: -rows[name].sum()):
+    if premiums := sorted(named(of_type(rows, "number"), PREMIUM), key=lambda name: -rows[name].sum()):
         found["premium"] = _one_of(premiums, "the premium")
         if named(premiums[:1], "earned|annual"):
             found["premium_is"] = Guess(
                 "earned" if named(premiums[:1], "earned") else "annual", "going by the column's name"
             )
+    else:
+        found["premium"] = Guess(None, "no column is named like a premium, and without one there is no rate change")
+    if not time and (days := of_type(rows, "date")):
+        doubt = f"the book is taken as undated, so it has no trend; give start_date and end_date if {days[0]} is one"
+        found["exposure"] = _also(found["exposure"], doubt)
     return found
 
 
 def claim_roles(rows: pl.DataFrame, policies: pl.DataFrame, roles: dict[str, Guess], source: str) -> dict[str, Guess]:
     term = [roles[key].value for key in ("start_date", "end_date") if key in roles]
     days = [name for name in of_type(rows, "date") if name not in term]
-    later = {"report_date": named(days, "report|notif"), "transaction_date": named(days, "pay|paid|transaction|booked")}
+    later = {
+        "report_date": named(days, "report|notif|declar"),
+        "transaction_date": named(days, "pay|paid|transaction|booked"),
+    }
     losses = [
         name
         for name in days
         if name not in (*later["report_date"], *later["transaction_date"]) and not named([name], "clos|settl|valu")
     ]
-    losses.sort(key=lambda name: not named([name], "loss|occur|accident|incident|claim"))
+    losses.sort(key=lambda name: not named([name], "loss|occur|accident|incident|claim|surven"))
     dated = bool(losses) and bool(term or "year" in roles)
     found = {"match": _match(rows, policies, roles, dated)} | (
         {"date": _one_of(losses, "the day of the loss")} if dated else {}
@@ -165,9 +200,9 @@ def claim_roles(rows: pl.DataFrame, policies: pl.DataFrame, roles: dict[str, Gue
     ]
     paid, reserve, whole = (
         named(money, pattern)
-        for pattern in ("paid|payment", "reserve|outstanding|^os$", "incurred|amount|charge|cost|loss|total")
+        for pattern in ("paid|payment", "reserve|outstanding|provision|^os$", "incurred|amount|charge|cost|loss|total")
     )
-    whole = [name for name in whole if name not in (*paid, *reserve)]
+    whole = [name for name in whole if name not in (*paid, *reserve, *named(money, "excess|deductible|recover"))]
     if not money:
         raise DataError(f"{source} has no column of amounts. Check --claims, and --decimal.")
     if paid and reserve and not whole:
@@ -178,11 +213,15 @@ def claim_roles(rows: pl.DataFrame, policies: pl.DataFrame, roles: dict[str, Gue
             "the cost",
             "" if whole + paid else "no column is named like a cost",
         )
-    found["amount"] = _with_other_money(found["amount"], named(money, MONEY))
+    found["amount"] = _with_other_money(found["amount"], money)
     if perils := [
-        name for name in named(rows.columns, "peril|guarantee|cover|cause|type|head") if 1 < rows[name].n_unique() <= 20
+        name
+        for name in named(rows.columns, f"{_PERIL}|type|head")
+        if 1 < rows[name].n_unique() <= 20 and not named([name], "transaction|movement|payment")
     ]:
-        found["peril"] = _one_of(perils, "the peril")
+        perils.sort(key=lambda name: not named([name], _PERIL))
+        doubt = "" if named(perils[:1], _PERIL) else "remove it if it is no peril"
+        found["peril"] = _one_of(perils, "the peril", doubt)
     if numbers := [
         name for name in named(named(rows.columns, "claim"), _ID) if rows[name].n_unique() > min(20, rows.height / 4)
     ]:
@@ -199,9 +238,10 @@ def claim_roles(rows: pl.DataFrame, policies: pl.DataFrame, roles: dict[str, Gue
 
 def _with_other_money(amount: Guess, money: list[str]) -> Guess:
     """No column of money is left out without a word."""
-    unsaid = [name for name in money if name not in f"{amount.value} {amount.doubt}"]
+    used = amount.value if isinstance(amount.value, list) else [amount.value]
+    unsaid = [name for name in money if name not in used and name not in amount.doubt.replace(",", " ").split()]
     doubt = f"{', '.join(unsaid)} may be cost too, and is left out" if unsaid else ""
-    return replace(amount, doubt="; ".join(filter(None, (amount.doubt, doubt))))
+    return _also(amount, doubt)
 
 
 def _match(rows: pl.DataFrame, policies: pl.DataFrame, roles: dict[str, Guess], dated: bool) -> Guess:

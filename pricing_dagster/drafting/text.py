@@ -92,7 +92,7 @@ def review_yaml(
         "",
         "features:",
         f"  {'# ' * (not features.derived)}transforms: transforms.py",
-        _comment("CHECK: keep only what is known when a quote is given."),
+        _comment("CHECK: keep only what is known when a quote is given, and no personal detail."),
     ]
     lines += _names("numeric", features.numeric) + _names("categorical", features.categorical)
     for why in dict.fromkeys(features.left_out.values()):
@@ -107,7 +107,7 @@ def review_yaml(
         *(line[2:] for line in _names("protected", features.protected)),
     ]
     lines += [] if has_history(claims) else ["", _comment(f"CHECK: {DEVELOPMENT_DOUBT}.", ""), _FINAL]
-    return "\n".join(lines) + "\n" + _LATER * ("premium" in policies)
+    return "\n".join(lines) + "\n" + (_LATER if policies["premium"].value else "")
 
 
 def transforms_py(features: Proposal) -> str:

@@ -21,7 +21,8 @@ REMEDIES = {
     "missing_id": "policies.id is empty",
     "invalid_dates": (
         "a date or year is empty or unreadable, or the term ends before it starts or has no real end, as with the "
-        "year 9999; an empty end date is read only where the term could still be in force, and its length is clear"
+        "year 9999; an empty end date needs a term still in force, and either one usual length of term or "
+        "policies.premium_is: annual"
     ),
     "invalid_exposure": (
         "exposure is empty, unreadable, negative, or far more than the term can hold; if rows hold several risks or "

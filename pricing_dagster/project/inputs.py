@@ -3,12 +3,13 @@
 import glob
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatch
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from pricing_dagster.errors import DataError
+from pricing_dagster.features.transforms import quoted_names
 from pricing_dagster.ingest.sources import files_named
-from pricing_dagster.project.yaml_files import SETTINGS_FILE, read_yaml
+from pricing_dagster.project.yaml_files import SETTINGS_FILE, read_text, read_yaml
 
 _SOURCE_KEYS = (
     "policies.source",
@@ -20,12 +21,16 @@ _SOURCE_KEYS = (
 _KEPT = ("store", "reviews")
 
 
+def _setting(settings: Any, key: str) -> Any:
+    for part in key.split("."):
+        settings = settings.get(part) if isinstance(settings, dict) else None
+    return settings
+
+
 def sources_in(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each key of `review.yaml` that names files, with its value."""
     for key in _SOURCE_KEYS:
-        value: Any = settings
-        for part in key.split("."):
-            value = value.get(part) if isinstance(value, dict) else None
+        value = _setting(settings, key)
         if isinstance(value, str):
             yield key, value
 
@@ -58,6 +63,15 @@ def require_free(out: Path, project: Path, reviewed: Iterable[Mapping[str, Any]]
                 for key, source in sources_in(settings):
                     if is_read_as(path, folder, source):
                         raise DataError(f"--out names {out}, which {key} ({source}) reads. Name another file.")
+            if path.exists() and path.name in _named_in_transforms(folder, current):
+                raise DataError(f"--out names {out}, which the transforms name. Name another file.")
+
+
+def _named_in_transforms(folder: Path, settings: Mapping[str, Any]) -> set[str]:
+    name = _setting(settings, "features.transforms")
+    if not isinstance(name, str) or not (folder / name).is_file():
+        return set()
+    return {PurePath(text).name for text in quoted_names(read_text(folder / name, "Check features.transforms"))}
 
 
 def _has_store(folder: Path) -> bool:

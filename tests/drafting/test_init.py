@@ -153,3 +153,29 @@ def test_personal_details_are_no_features_and_git_ignores_the_data(tmp_path):
     settings, _, _ = drafted(tmp_path, terms(**{name: pl.format(form, number) for name, form in personal.items()}))
     assert settings["features"]["categorical"] == ["zone"]
     assert {"mine", "store/", "/terms.csv"} <= set((tmp_path / ".gitignore").read_text().splitlines())
+
+
+def test_parts_of_words_and_a_quote_date_take_no_role(tmp_path):
+    row = pl.int_range(pl.len())
+    start = pl.date(2022, 1, 1) + pl.duration(days=row % 1_000)
+    rows = terms(policy_id=row, quoted=start - pl.duration(days=9), day_1=start, day_2=start.dt.offset_by("1y"))
+    rows = rows.with_columns(
+        expense_ratio=0.3 + row % 3 / 100, premises_value=row % 70 * 1e4, prénom=pl.format("N{}", row % 30)
+    )
+    claims = rows.filter(pl.col("claims") > 0).select(
+        "policy_id", loss_date="day_1", paid="cost", reserve=50.5, alae=7.5
+    )
+    claims.write_csv(tmp_path / "losses.csv")
+    settings, unsure, found = drafted(tmp_path, rows.drop("claims", "cost"), "--claims", tmp_path / "losses.csv")
+    assert [settings["policies"].get(key) for key in ("start_date", "end_date", "exposure", "premium")] == [
+        "day_1",
+        "day_2",
+        None,
+        None,
+    ]
+    assert (settings["claims"]["amount"], settings["features"]["categorical"]) == (["paid", "reserve"], ["zone"])
+    assert ("alae may be cost" in unsure, "like a premium" in unsure, found["totals"]["exposure"]) == (
+        True,
+        True,
+        4_000,
+    )

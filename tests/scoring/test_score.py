@@ -157,6 +157,7 @@ def test_help_and_score_load_no_dagster_or_mlflow(review, tmp_path):
         ("quotes/a.csv", "motor/reviews/new.csv"),
         ("quotes/a.csv", "motor/triangles/2024Q1.csv"),
         ("quotes/a.csv", "other/claims.csv"),
+        ("quotes/a.csv", "motor/lookup.csv"),
         ("quotes/*.csv", "quotes/a.csv"),
         ("quotes/*.csv", "quotes/new.csv"),
         ("quotes/**/*.csv", "quotes/deep/new.csv"),
@@ -164,6 +165,9 @@ def test_help_and_score_load_no_dagster_or_mlflow(review, tmp_path):
 )
 def test_nothing_that_is_read_or_kept_is_written_over(source, out, project, small_book, tmp_path):
     edit_settings(project.folder, {"losses.development.triangle": "triangles/{quarter}.csv"})
+    (project.folder / "lookup.csv").write_text("mine")
+    with (project.folder / "transforms.py").open("a") as file:
+        file.write("\nLOOKUP = 'lookup.csv'")
     write_files(tmp_path / "other", {"claims": {"source": "claims.csv"}}, claims_csv="theirs")
     write_files(tmp_path / "quotes", {}, a_csv=small_book.policies.head(3))
     (tmp_path / "link.csv").symlink_to(project.folder / "claims.csv")
