@@ -65,7 +65,7 @@ def test_lineage_runs_from_source_column_to_feature(drafted):
     lineage = {row["column"]: row for row in drafted.frames["feature_lineage"].to_dicts()}
     assert lineage["start_date"]["features"] == ["driver_age", "licence_years", "vehicle_age"]
     assert lineage["weight_kg"]["features"] == ["power_to_weight"]
-    assert not lineage["premium"]["required"]
+    assert "premium" not in lineage
 
 
 @pytest.mark.parametrize("rows", [1, 200])

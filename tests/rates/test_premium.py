@@ -75,7 +75,7 @@ def test_a_supplied_tariff_is_reconciled_with_the_premium_charged(tmp_path):
 
     def supplied(base):
         scaled = tables.with_columns(relativity=c("current") * pl.when(kind="base").then(base).otherwise(1))
-        write_folder(tmp_path / "tariff", export_files(scaled, {}))
+        write_folder(tmp_path / "tariff", export_files(scaled, {"review_id": "last", "status": "approved"}))
         edit_settings(tmp_path, {"rates.current_tariff": "tariff"})
         return findings(review_in_memory(tmp_path).frames)
 

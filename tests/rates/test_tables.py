@@ -62,7 +62,9 @@ def awkward(small_book, tmp_path_factory):
         claims=pl.concat([small_book.claims, extra]),
     )
     frames = review_in_memory(folder, "choose_action").frames
-    write_folder(folder / "export", export_files(frames["proposed_tables"], {}))
+    write_folder(
+        folder / "export", export_files(frames["proposed_tables"], {"review_id": "last", "status": "approved"})
+    )
     return folder, frames, Tariff.from_frame(frames["proposed_tables"], "relativity")
 
 
