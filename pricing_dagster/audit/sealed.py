@@ -73,11 +73,12 @@ class Sealed:
             try:
                 self._opened[name] = self.store.read(self.assets[name])
             except DamageError:
-                if name not in self.purged:
+                purge = self.purged.get(name)
+                if purge is None:
                     raise
                 raise StoreError(
                     f"Review {self.review_id} no longer has {name}: its policies and claims were purged on "
-                    f"{self.purged[name].recorded_at[:10]}. Use a later review."
+                    f"{purge.recorded_at[:10]}. Use a later review."
                 ) from None
         return self._opened[name]
 

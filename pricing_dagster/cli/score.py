@@ -65,10 +65,11 @@ def command(
         by_peril,
         explain,
     )
+    standing = status(chain, review.review_id)
     result = {
         "review_id": review.review_id,
-        "approved": status(chain, review.review_id) == "approved",
-        "status": status(chain, review.review_id),
+        "approved": standing == "approved",
+        "status": standing,
         "rows": rows,
         "referred": referred,
         "out": str(out),

@@ -12,7 +12,6 @@ from pricing_dagster.errors import DataError
 from pricing_dagster.ingest.settings import names_a_policy_year
 from pricing_dagster.ingest.terms import MOST_TYPICAL, unit_of
 
-c = pl.col
 _ID = (
     r"(^|_)(id|no|nb|num|number|ref|key)($|_)|^id|^pol(icy)?(num|no)?$|"
     r"(pol|policy|claim|client|cust|customer|contract|member|risk|vehicle|row|uu|gu)id$"

@@ -93,14 +93,19 @@ def _commonest(feature: Feature, chosen: Mask, weight: Floats) -> str:
     return f"the value {label}" if np.count_nonzero(weight * chosen) == 1 else f"values such as {label}"
 
 
+def _at_the_others_rate(outcomes: Outcomes, codes: Ints, chosen: Mask, claims: Floats, years: Floats) -> list[float]:
+    """The holdout claims that the chosen values would have, going by exposure and, if there is any, by premium."""
+    volumes = [years] if outcomes.premium is None else [years, outcomes.sides(codes, len(chosen), outcomes.premium)[1]]
+    return [volume[chosen].sum() * claims[~chosen].sum() / max(volume[~chosen].sum(), 1e-300) for volume in volumes]
+
+
 def _rules_claims_out(outcomes: Outcomes, codes: Ints, feature: Feature) -> str | None:
     """As does a field that is nearly always filled in after an accident, by being empty."""
     limit = _CLAIM_FREE["exposure" if outcomes.premium is None else "premium"]
     learned, claims = outcomes.sides(codes, feature.size, outcomes.count)
     learned_years, years = outcomes.sides(codes, feature.size, outcomes.exposure)
     quiet = learned < 4 * limit * learned_years * learned.sum() / max(learned_years.sum(), 1e-300)
-    volumes = [years] if outcomes.premium is None else [years, outcomes.sides(codes, feature.size, outcomes.premium)[1]]
-    due = min(volume[quiet].sum() * claims[~quiet].sum() / max(volume[~quiet].sum(), 1e-300) for volume in volumes)
+    due = min(_at_the_others_rate(outcomes, codes, quiet, claims, years))
     seen = claims[quiet].sum()
     if due < LEAST_CLAIMS or seen > limit * due or -surprise(seen, 3 * limit * due, 1.0) < clear():
         return None
@@ -115,8 +120,7 @@ def _marks_claimants(outcomes: Outcomes, codes: Ints, feature: Feature) -> str |
     learned, claims = outcomes.sides(codes, feature.size, outcomes.count)
     learned_years, years = outcomes.sides(codes, feature.size, outcomes.exposure)
     loud = learned > _LOUD * learned_years * learned.sum() / max(learned_years.sum(), 1e-300)
-    volumes = [years] if outcomes.premium is None else [years, outcomes.sides(codes, feature.size, outcomes.premium)[1]]
-    due = max(volume[loud].sum() * claims[~loud].sum() / max(volume[~loud].sum(), 1e-300) for volume in volumes)
+    due = max(_at_the_others_rate(outcomes, codes, loud, claims, years))
     seen = claims[loud].sum()
     if seen < LEAST_CLAIMS or not 0 < _UNPRICED * due < seen or surprise(seen, _UNPRICED / 2 * due, 1.0) < clear():
         return None

@@ -7,6 +7,7 @@ import polars as pl
 
 from pricing_dagster.audit.approvals import reviews
 from pricing_dagster.audit.chain import read_chain
+from pricing_dagster.audit.purges import is_purged
 from pricing_dagster.audit.sealed import Sealed
 from pricing_dagster.errors import raise_all
 from pricing_dagster.features.build import build_features
@@ -173,13 +174,14 @@ def compare_extracts(c: Context) -> pl.DataFrame:
     claims = c.settings.claims
     if claims.transaction_date:  # a ledger is its own history
         return losses.CLAIM_HISTORY.from_rows([])
+    chain = read_chain(c.store)
     by_quarter = {
         entry.quarter: entry
-        for entry in reviews(read_chain(c.store))
+        for entry in reviews(chain)
         if entry.quarter < str(c.quarter) and entry.body["settings"]["claims"]["amount"] == claims.amount
     }
-    sealed = (Sealed(c.store, entry) for entry in list(by_quarter.values())[::-1][:MOST_EXTRACTS])
-    earlier = [review.table for review in sealed if not review.purged]
+    recent = list(by_quarter.values())[::-1][:MOST_EXTRACTS]
+    earlier = [Sealed(c.store, entry).table for entry in recent if not is_purged(entry, chain)]
     return claim_history(c.table.book, c.table, earlier)
 
 

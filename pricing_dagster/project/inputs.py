@@ -59,10 +59,10 @@ def require_free(out: Path, project: Path, reviewed: Iterable[Mapping[str, Any]]
                 if path.is_relative_to((folder / name).resolve()):
                     raise DataError(f"--out names {out}, which is in the project's {name} folder. Name another file.")
             current = read_yaml(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).exists() else {}
-            for settings in (current, *(reviewed if folder == project.resolve() else ())):
-                for key, source in sources_in(settings):
-                    if is_read_as(path, folder, source):
-                        raise DataError(f"--out names {out}, which {key} ({source}) reads. Name another file.")
+            every = (current, *(reviewed if folder == project.resolve() else ()))
+            for key, source in dict.fromkeys(named for settings in every for named in sources_in(settings)):
+                if is_read_as(path, folder, source):
+                    raise DataError(f"--out names {out}, which {key} ({source}) reads. Name another file.")
             if path.exists() and path.name in _named_in_transforms(folder, current):
                 raise DataError(f"--out names {out}, which the transforms name. Name another file.")
 
