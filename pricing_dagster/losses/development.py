@@ -16,7 +16,7 @@ from pricing_dagster.losses.large import learned_claims
 from pricing_dagster.losses.movements import capped_movements, excess_power, pattern_of
 from pricing_dagster.losses.schemas import DEVELOPMENT
 from pricing_dagster.losses.settings import Losses, for_peril
-from pricing_dagster.losses.triangles import claim_ages, triangle_pattern
+from pricing_dagster.losses.triangles import claim_ages, triangle_by_peril, triangle_pattern
 from pricing_dagster.losses.yearly import by_month
 
 OWN_PATTERN = 300  # claims; a peril with fewer takes the whole book's pattern
@@ -50,6 +50,8 @@ def fit_development(
             "review.yaml: a triangle or factors under losses.development need policies with dates or a year. Give "
             "them, or remove it."
         )
+    perils = capped_claims["peril"].unique(maintain_order=True).to_list()
+    supplied = triangle_by_peril(triangle, perils, settings.development.triangle)
     frames = []
     for basis in BASES:
         claims = capped_claims.filter(basis=basis)
@@ -57,18 +59,16 @@ def fit_development(
         movements = learned_claims(book, capped_movements(_dated_rows(used_claims, claims)), basis)
         # Like a supplied triangle, these serve both bases: a short history has no other look at the youngest links.
         between_extracts = capped_movements(history)
-        for peril in claims["peril"].unique(maintain_order=True):
+        for peril in perils:
             own = (c("peril") == peril) | (ordinary.filter(peril=peril)["claim_count"].sum() < OWN_PATTERN)
             own_claims = claims.filter(peril=peril)
             reports = _from_reports(book, movements.filter(own))
-            supplied = triangle.filter(c("peril").str.to_lowercase() == peril.lower())
-            supplied = supplied if supplied.height else triangle.filter(c("peril").is_null())
             extracts = _from_extracts(book, between_extracts.filter(own))
             if extracts and extracts.source == "reports":
                 reports, extracts = reports if reports.counts else extracts, None
             estimated = _from_ledger(book, movements.filter(own)) or extracts or reports
-            if supplied.height:
-                estimated = _from_triangle(book, own_claims, supplied, estimated)
+            if supplied[peril].height:
+                estimated = _from_triangle(book, own_claims, supplied[peril], estimated)
             columns = _selected(book, peril, estimated, reports, own_claims, settings)
             frames.append(pl.DataFrame({"basis": basis, "peril": peril, "age": np.arange(book.month_count), **columns}))
     return pl.concat(map(DEVELOPMENT.shaped, frames))
@@ -110,7 +110,7 @@ def _learned(book: Book, source: str, movements: pl.DataFrame, known_on: str) ->
 
 def _from_triangle(book: Book, claims: pl.DataFrame, triangle: pl.DataFrame, otherwise: _Known) -> _Known:
     def monthly(measure: str) -> Pattern:
-        ages, pattern = triangle_pattern(triangle, measure, book.month_count)
+        ages, pattern = triangle_pattern(triangle, measure, book)
         error = np.interp(book.year_ages, claim_ages(ages), pattern.error)
         return replace(pattern, share=by_month(book, claims, ages, pattern.share), error=error)
 

@@ -6,9 +6,11 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.arrays import Floats, Ints
-from pricing_dagster.errors import DataError
+from pricing_dagster.errors import DataError, suggestion
+from pricing_dagster.folds.book import Book
 from pricing_dagster.ingest.cells import read_table
-from pricing_dagster.losses.ladder import Pattern, develop
+from pricing_dagster.losses.ladder import Pattern
+from pricing_dagster.losses.part_years import develop_restated, months_younger
 from pricing_dagster.losses.schemas import SUPPLIED_TRIANGLE
 
 _ORIGIN = ("peril", "origin")
@@ -20,13 +22,29 @@ def claim_ages(year_ages: Ints) -> Floats:
     return np.asarray(np.maximum(year_ages - 6, year_ages / 2))
 
 
-def triangle_pattern(triangle: pl.DataFrame, measure: str, months: int = 0) -> tuple[Ints, Pattern]:
-    """The accident year's ages, and the pattern at them. They go on by years to cover a book of so many months."""
-    wide = triangle.sort("age").pivot("age", index="origin", values=measure).drop("origin")
+def triangle_pattern(triangle: pl.DataFrame, measure: str, book: Book | None = None) -> tuple[Ints, Pattern]:
+    """The accident year's ages, and the pattern at them. They go on by years to cover the book."""
+    wide = triangle.sort("age").pivot("age", index="origin", values=measure).sort("origin")
+    origins = wide.drop_in_place("origin").to_numpy()
     given = np.array(wide.columns, dtype=int)
-    ages = np.r_[given, np.arange(given[-1] + 12, months + 12, 12)]
+    ages = np.r_[given, np.arange(given[-1] + 12, book.month_count + 12 if book else 0, 12)]
     cumulative = np.pad(wide.to_numpy(), ((0, 0), (0, len(ages) - len(given))), constant_values=np.nan)
-    return ages, develop(cumulative, claim_ages(ages))
+    younger = months_younger(book, origins, cumulative) if book else np.zeros(len(origins))
+    return ages, develop_restated(cumulative, claim_ages(ages), younger)
+
+
+def triangle_by_peril(triangle: pl.DataFrame, perils: list[str], source: str | None) -> dict[str, pl.DataFrame]:
+    """A peril's own rows, or else those that name no peril."""
+    named = c("peril").str.to_lowercase()
+    own = {peril: triangle.filter(named == peril.lower()) for peril in perils}
+    without = [peril for peril in perils if own[peril].is_empty()]
+    unused = triangle.filter(~named.is_in([peril.lower() for peril in perils]))["peril"]
+    if without and len(unused):
+        raise DataError(
+            f"{source} has a triangle for {unused[0]!r}, which has no claims, and none for {without[0]!r}. Spell its "
+            f"perils as the claims do, or remove those rows. {suggestion(unused[0], without)}"
+        )
+    return own | dict.fromkeys(without, triangle.filter(named.is_null()))
 
 
 def _age_in_months(rows: pl.DataFrame) -> pl.Expr:

@@ -9,9 +9,10 @@ import pytest
 from benchmarks.books import VALUATION, edit_settings, make_project, review_in_memory
 from benchmarks.ordinary import FINAL, Troubles, write_book
 from pricing_dagster import Project
+from pricing_dagster.errors import DataError
 from pricing_dagster.losses.history import claim_history
 from pricing_dagster.losses.ladder import develop
-from pricing_dagster.losses.triangles import read_triangle, triangle_pattern
+from pricing_dagster.losses.triangles import read_triangle, triangle_by_peril, triangle_pattern
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.demo import simulate_book
 from tests.support import error_of, findings, ordinary
@@ -57,6 +58,32 @@ def test_a_triangle_saved_as_a_rectangle(future, ages, tmp_path):
     (tmp_path / "t.csv").write_text("\n".join(["origin,development,values", *rows]))
     found, pattern = triangle_pattern(read_triangle(tmp_path, "t.csv"), "amounts")
     assert (found.tolist(), 1 / pattern.share) == ([12, 24, 36, 48], pytest.approx([2.5, 1.25, 1, 1]))
+
+
+@pytest.mark.parametrize(("launch", "shortfall"), [(1, 0.4), (10, 0.4), (10, -0.3)])
+def test_a_new_book_s_first_year_does_not_bend_its_triangle(launch, shortfall, tmp_path):
+    troubles = {"shown_as": "triangle", "shortfall": shortfall, "settling": 2.0, "first": date(2021, launch, 1)}
+    frames = ordinary(tmp_path, "develop_claims", **troubles)
+    known = frames["development"].filter(c("age") < 12, basis="release")["cost_share"].mean()
+    assert known == pytest.approx(1 - shortfall * np.exp(-0.5 / 2.0), rel=0.01)
+
+
+def test_a_triangle_that_has_more_of_a_year_than_the_extract_is_left_as_it_is(tmp_path):
+    ordinary(tmp_path, "read_sources", changes={"losses.development": {"triangle": "t.csv"}})
+    rows = (
+        f"{origin},{n + 1},{(50, 80, 100, 100, 100)[n]}" for origin in range(2021, 2026) for n in range(2026 - origin)
+    )
+    (tmp_path / "t.csv").write_text("\n".join(["origin,development,values", *rows]))
+    known = review_in_memory(tmp_path, "develop_claims").frames["development"].filter(basis="release")["cost_share"]
+    assert known.gather([0, 12, 24]).to_list() == pytest.approx([0.5, 0.8, 1.0])
+
+
+def test_a_misspelt_peril_does_not_take_the_general_triangle():
+    triangle = pl.DataFrame({"peril": ["Injruy", None], "amounts": [1.0, 2.0]})
+    with pytest.raises(DataError, match=r"t\.csv has a triangle for 'Injruy'.*Did you mean 'injury'"):
+        triangle_by_peril(triangle, ["injury", "glass"], "t.csv")
+    found = triangle_by_peril(triangle, ["injruy", "glass"], "t.csv")
+    assert {peril: rows["amounts"].item() for peril, rows in found.items()} == {"injruy": 1.0, "glass": 2.0}
 
 
 @pytest.mark.parametrize("method", ["bornhuetter_ferguson", "chain_ladder"])
