@@ -117,6 +117,23 @@ def standard_error(valid: Validation, metric: str) -> float:
     )
 
 
+def _gini_noise(valid: Validation, cost: Floats, variance: Floats) -> float:
+    """From each term's variance of cost. Gini is the mean, by cost, of 2 x a risk's rank - 1."""
+    tie = np.unique(valid.prices.pure_premium, return_inverse=True)[1]
+    share = np.bincount(tie, valid.exposure) / valid.exposure.sum()
+    place = (2 * share.cumsum() - share - 1)[tie]
+    place -= place @ cost / cost.sum()
+    return float(np.sqrt(place**2 @ variance) / cost.sum())
+
+
+def _metric_error(valid: Validation, metric: str) -> float:
+    """A random group may hold only two or three cells, whose Gini cannot show what one large loss does."""
+    error = standard_error(valid, metric)
+    if metric != "lorenz_gini" or valid.amount.sum() <= 0:
+        return error
+    return max(error, _gini_noise(valid, valid.amount, (valid.amount - valid.expected_amount) ** 2))
+
+
 def metric_gates(evidence: Evidence) -> Iterator[Result]:
     bounds = {"lorenz_gini": Bound(min_score=0), **evidence.settings.performance}
     measured = evidence.table("performance").filter(basis="judged", model="model").row(0, named=True)
@@ -128,7 +145,7 @@ def metric_gates(evidence: Evidence) -> Iterator[Result]:
             yield Result(metric, "insufficient_data", f"The holdout has under {LEAST_CLAIMS} claims.", figure)
         else:
             limit = (bound.min_score if metric in SCORES else bound.max_error) or 0.0
-            error = standard_error(evidence.holdout, metric)
+            error = _metric_error(evidence.holdout, metric)
             miss = limit - figure if metric in SCORES else figure - limit
             finding = (
                 f"It is {figure:.4g} on the holdout, against a {'floor' if metric in SCORES else 'ceiling'} of "
@@ -139,16 +156,9 @@ def metric_gates(evidence: Evidence) -> Iterator[Result]:
 
 
 def _gini_error(evidence: Evidence, valid: Validation) -> float:
-    """A year's own scatter misses the large claims that it happened not to have, so the model's is a floor.
-
-    Gini is the mean, by cost, of 2 x a risk's rank - 1.
-    """
-    tie = np.unique(valid.prices.pure_premium, return_inverse=True)[1]
-    share = np.bincount(tie, valid.exposure) / valid.exposure.sum()
-    place = (2 * share.cumsum() - share - 1)[tie]
-    place -= np.average(place, weights=valid.expected_capped)
-    modelled = np.sqrt(place**2 @ evidence.cost_variance_in(valid)) / valid.expected_capped.sum()
-    return max(standard_error(valid, "capped_gini"), float(modelled))
+    """A year's own scatter misses the large claims that it happened not to have, so the model's is a floor."""
+    modelled = _gini_noise(valid, valid.expected_capped, evidence.cost_variance_in(valid))
+    return max(standard_error(valid, "capped_gini"), modelled)
 
 
 def stability(evidence: Evidence) -> Iterator[Result]:

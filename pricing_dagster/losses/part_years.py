@@ -6,7 +6,7 @@ the tail rest on that year alone. Its values are restated to the usual ages befo
 
 import numpy as np
 
-from pricing_dagster.arrays import Floats, Ints
+from pricing_dagster.arrays import Floats
 from pricing_dagster.folds.book import Book
 from pricing_dagster.losses.ladder import Pattern, develop
 

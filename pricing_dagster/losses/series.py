@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Floats, Ints, total_by
+from pricing_dagster.arrays import Floats, Ints, Mask, total_by
 from pricing_dagster.features.spec import FeatureSpec
 from pricing_dagster.folds.book import Book
 from pricing_dagster.glm.fit import fit_additive
 from pricing_dagster.glm.rows import thinned
 from pricing_dagster.losses.course import Series
 from pricing_dagster.losses.development import BY_YEAR, known_shares
+from pricing_dagster.losses.hidden import without_hidden_losses
 from pricing_dagster.losses.peril import PerilExperience
 
 LEAST_CLAIMS = 20
@@ -78,16 +79,11 @@ def observe(
     expected = count_cover.sum(axis=1)
     frequency = Totals(count, expected, dispersion * expected, count_cover, is_count=True)
 
-    rows = own.rows("severity", blocks, codes)
-    mix = fit_additive(rows, spec.features, detail=False)
-    dispersion = rows.dispersion(rows.levelled(np.exp(mix.log_relativity(rows.codes))))
-    relativity = np.exp(mix.log_relativity(codes.take(own.term, axis=1)))
+    net_cost, dispersion, moving = _net_of_mix(own, blocks, month, spec, codes)
     counts_known, cost_known = known_shares(development, cover, cover)
-    paid = own.paid(blocks)
-    moving = share_below_cap(own.amount[paid], own.capped[paid])
     # A supplied pattern is that of whole claims, and capped claims move less.
     size_known = (cost_known / counts_known) ** (moving if development["source"][0] in BY_YEAR else 1)
-    cost = total_by(month, own.capped * learned / relativity, months) / size_known
+    cost = total_by(month, net_cost, months) / size_known
     if cost.sum() <= 0:
         return {"frequency": frequency}
     severity = Totals(cost * count.sum() / cost.sum(), count, dispersion * count, count_cover, False, moving)
@@ -95,6 +91,23 @@ def observe(
     if development["source"][0] in BY_YEAR and not (is_dated and book.has_calendar_years):
         return {name: replace(totals, misfit=_YEARLY_MISFIT * np.log(cost_known)) for name, totals in found.items()}
     return found
+
+
+def _net_of_mix(
+    own: PerilExperience, blocks: Mask, month: Ints, spec: FeatureSpec, codes: Ints
+) -> tuple[Floats, float, float]:
+    """Each claim's cost over its risk's relativity, the variance for each claim, and the share of cost that moves."""
+    rows = own.rows("severity", blocks, codes)
+    paid = own.paid(blocks)
+    whole = replace(rows, observed=rows.observed * own.amount[paid] / own.capped[paid], period=month[paid])
+    if steadied := without_hidden_losses(whole, spec.features):
+        cost = np.zeros(len(paid))
+        cost[paid] = steadied.level * rows.weight * own.cost_factor[own.block[paid]]
+        return cost, steadied.dispersion, 1.0
+    mix = fit_additive(rows, spec.features, detail=False)
+    dispersion = rows.dispersion(rows.levelled(np.exp(mix.log_relativity(rows.codes))))
+    relativity = np.exp(mix.log_relativity(codes.take(own.term, axis=1)))
+    return own.capped * blocks[own.block] / relativity, dispersion, share_below_cap(own.amount[paid], own.capped[paid])
 
 
 def together(perils: list[Totals]) -> Totals:

@@ -4,40 +4,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import review_in_memory
-from benchmarks.ordinary import FINAL
-from benchmarks.segments import CARS, IS_YOUNG, Kind, injuries, simulate
+from benchmarks.cells import SETTINGS, by_cell, by_row, coarsely, outcome, reviewed
+from benchmarks.segments import injuries
 from pricing_dagster import Project
 from pricing_dagster.governance.verdicts import verdicts
 from tests.support import findings, write_files
 
 c = pl.col
-KEYS = ("band", "zone", "dear")
-SETTINGS = {
-    "name": "cells",
-    "policies": {"source": "policies.parquet", "id": "id", "year": "year", "exposure": "exposure", "premium": "premium"}
-    | {"several_risks_a_row": True},
-    "claims": {"per_policy": {"all": {"count": "claims", "amount": "cost"}}},
-    "features": {"categorical": list(KEYS)},
-    "losses": {"development": FINAL},
-    "models": {"trials": 0},
-}
-
-
-def by_row(seed, *more):
-    policies, claims = simulate(Kind((CARS, *more), IS_YOUNG, 80_000), seed)
-    totals = claims.group_by("id").agg(claims=pl.len(), cost=c("cost").sum())
-    rows = policies.join(totals, on="id", how="left").fill_null(0)
-    return rows.with_columns(band=(c("age") // 12).clip(1, 5), dear=c("value") > 20_000)
-
-
-def by_cell(rows):
-    cells = rows.group_by("year", *KEYS).agg(c("exposure", "premium", "claims", "cost").sum()).sort("year", *KEYS)
-    return cells.with_columns(id=pl.concat_str(*KEYS, separator="-"))
-
-
-def reviewed(folder, rows):
-    return review_in_memory(write_files(folder, SETTINGS, policies_parquet=rows)).frames
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
@@ -53,14 +26,32 @@ def test_a_book_summed_to_cells_gets_the_same_review(seed, tmp_path):
     assert verdicts(summed["gates"])["coverage"] == "insufficient_data"
 
 
-def test_large_losses_that_cells_hide_from_the_cap_widen_the_interval(tmp_path):
-    rows = by_row(3, injuries(0.002, 40_000))
-    whole, summed = (
-        reviewed(tmp_path / name, each)["indication"].row(0, named=True)
-        for name, each in (("rows", rows), ("cells", by_cell(rows)))
-    )
-    assert summed["lower"] < whole["change"] < summed["upper"]
-    assert summed["upper"] - summed["lower"] > whole["upper"] - whole["lower"]
+@pytest.mark.parametrize("large_losses", ["1 in 330, of 120,000", "1 in 1,000, of 500,000"])
+def test_large_losses_that_cells_hide_from_the_cap_do_not_steer_the_trend(large_losses):
+    pairs = [(outcome(large_losses, seed), outcome(large_losses, seed, by_cell)) for seed in (1, 2, 3)]
+    assert np.mean([abs(cells.change - rows.change) for rows, cells in pairs]) < 0.025
+    assert np.mean([cells.width / rows.width for rows, cells in pairs]) == pytest.approx(1, abs=0.2)
+    assert not any(cells.is_blocked for _, cells in pairs)
+
+
+def test_one_large_loss_in_a_cheap_cell_does_not_fail_the_ranking():
+    assert not outcome("1 in 1,000, of 500,000", 16, by_cell).is_blocked
+
+
+def test_a_true_jump_in_every_cell_is_not_taken_for_large_losses(tmp_path):
+    def jump(size):
+        rows = by_row(2, injuries(0.003)).with_columns(c("cost") * pl.when(year=2025).then(size).otherwise(1))
+        points = reviewed(tmp_path, by_cell(rows))["trend_points"]
+        *earlier, last = points.filter(basis="release", target="severity", span="year").sort("time")["index"]
+        return last / np.mean(earlier)
+
+    assert jump(1.5) / jump(1.0) == pytest.approx(1.5, rel=0.01)
+
+
+def test_cells_that_nearly_all_hold_a_large_loss_widen_the_interval():
+    rows, cells = (outcome("1 in 100, of 60,000", 3, form) for form in (None, coarsely))
+    assert abs(cells.change - rows.change) < cells.width / 2
+    assert cells.width > rows.width
 
 
 def test_a_fault_in_the_rows_is_found_in_the_cells(tmp_path):
