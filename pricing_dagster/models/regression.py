@@ -60,7 +60,7 @@ def fit_glm(rows: Rows, features: Sequence[Feature], size: Additive | None = Non
     # A cost is surprising only for its own risk, so sizes are measured before any cost is drawn in.
     size = size or fit_size(rows, features)
     steady = tamed(rows, np.exp(size.log_relativity(rows.codes)), _LIMITS)
-    additive = size if size.is_flat else fit_additive(steady, features)
+    additive = fit_additive(steady, features, detail=not size.is_flat)
     if np.mean(steady.observed < rows.observed) < 0.01:
         return Glm(additive)
     # Large claims may fall on some risks more than others. Where that is clear, it is priced.
