@@ -94,8 +94,9 @@ def drafted(folder, policies, *more):
     if isinstance(policies, pl.DataFrame):
         policies.write_csv(folder / "terms.csv")
     source = folder / "terms.csv" if isinstance(policies, pl.DataFrame) else policies
-    unsure = pricing("init", folder, "--policies", source, *more, "--json").json["unsure"]
-    return settings_of(folder), " ".join(unsure), pricing("check", folder, "--json").json
+    ran = pricing("init", folder, "--policies", source, *more, "--json")
+    assert ran.status == 0, ran.out
+    return settings_of(folder), " ".join(ran.json["unsure"]), pricing("check", folder, "--json").json
 
 
 def terms(frequency=0.2, seed=0, **columns):
@@ -125,6 +126,7 @@ def test_books_with_no_mapping_need_no_edit(name, file, exposure, claims, amount
 def test_no_column_of_money_leaves_silently(tmp_path):
     fire = terms(0.005, 1)
     rows = terms(fire_claims=fire["claims"], fire_cost=fire["cost"], legal_fee=terms(0.1, 2)["cost"])
+    rows = rows.with_row_index("policy_id")
     settings, unsure, found = drafted(tmp_path, rows)
     assert (set(settings["claims"]["per_policy"]), "legal_fee may be cost" in unsure) == ({"cost", "fire_cost"}, True)
     assert found["totals"]["claim_amount"] == rows["cost"].sum() + fire["cost"].sum()
@@ -142,17 +144,58 @@ def test_a_file_with_no_id_and_with_recoveries_on_claim_free_rows(tmp_path):
     assert (found["totals"]["policies"], found["totals"]["claim_amount"]) == (4_000, rows["cost"].sum())
 
 
+def test_a_file_with_no_id_does_not_take_its_costs_for_one(tmp_path):
+    settings, _, found = drafted(tmp_path, rows := terms())
+    assert (settings["policies"]["id"], found["totals"]["claim_amount"]) == ([], rows["cost"].sum())
+
+
+def test_recoveries_on_claim_free_rows_hide_no_cost(tmp_path):
+    row = pl.int_range(pl.len())
+    rows = terms(policy_id=row, cost=pl.when(pl.col("claims") == 0, row % 10 == 0).then(-150).otherwise("cost"))
+    assert drafted(tmp_path, rows)[2]["totals"]["claim_amount"] == rows["cost"].sum()
+
+
+def test_male_is_protected_and_a_train_and_test_label_is_no_feature(tmp_path):
+    row = pl.int_range(pl.len())
+    part = pl.when(row % 3 == 0).then(pl.lit("Test")).otherwise(pl.lit("Train"))
+    settings, _, _ = drafted(tmp_path, terms(policy_id=row, Male=row % 2, part=part))
+    assert (settings["protected"], settings["features"]["categorical"]) == (["Male"], ["zone"])
+
+
+def test_policy_years_are_exposure_and_no_leak(tmp_path):
+    settings, _, _ = drafted(tmp_path, real_book("eu_health") / "members.parquet")
+    assert settings["policies"]["exposure"] == "policy_years"
+
+
+def test_claims_are_matched_on_their_whole_key(tmp_path):
+    row = pl.int_range(pl.len())
+    rows = terms(id_client=pl.format("A{}", row // 2), id_vehicle=pl.format("V{}", row % 2))
+    rows = rows.with_columns(id_policy=pl.format("{}-{}", "id_client", "id_vehicle"))
+    claims = rows.filter(pl.col("claims") > 0).select("id_client", "id_vehicle", "cost")
+    claims.write_csv(tmp_path / "losses.csv")
+    settings, _, found = drafted(tmp_path, rows.drop("claims", "cost"), "--claims", tmp_path / "losses.csv")
+    assert settings["claims"]["match"] == ["id_client", "id_vehicle"]
+    assert (found["set_aside"], found["totals"]["claim_amount"]) == ([], rows["cost"].sum())
+
+
 def test_a_file_with_no_claims_is_drafted_and_marked(tmp_path):
     assert "draft again with --claims" in drafted(tmp_path, terms().select("zone", age=pl.int_range(pl.len()) % 60))[1]
 
 
-def test_personal_details_are_no_features_and_git_ignores_the_data(tmp_path):
-    (tmp_path / ".gitignore").write_text("mine")
+def test_personal_details_are_no_features(tmp_path):
     number = pl.int_range(pl.len()) % 300
-    personal = {"Forename": "Name{}", "line_1": "{} Example Road", "contact": "{}@example.com"}
-    settings, _, _ = drafted(tmp_path, terms(**{name: pl.format(form, number) for name, form in personal.items()}))
+    personal = {"Forename": "Name{}", "street": "S{}", "line_1": "{} Example Road", "contact": "{}@example.com"}
+    columns = {name: pl.format(form, number) for name, form in personal.items()}
+    settings, _, _ = drafted(tmp_path, terms(policy_id=pl.int_range(pl.len()), **columns))
     assert settings["features"]["categorical"] == ["zone"]
-    assert {"mine", "store/", "/terms.csv"} <= set((tmp_path / ".gitignore").read_text().splitlines())
+
+
+@pytest.mark.parametrize("own", [[], ["mine"]])
+def test_git_ignores_the_data_and_the_store(own, tmp_path):
+    if own:
+        (tmp_path / ".gitignore").write_text("\n".join(own))
+    drafted(tmp_path, terms(policy_id=pl.int_range(pl.len())))
+    assert {*own, "store/", "/terms.csv"} - set((tmp_path / ".gitignore").read_text().splitlines()) == set()
 
 
 def test_parts_of_words_and_a_quote_date_take_no_role(tmp_path):

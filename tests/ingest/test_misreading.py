@@ -62,8 +62,18 @@ def test_500_and_500_000_are_two_levels_and_two_ids(tmp_path):
 @pytest.mark.parametrize("first", [123456789012345678, 10**30])
 def test_long_ids_keep_every_digit(first, tmp_path):
     ids = pl.Series([Decimal(first + row) for row in range(8_000)], dtype=pl.Decimal(38, 0))
-    draft = review_in_memory(book(tmp_path, terms(id=ids, row_hash=pl.lit(2**63 + 5, pl.UInt64))), "read_sources")
+    draft = review_in_memory(book(tmp_path, terms(id=ids)), "read_sources")
     assert set(draft.frames["raw_policies"]["policy_id"]) == set(map(str, ids))
+
+
+def test_an_unused_unsigned_column_is_no_problem(tmp_path):
+    assert problems(tmp_path, terms(row_hash=pl.lit(2**63 + 5, pl.UInt64))) == ""
+
+
+@pytest.mark.parametrize("name", ["__file_row", "*", "^a.*$"])
+def test_check_takes_a_column_of_any_name(name, tmp_path):
+    rows = terms().hstack([pl.Series(name, np.arange(8_000) % 3)])
+    assert problems(tmp_path, rows, features={"numeric": [name]}) == ""
 
 
 def test_features_and_folders_may_have_any_name(tmp_path):

@@ -1,4 +1,6 @@
 import shutil
+import sqlite3
+from contextlib import closing
 from datetime import date
 
 import mlflow
@@ -128,12 +130,10 @@ def exported(review):
 
 def test_a_withdrawn_price_stays_withdrawn_though_the_book_is_renamed(project, review):
     review = project.review()
-    assert (exported(review), score(project).json["approved"]) == (({"DRAFT.csv"}, {"draft"}), False)
+    assert exported(review) == ({"DRAFT.csv"}, {"draft"})
     client = open_tracking(project.folder, "Demo motor").client()
-    for number in range(101):
-        client.create_registered_model(f"A {number}")
     project.approve(review.review_id, "Chief actuary")
-    assert (exported(review), score(project).json["approved"]) == (({"csv"}, {"approved"}), True)
+    assert exported(review) == ({"csv"}, {"approved"})
 
     edit_settings(project.folder, {"name": "Renamed"})
     renamed = project.run()
@@ -145,6 +145,30 @@ def test_a_withdrawn_price_stays_withdrawn_though_the_book_is_renamed(project, r
     assert exported(review) == ({"WITHDRAWN.csv"}, {"withdrawn"})
     project.run()
     assert "Every approval has been withdrawn" in score(project).json["error"]
+
+
+def test_score_says_whether_its_review_is_approved(project, review):
+    assert score(project).json["approved"] is False
+    project.approve(review.review_id, "Chief actuary")
+    assert score(project).json["approved"] is True
+
+
+def test_an_unchanged_run_does_not_bring_back_a_withdrawn_price(project, review):
+    project.approve(review.review_id, "Chief actuary")
+    project.withdraw(review.review_id, "Chief actuary")
+    project.run()
+    assert (score(project).status, (project.folder / "out.parquet").exists()) == (1, False)
+
+
+def test_the_champion_leaves_a_withdrawn_review_among_100_other_models(project, review):
+    project.approve(review.review_id, "Chief actuary")
+    client = open_tracking(project.folder, "Demo motor").client()
+    for number in range(100):
+        client.create_registered_model(f"A {number}")
+    project.withdraw(review.review_id, "Chief actuary")
+    assert champion(project) is None
+    project.approve(review.review_id, "Chief actuary")
+    assert champion(project)
 
 
 def test_the_champion_loads_after_the_project_is_moved(project, review, small_book, tmp_path, monkeypatch):
@@ -175,3 +199,15 @@ def test_a_damaged_mlflow_stops_no_run_and_no_withdrawal(project, review, tmp_pa
     assert Project(folder).review(review.review_id).status == "withdrawn"
     shutil.rmtree(folder / "store/mlflow")
     assert pricing(*withdraw).status == 0
+
+
+def test_a_read_only_mlflow_stops_no_run(project):
+    database = project.folder / "store/mlflow/mlflow.db"
+    with closing(sqlite3.connect(database)) as connection:
+        connection.execute("PRAGMA journal_mode = DELETE")
+    with database.open("r+b") as file:  # root ignores permissions, but SQLite never writes to a later write version
+        file.seek(18)
+        file.write(b"\x03")
+    edit_settings(project.folder, {"intervals.level": 0.8})
+    ran = pricing("run", project.folder)
+    assert (ran.status, ran.err.count("goes on without MLflow"), "readonly database" in ran.err) == (0, 1, True)

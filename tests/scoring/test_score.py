@@ -185,7 +185,7 @@ def test_ids_come_back_as_they_were_given(review, small_book, tmp_path):
     assert score(review, tmp_path / "quotes.csv", tmp_path / "out.csv").status == 0
     assert pl.read_csv(tmp_path / "out.csv", infer_schema=False)["policy_id"].to_list() == ids
     long = pl.Series("policy_id", [Decimal(10**30 + row) for row in range(4)], pl.Decimal(38, 0))
-    assert review.score(quotes.with_columns(long))["policy_id"].equals(long)
+    assert review.score(quotes.with_columns(long))["policy_id"].to_list() == long.to_list()
 
 
 def test_an_id_column_may_be_named_like_a_formula_or_a_result(review, small_book, tmp_path):

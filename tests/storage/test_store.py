@@ -7,6 +7,7 @@ import pytest
 from deltalake import DeltaTable
 
 from pricing_dagster.errors import StoreError
+from pricing_dagster.project.places import open_tracking
 from pricing_dagster.storage.hashing import content_hash
 from pricing_dagster.storage.store import AssetVersion, Store
 
@@ -90,3 +91,17 @@ def test_a_newer_format_is_refused(tmp_path):
     )
     with pytest.raises(StoreError, match=r"has format 3.*Upgrade"):
         Store(str(tmp_path))
+
+
+def test_a_column_named_position_is_stored_as_it_is(tmp_path):
+    store, rows = Store(str(tmp_path)), pl.DataFrame({"_position": [7, 3, 7]})
+    assert store.read(written(store, rows))["_position"].to_list() == [7, 3, 7]
+
+
+@pytest.mark.parametrize("name", ["a[1]", "a%20b", "a?b"])
+def test_tables_and_mlflow_stay_in_a_folder_of_any_name(name, tmp_path):
+    store = Store(str(tmp_path / name / "store"))
+    assert store.read(written(store, ROWS))["a b"].equals(ROWS["a b"])
+    open_tracking(tmp_path / name, "book").client()
+    assert list(tmp_path.iterdir()) == [tmp_path / name]
+    assert (tmp_path / name / "store/mlflow/mlflow.db").exists()
