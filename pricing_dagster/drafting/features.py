@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.arrays import Floats
+from pricing_dagster.columns import Columns
 from pricing_dagster.drafting.roles import EXPOSURE, PREMIUM, Guess, named
 from pricing_dagster.features.settings import MAX_FEATURES
 from pricing_dagster.features.spec import MAX_LEVELS, fit_spec
@@ -92,7 +93,7 @@ def _is_leak(cells: pl.Series, is_numeric: bool, claims: Floats, exposure: Float
 
 
 def propose_features(
-    rows: pl.DataFrame, mixed: set[str], roles: dict[str, Guess], taken: set[str], claims: Floats, exposure: Floats
+    rows: Columns, mixed: set[str], roles: dict[str, Guess], taken: set[str], claims: Floats, exposure: Floats
 ) -> Proposal:
     """`mixed` columns hold numbers and other things. `claims` and `exposure` are roughly each row's."""
     found = Proposal()

@@ -3,9 +3,9 @@
 from itertools import product
 
 import numpy as np
-import polars as pl
 
 from pricing_dagster.arrays import Floats
+from pricing_dagster.columns import Columns
 from pricing_dagster.drafting.roles import MONEY, Guess, named, of_type
 
 _PAST = "hist|prior|previous|past"
@@ -25,7 +25,7 @@ def _agreement(count: Floats, amount: Floats) -> float:
     return float((has_claim & (amount != 0)).sum() / (has_claim | has_cost).sum())
 
 
-def per_policy_claims(rows: pl.DataFrame, taken: set[str]) -> dict[str, Guess]:
+def per_policy_claims(rows: Columns, taken: set[str]) -> dict[str, Guess]:
     """A count and an amount belong together if they are zero on the same rows. Where few are zero, names must agree."""
     free = [name for name in of_type(rows, "number") if name not in taken and not named([name], _PAST)]
     numbers = {name: rows[name].fill_null(0).to_numpy() for name in free if (rows[name] > 0).any()}

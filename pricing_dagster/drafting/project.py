@@ -11,6 +11,7 @@ import polars as pl
 import yaml
 
 from pricing_dagster.arrays import Floats
+from pricing_dagster.columns import Columns
 from pricing_dagster.drafting.features import propose_features
 from pricing_dagster.drafting.outcomes import per_policy_claims
 from pricing_dagster.drafting.roles import Guess, claim_roles, policy_roles
@@ -39,29 +40,29 @@ from pricing_dagster.storage.store import Store
 
 def _read(
     folder: Path, source: str, options: dict[str, Any], known: list[str]
-) -> tuple[pl.DataFrame, set[str], dict[str, Guess]]:
+) -> tuple[Columns, set[str], dict[str, Guess]]:
     """A file's rows, its columns that mix numbers with words, and the settings that name it."""
     form, path = checked(Format, options, "The options"), Path(source).expanduser().absolute()
     file = read_source(Path(), source, form, known, "--")
-    if file.cells.is_empty():
+    if not file.cells.height:
         raise DataError(f"{file.name} has no rows. Export it again.")
     typed = type_columns(file, form, {}, file.cells.columns, Reading())
-    mixed = {name for name in typed.unreadable if typed.rows[name].dtype != pl.Date and typed.unreadable[name].any()}
+    mixed = {name for name in typed.unreadable if typed.rows.schema[name] != pl.Date and typed.unreadable[name].any()}
     where = path.relative_to(folder) if path.is_relative_to(folder) else path
     return (
-        typed.rows.drop(ROW),
+        typed.rows.without(ROW),
         mixed,
         {"source": Guess(where.as_posix())} | ({"format": Guess(options)} if options else {}),
     )
 
 
-def _claimed(policies: pl.DataFrame, claims: pl.DataFrame | None, roles: dict[str, Guess]) -> Floats:
+def _claimed(policies: Columns, claims: Columns | None, roles: dict[str, Guess]) -> Floats:
     """Roughly which rows have claims: enough to spot a column that gives them away."""
     if claims is None:
         counts = [peril["count"] for peril in roles["per_policy"].value.values()]
         if not roles["per_policy"].columns:
             return np.zeros(policies.height)
-        return policies.select(pl.sum_horizontal(counts)).to_series().clip(0).to_numpy().astype(float)
+        return policies.frame(counts).sum_horizontal().clip(0).to_numpy().astype(float)
     if not (match := roles["match"].value):
         return np.zeros(policies.height)
     pairs = match if isinstance(match, dict) else dict(zip(match, match, strict=True))
@@ -72,7 +73,7 @@ def _claimed(policies: pl.DataFrame, claims: pl.DataFrame | None, roles: dict[st
     return np.asarray(ours.hash_rows().is_in(theirs.hash_rows().implode()), dtype=float)
 
 
-def _exposure(policies: pl.DataFrame, roles: dict[str, Guess]) -> Floats:
+def _exposure(policies: Columns, roles: dict[str, Guess]) -> Floats:
     """It matters to the search for leaks only where a row may hold much more than a year."""
     if "several_risks_a_row" not in roles:
         return np.ones(policies.height)

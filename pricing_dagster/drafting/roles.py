@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from pricing_dagster.columns import Columns
 from pricing_dagster.errors import DataError
 from pricing_dagster.ingest.settings import names_a_policy_year
 from pricing_dagster.ingest.terms import MOST_TYPICAL, unit_of
@@ -49,11 +50,16 @@ def named(columns: Any, pattern: str) -> list[str]:
     return [name for name in columns if re.search(pattern, _as_words(name))]
 
 
-def of_type(rows: pl.DataFrame, kind: str) -> list[str]:
+def _has_values(rows: Columns, name: str) -> bool:
+    """The first cell usually says, which spares reading a large column."""
+    return bool(rows.read(name, 0, 1).count() or rows[name].count())
+
+
+def of_type(rows: Columns, kind: str) -> list[str]:
     return [
         name
         for name, dtype in rows.schema.items()
-        if (dtype == pl.Date if kind == "date" else dtype.is_numeric()) and rows[name].count()
+        if (dtype == pl.Date if kind == "date" else dtype.is_numeric()) and _has_values(rows, name)
     ]
 
 
@@ -66,7 +72,7 @@ def _one_of(candidates: list[str], what: str, doubt: str = "") -> Guess:
     return Guess(candidates[0], doubt or others, tuple(candidates[:1]))
 
 
-def _likeness_to_a_term(rows: pl.DataFrame, start: str, end: str) -> tuple[bool, float, int]:
+def _likeness_to_a_term(rows: Columns, start: str, end: str) -> tuple[bool, float, int]:
     """Whether two dates could bound a term, the share of rows a year apart, and the hints in their names."""
     days = (rows[end] - rows[start]).dt.total_days().drop_nulls()
     hints = len(named([start], "start|begin|incep|from|effe|on_risk")) + len(
@@ -76,7 +82,7 @@ def _likeness_to_a_term(rows: pl.DataFrame, start: str, end: str) -> tuple[bool,
     return fits, round(int(days.is_between(364, 366).sum()) / rows.height, 1), hints
 
 
-def _time(rows: pl.DataFrame) -> dict[str, Guess]:
+def _time(rows: Columns) -> dict[str, Guess]:
     pairs = {pair: _likeness_to_a_term(rows, *pair) for pair in permutations(of_type(rows, "date"), 2)}
     if fitting := sorted((pair for pair in pairs if pairs[pair][0]), key=pairs.__getitem__, reverse=True):
         start, end = fitting[0]
@@ -90,16 +96,23 @@ def _time(rows: pl.DataFrame) -> dict[str, Guess]:
     return {"year": _one_of(years, "the year")} if years else {}
 
 
-def _id(rows: pl.DataFrame, time: dict[str, Guess], shared: list[str]) -> dict[str, Guess]:
+def _distinct_rows(rows: Columns, names: list[str]) -> int:
+    """Counted by hashes, which take less memory and are near enough."""
+    return rows.frame(dict.fromkeys(names)).hash_rows().n_unique()
+
+
+def _id(rows: Columns, time: dict[str, Guess], shared: list[str]) -> dict[str, Guess]:
     """The fewest id-like columns that, with the start, tell rows apart."""
     when = [time[key].value for key in ("start_date", "year") if key in time]
-    distinct = {name: rows[name].n_unique() for name in rows.columns if rows[name].dtype != pl.Date}
+    possible = [name for name, dtype in rows.schema.items() if dtype != pl.Date]
+    distinct = {name: _distinct_rows(rows, [name]) for name in named(possible, _ID)}
     many = min(20, rows.height / 4)
     # A vehicle's number within its client has few values, and completes the key that claims give.
-    candidates = [name for name in named(distinct, _ID) if distinct[name] > (1 if name in shared else many)]
+    candidates = [name for name in distinct if distinct[name] > (1 if name in shared else many)]
     is_named = any(distinct[name] > many for name in candidates)
     if not is_named:
-        codes = (name for name in distinct if not rows[name].dtype.is_float() and distinct[name] > many)
+        distinct = {name: _distinct_rows(rows, [name]) for name in possible if not rows.schema[name].is_float()}
+        codes = (name for name in distinct if distinct[name] > many)
         candidates = sorted(codes, key=lambda name: (name not in shared, -distinct[name]))[:1]
     candidates.sort(
         key=lambda name: (
@@ -111,7 +124,7 @@ def _id(rows: pl.DataFrame, time: dict[str, Guess], shared: list[str]) -> dict[s
     )
     for count in range(1, len(candidates) + 1):
         key = candidates[:count]
-        if rows.select(*key, *when).n_unique() >= 0.99 * rows.height and (is_named or _is_a_code(rows[key[0]], shared)):
+        if _distinct_rows(rows, [*key, *when]) >= 0.99 * rows.height and (is_named or _is_a_code(rows[key[0]], shared)):
             found = {"id": Guess(key, "" if is_named else "no column is named like an id", tuple(key))}
             if count > 1:
                 found["group"] = Guess(key[0], "rows that share it are taken to be one customer's")
@@ -132,13 +145,13 @@ def _is_a_code(cells: pl.Series, shared: list[str]) -> bool:
     return bool(cells.cast(pl.String).str.contains(r"^[\w/-]*\d[\w/-]*$").all())
 
 
-def _exposure(rows: pl.DataFrame, has_dates: bool) -> dict[str, Guess]:
+def _exposure(rows: Columns, has_dates: bool) -> dict[str, Guess]:
     candidates = named(of_type(rows, "number"), EXPOSURE)
     # These could as well be a sum insured or a tenure, which are seldom fractions.
     candidates += [
         name
         for name in named(of_type(rows, "number"), _MAYBE_EXPOSURE)
-        if rows[name].dtype.is_float() and not has_dates
+        if rows.schema[name].is_float() and not has_dates
     ]
     if not candidates:
         doubt = "no exposure column was found, so each row counts as a whole year"
@@ -158,7 +171,7 @@ def _unit_by_name(name: str, values: pl.Series) -> tuple[str, int] | None:
     return next(units, None) if (values > MOST_TYPICAL).sum() > len(values) / 2 else None
 
 
-def policy_roles(rows: pl.DataFrame, claims: pl.DataFrame | None) -> dict[str, Guess]:
+def policy_roles(rows: Columns, claims: Columns | None) -> dict[str, Guess]:
     time = _time(rows)
     found = _id(rows, time, [] if claims is None else claims.columns) | time | _exposure(rows, "start_date" in time)
     if premiums := sorted(named(of_type(rows, "number"), PREMIUM), key=lambda name: -rows[name].sum()):
@@ -175,7 +188,7 @@ def policy_roles(rows: pl.DataFrame, claims: pl.DataFrame | None) -> dict[str, G
     return found
 
 
-def claim_roles(rows: pl.DataFrame, policies: pl.DataFrame, roles: dict[str, Guess], source: str) -> dict[str, Guess]:
+def claim_roles(rows: Columns, policies: Columns, roles: dict[str, Guess], source: str) -> dict[str, Guess]:
     term = [roles[key].value for key in ("start_date", "end_date") if key in roles]
     days = [name for name in of_type(rows, "date") if name not in term]
     later = {
@@ -243,7 +256,7 @@ def _with_other_money(amount: Guess, money: list[str]) -> Guess:
     return _also(amount, doubt)
 
 
-def _match(rows: pl.DataFrame, policies: pl.DataFrame, roles: dict[str, Guess], dated: bool) -> Guess:
+def _match(rows: Columns, policies: Columns, roles: dict[str, Guess], dated: bool) -> Guess:
     if not (ids := roles["id"].value):
         shared = [name for name in rows.columns if name in policies.columns]
         return Guess(shared, "name the columns that tell which policy a claim is for", tuple(shared))

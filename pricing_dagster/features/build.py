@@ -6,19 +6,30 @@ import polars as pl
 
 from pricing_dagster.columns import Columns
 from pricing_dagster.errors import SettingsError, suggestion
-from pricing_dagster.features.probing import apply_checked, trace_columns
+from pricing_dagster.features.probing import apply_checked, sample_of, trace_columns
 from pricing_dagster.features.schemas import FEATURE_LINEAGE
 from pricing_dagster.features.settings import Features
 from pricing_dagster.features.spec import as_numbers
 from pricing_dagster.features.transforms import load_transforms
 from pricing_dagster.ingest.schemas import FILE_PREFIX
 from pricing_dagster.levels import level_names
+from pricing_dagster.packing import packed
 
 
-def file_columns(raw_policies: Columns, policy_rows: pl.Series) -> pl.DataFrame:
+def file_columns(raw_policies: Columns, policy_rows: pl.Series) -> Columns:
     """Some terms as the policy file gave them, less their outcomes."""
-    own = raw_policies[policy_rows].frame(name for name in raw_policies.columns if name.startswith(FILE_PREFIX))
-    return own.rename(lambda name: name.removeprefix(FILE_PREFIX))
+    stored = (name for name in raw_policies.columns if name.startswith(FILE_PREFIX))
+    return raw_policies.named({name.removeprefix(FILE_PREFIX): name for name in stored})[policy_rows]
+
+
+def _features_of(rows: pl.DataFrame, settings: Features) -> pl.DataFrame:
+    for name in (name for name in settings.names if name not in rows.columns):
+        raise SettingsError(
+            f"review.yaml: features names {name!r}, which neither the policy file nor a transform gives. "
+            f"{suggestion(name, rows.columns)}"
+        )
+    numbers = (pl.Series(name, as_numbers(rows[name]), nan_to_null=True) for name in settings.numeric)
+    return pl.DataFrame([*numbers, *(level_names(rows[name]) for name in settings.categorical)])
 
 
 def build_features(
@@ -27,16 +38,13 @@ def build_features(
     settings: Features,
     protected: Sequence[str],
     source: str | None,
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """`features` and `feature_lineage`."""
+) -> tuple[Columns, pl.DataFrame]:
+    """`features` and `feature_lineage`. A transform reads only its own row, so a large book goes in parts."""
     used = experience["policy_row"].set_sorted().unique(maintain_order=True)
-    visible, transforms = file_columns(raw_policies, used).drop(protected), load_transforms(source)
-    rows = apply_checked(transforms, visible)
-    for name in (name for name in settings.names if name not in rows.columns):
-        raise SettingsError(
-            f"review.yaml: features names {name!r}, which neither the policy file nor a transform gives. "
-            f"{suggestion(name, rows.columns)}"
-        )
-    numbers = (pl.Series(name, as_numbers(rows[name]), nan_to_null=True) for name in settings.numeric)
-    features = pl.DataFrame([used, *numbers, *(level_names(rows[name]) for name in settings.categorical)])
-    return features, FEATURE_LINEAGE.from_rows(trace_columns(transforms, visible, settings.names))
+    transforms = load_transforms(source)
+    parts, samples = [], []
+    for part in file_columns(raw_policies, used).without(*protected).parts():
+        parts.append(packed(_features_of(apply_checked(transforms, part), settings), len(used)))
+        samples.append(sample_of(part))
+    features = Columns.beside([Columns.of(used.to_frame()), Columns.stacked(parts)])
+    return features, FEATURE_LINEAGE.from_rows(trace_columns(transforms, pl.concat(samples), settings.names))

@@ -5,6 +5,7 @@ from functools import partial
 
 import polars as pl
 
+from pricing_dagster.columns import Columns
 from pricing_dagster.errors import SettingsError
 from pricing_dagster.features.transforms import (
     FILE,
@@ -19,20 +20,24 @@ from pricing_dagster.row_wise import awkward_rows, differing, moved_by_other_row
 
 def apply_checked(transforms: Sequence[Transform], rows: pl.DataFrame) -> pl.DataFrame:
     """Apply the transforms, refusing one that would price a lone quote differently from the same risk in the book."""
+    awkward: set[int] = set()
+    before = pl.DataFrame()
     for transform in transforms:
+        awkward.update(awkward_rows(pl.DataFrame([rows[name] for name in differing(rows, before)])))
         result = apply_transform(transform, rows)
-        if changed := moved_by_other_rows(partial(apply_transform, transform), rows, result):
+        if changed := moved_by_other_rows(partial(apply_transform, transform), rows, result, sorted(awkward)):
             by_chance = differing(result, apply_transform(transform, rows))
             cause = "on chance" if by_chance else "on the other rows, as a mean, rank, count or sort does"
             raise SettingsError(
                 f"{FILE}: in {name_of(transform)}, the column {changed[0]!r} depends {cause}. A quote would be "
                 "priced differently from the same risk in the book. Use the row's own values and fixed numbers."
             )
+        before = rows
         rows = result
     return rows
 
 
-def _sample(rows: pl.DataFrame) -> pl.DataFrame:
+def sample_of(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([rows.gather_every(rows.height // 1_000 + 1), rows[awkward_rows(rows)]])
 
 
@@ -44,7 +49,7 @@ def _other_values(cells: pl.Series) -> pl.Series:
     return (cells.to_physical().fill_null(0) + 1_000).cast(cells.dtype, strict=False)
 
 
-def columns_unread(source: str | None, features: Sequence[str], rows: pl.DataFrame, unnamed: list[str]) -> list[str]:
+def columns_unread(source: str | None, features: Sequence[str], rows: Columns, unnamed: list[str]) -> list[str]:
     """Of the columns that the transforms never name, those that no risk's features could need.
 
     A pattern or a loop can read a column without naming it, and one that is all zeros in the book may not be so in
@@ -61,28 +66,30 @@ def columns_unread(source: str | None, features: Sequence[str], rows: pl.DataFra
         except SettingsError:
             return False
 
-    whole, sample = features_of(apply_checked(transforms, rows)), _sample(rows)
-    sampled = features_of(apply_transforms(transforms, sample))
+    def can_do_without(*names: str) -> bool:
+        return all(gives(features_of(apply_transforms(transforms, part)), part.drop(names)) for part in rows.parts())
+
+    sample = pl.concat(map(sample_of, rows.parts()))
+    sampled = features_of(apply_checked(transforms, sample))
     idle = [
         name
         for name in unnamed
         if gives(sampled, sample.with_columns(_other_values(sample[name])))
         and gives(sampled, sample.with_columns(pl.struct(name)))
     ]
-    if gives(whole, rows.drop(idle)):
+    if not idle or can_do_without(*idle):
         return idle
     unread: list[str] = []
     for name in idle:
-        if gives(whole, rows.drop(*unread, name)):
+        if can_do_without(*unread, name):
             unread.append(name)
     return unread
 
 
 def trace_columns(
-    transforms: Sequence[Transform], rows: pl.DataFrame, features: Sequence[str]
+    transforms: Sequence[Transform], sample: pl.DataFrame, features: Sequence[str]
 ) -> list[dict[str, object]]:
     """For each column: the features that move when it does, and whether scoring can do without it."""
-    sample = _sample(rows)
     expected = apply_transforms(transforms, sample).select(features)
 
     def moved(changed: pl.DataFrame) -> list[str] | None:
@@ -92,7 +99,7 @@ def trace_columns(
             return None
 
     traced: list[dict[str, object]] = []
-    for name in rows.columns:
+    for name in sample.columns:
         without = moved(sample.drop(name))
         feeds = {*(moved(sample.with_columns(pl.col(name).reverse())) or ()), *(without or ())}
         traced.append({"column": name, "required": without != [], "features": sorted(feeds)})

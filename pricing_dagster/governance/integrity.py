@@ -41,7 +41,7 @@ def train_serve_skew(evidence: Evidence) -> Iterator[Result]:
     """Price some of the book's own rows as quotes, from the stored models, together and alone."""
     released = evidence.predictions.where("basis", "release")
     stored = released[np.arange(0, released.height, released.height // 90 + 1)].frame(["policy_row", "pure_premium"])
-    rows = file_columns(evidence.raw_policies, stored["policy_row"])
+    rows = file_columns(evidence.raw_policies, stored["policy_row"]).frame()
     served = np.r_[evidence.scorer.score(rows)["pure_premium"], evidence.scorer.score(rows[-1:])["pure_premium"]]
     gap = float(np.abs(served / np.r_[stored["pure_premium"], stored["pure_premium"][-1]] - 1).max())
     finding = (

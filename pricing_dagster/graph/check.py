@@ -16,6 +16,7 @@ from pricing_dagster.graph.draft import Draft
 from pricing_dagster.ingest.reconciliation import REMEDIES, faults, totals_read
 from pricing_dagster.ingest.windows import by_year
 from pricing_dagster.losses.projection import effective_date
+from pricing_dagster.packing import packed
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.rates.current import supplied_tariff
@@ -94,7 +95,7 @@ def check_project(choices: Choices, store: Store, quarter: Quarter | None, today
         )
         found.by_year = by_year(earned.periods).to_dicts()
         if earned.experience.height and earned.used_claims["claim_amount"].sum() > 0:
-            draft.put(vars(earned))
+            draft.put({name: packed(frame) for name, frame in vars(earned).items()})
         effective_date(earned.periods["valuation_date"][0], choices.settings.losses)
 
     if found.attempt(read):

@@ -9,6 +9,7 @@ from pricing_dagster.audit.approvals import reviews
 from pricing_dagster.audit.chain import read_chain
 from pricing_dagster.audit.purges import is_purged
 from pricing_dagster.audit.sealed import Sealed
+from pricing_dagster.columns import Tabular
 from pricing_dagster.errors import raise_all
 from pricing_dagster.features.build import build_features
 from pricing_dagster.features.probing import columns_unread
@@ -36,13 +37,13 @@ from pricing_dagster.losses import schemas as losses
 from pricing_dagster.losses.adjusted import adjust_experience
 from pricing_dagster.losses.development import fit_development
 from pricing_dagster.losses.history import MOST_EXTRACTS, claim_history
-from pricing_dagster.losses.large import Coded, apply_caps, fit_caps
+from pricing_dagster.losses.large import Claimants, apply_caps, fit_caps
 from pricing_dagster.losses.loads import fit_loads
 from pricing_dagster.losses.projection import Projection
 from pricing_dagster.losses.trend import Timing, fit_trend, unfinished_year
 from pricing_dagster.losses.triangles import read_triangle
 
-Frames = tuple[pl.DataFrame, ...]
+Frames = tuple[Tabular, ...]
 RAW = ("raw_policies", "raw_claims", "extract")
 
 
@@ -149,18 +150,21 @@ def read_development_triangle(c: Context) -> pl.DataFrame:
     return read_triangle(c.folder, c.settings.losses.development.triangle)
 
 
-def _coded(c: Context) -> Coded:
-    return {basis: (c.table.spec(basis), c.table.codes(basis)) for basis in BASES}
+def _claimants(c: Context) -> Claimants:
+    t = c.table
+    specs = {basis: t.spec(basis) for basis in BASES}
+    build = partial(Claimants.of, t.book, t("used_claims"), t.columns("features"), specs)
+    return t.once("claimants", (*BOOK, *CODES, "used_claims"), build)
 
 
 @step("losses", [losses.CAPS], [*BOOK, *CODES, "used_claims"], ["losses"])
 def choose_caps(c: Context) -> pl.DataFrame:
-    return fit_caps(c.table.book, c.table("used_claims"), _coded(c), c.settings.losses)
+    return fit_caps(c.table.book, c.table("used_claims"), _claimants(c), c.settings.losses)
 
 
 @step("losses", [losses.CAPPED_CLAIMS], [*BOOK, *CODES, "used_claims", "caps"], ["losses"])
 def cap_large_losses(c: Context) -> pl.DataFrame:
-    return apply_caps(c.table.book, c.table("used_claims"), _coded(c), c.table("caps"), c.settings.losses)
+    return apply_caps(c.table("used_claims"), _claimants(c), c.table("caps"), c.settings.losses)
 
 
 @step(
@@ -217,7 +221,8 @@ def estimate_trend(c: Context) -> Frames:
     timing = Timing(months, by_year=policies.time == "year")
     if policies.by_policy_year and not t.row("extract")["dated_claims"]:
         timing = replace(timing, lag=months / 24, open_year=unfinished_year(t.book))
-    return fit_trend(t.book, t("capped_claims"), t("development"), _coded(c), timing, c.settings.losses)
+    coded = {basis: (t.spec(basis), t.codes(basis)) for basis in BASES}
+    return fit_trend(t.book, t("capped_claims"), t("development"), coded, timing, c.settings.losses)
 
 
 @step(

@@ -16,7 +16,6 @@ from pricing_dagster.governance.schemas import APPROVED_PRICES, FAIRNESS, GATES,
 from pricing_dagster.graph.data_steps import Frames, term_of
 from pricing_dagster.graph.step import Context, step
 from pricing_dagster.graph.tables import BOOK, CODES, PRICED, PROJECTION
-from pricing_dagster.ingest.sources import PART_ROWS
 from pricing_dagster.rates import schemas
 from pricing_dagster.rates.action import frontier, rate_action
 from pricing_dagster.rates.current import current_premium, supplied_tariff
@@ -158,7 +157,7 @@ def price_as_approved(c: Context) -> pl.DataFrame:
     terms = book.experience["policy_row"].gather(book.first_row[book.terms_in(book.holdout)[0]])
     try:
         rows = file_columns(c.table.columns("raw_policies"), terms)
-        prices = pl.concat(approved.scorer.score(part)["pure_premium"] for part in rows.iter_slices(PART_ROWS))
+        prices = pl.concat(approved.scorer.score(part)["pure_premium"] for part in rows.parts())
     except DataError:
         prices = pl.Series([None])
     return APPROVED_PRICES.shaped(

@@ -5,8 +5,6 @@ from datetime import date
 from itertools import count
 from typing import Any
 
-import polars as pl
-
 from pricing_dagster.columns import Columns, Tabular
 from pricing_dagster.graph.step import Context, Step
 from pricing_dagster.graph.tables import Tables
@@ -40,7 +38,7 @@ class Draft:
     def context(self, step: Step) -> Context:
         return step.context(self.table, self.choices, self.quarter, self.today, self.store)
 
-    def build(self, step: Step) -> dict[str, pl.DataFrame]:
+    def build(self, step: Step) -> dict[str, Tabular]:
         built = step.run(self.context(step))
         self.put(built)
         return built

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, cast
 
 import polars as pl
-import pyarrow as pa
 
 from pricing_dagster.audit.record import NUMERICAL_LIBRARIES
+from pricing_dagster.columns import Columns, Tabular, in_memory
 from pricing_dagster.graph.tables import Tables
+from pricing_dagster.packing import release_memory
 from pricing_dagster.parallel import one_blas_thread
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.folder import Choices
@@ -37,7 +38,7 @@ class Context:
     peril: str | None
 
 
-Build = Callable[[Context], pl.DataFrame | Sequence[pl.DataFrame]]
+Build = Callable[[Context], pl.DataFrame | Sequence[Tabular]]
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,14 @@ class Step:
         settings = cast(Settings, _Declared(choices.settings, self.keys))
         return Context(table, settings, self._transforms(choices), quarter, choices.folder, today, store, self.peril)
 
-    def run(self, context: Context) -> dict[str, pl.DataFrame]:
+    def run(self, context: Context) -> dict[str, Tabular]:
+        """Only a large table may come back packed."""
         with one_blas_thread():
             built = self.build(context)
-        pa.system_memory_pool().release_unused()  # the C library would keep a gigabyte that a large step has freed
-        return dict(zip(self.assets, [built] if isinstance(built, pl.DataFrame) else built, strict=True))
+        release_memory()
+        tables = dict(zip(self.assets, [built] if isinstance(built, pl.DataFrame) else built, strict=True))
+        small = {name: in_memory(table).rechunk() for name, table in tables.items() if not Columns.of(table).is_large}
+        return tables | small
 
 
 def _at(values: Any, key: str) -> Any:

@@ -10,7 +10,7 @@ import polars as pl
 
 from pricing_dagster.audit.chain import now, read_chain
 from pricing_dagster.audit.purges import purged_versions
-from pricing_dagster.columns import Columns, is_large
+from pricing_dagster.columns import Columns, Tabular, in_memory, is_large
 from pricing_dagster.errors import DataError, StoreError
 from pricing_dagster.graph.step import Step, code_hash
 from pricing_dagster.graph.steps import STEP_OF
@@ -33,7 +33,7 @@ class Outcome:
 class Unwritten:
     """A step's tables, built and not yet stored."""
 
-    frames: dict[str, pl.DataFrame]
+    frames: dict[str, Tabular]
     hashes: dict[str, str]
 
 
@@ -112,7 +112,7 @@ class Workbench:
             self.hold(step, step.run(step.context(tables, self.choices, self.quarter, self.today, self.store)))
         return self._unwritten[step.name]
 
-    def hold(self, step: Step, frames: dict[str, pl.DataFrame]) -> None:
+    def hold(self, step: Step, frames: dict[str, Tabular]) -> None:
         self._unwritten[step.name] = Unwritten(frames, {name: content_hash(frame) for name, frame in frames.items()})
 
     def by_peril(self, step: Step) -> list[Step]:
@@ -155,14 +155,15 @@ class Workbench:
 
     def _write(self, step: Step, inputs: dict[str, AssetVersion], run_id: str, fresh: bool) -> dict[str, AssetVersion]:
         built = self.build(step)
+        frames = {name: in_memory(table) for name, table in built.frames.items()}
         for table in step.outputs:
             try:
-                table.validate(built.frames[table.name])
+                table.validate(frames[table.name])
             except DataError as error:
                 raise CheckError(table.name, str(error)) from None
         references = {name: version.reference for name, version in inputs.items()}
         versions, made_from = {}, (references, step.settings_hash(self.choices), code_hash())
-        for name, frame in built.frames.items():
+        for name, frame in frames.items():
             content = built.hashes[name]
             same = next((v for v in reversed(self.ledger) if (v.asset, v.content_hash) == (name, content)), None)
             kept = same if same and not fresh and self.is_sound(same) else None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from pricing_dagster.columns import Columns
 from pricing_dagster.errors import DataError, raise_all
 from pricing_dagster.ingest.settings import Format
 from pricing_dagster.ingest.sources import ROW, Source, read_source
@@ -18,6 +19,7 @@ from pricing_dagster.ingest.spellings import (
     read_dates,
     read_numbers,
 )
+from pricing_dagster.packing import packed
 
 _SAMPLE = 500
 _TRUTH = {"true": True, "yes": True, "y": True, "1": True, "false": False, "no": False, "n": False, "0": False}
@@ -41,15 +43,15 @@ class Typed:
     """
 
     source: Source
-    rows: pl.DataFrame
+    rows: Columns
     reading: Reading
     unreadable: dict[str, pl.Series]
 
     def problems(self, names: Iterable[str]) -> Iterator[str]:
         """A message for each of these columns that has unreadable cells."""
         for name in (name for name in names if name in self.unreadable):
-            cells = self.source.cells.filter(self.unreadable[name])
-            kind = "date" if self.rows[name].dtype == pl.Date else "number"
+            cells = self.source.cells.frame([name, ROW]).filter(self.unreadable[name])
+            kind = "date" if self.rows.schema[name] == pl.Date else "number"
             yield (
                 f"{self.source.name}: column {name!r} holds {cells[name][0]!r} in row {cells[ROW][0]}, which is not a "
                 f"{kind} ({cells.height:,} such cells). Correct it, list it under {self.source.setting}missing if it "
@@ -79,34 +81,50 @@ def type_columns(
     An ambiguous column that is not `needed` stays text.
     """
     kinds = {**kinds, **form.types}
-    typed, options = {}, {}
-    for name in (name for name in source.cells.columns if name != ROW):
-        cells = source.cells[name]
+    typed = {name: source.cells.only([name]) for name in source.cells.columns}
+    unreadable: dict[str, pl.Series] = {}
+    doubts: dict[str, str] = {}
+    shown: dict[str, set[str]] = {"number": set(), "date": set()}
+
+    def keep(name: str, cells: pl.Series, read: pl.Series) -> None:
+        if read is not cells:
+            typed[name] = packed(read.alias(name).to_frame(), width=len(typed))
+        if read.null_count() > cells.null_count():
+            unreadable[name] = read.is_null() & cells.is_not_null()
+
+    def settle(name: str, cells: pl.Series, options: _Options, spelling: str | None) -> None:
+        read = _settled(source, cells, options, spelling)
+        if isinstance(read, str):
+            doubts[name] = read
+        else:
+            keep(name, cells, _converted(read, kinds.get(name, "integer")))
+
+    # A column is finished at once where it can be, as a large file has no room for every column's readings.
+    ambiguous = {}
+    for cells in source.cells.without(ROW):
+        name = cells.name
         kind = kinds.get(name) or (_apparent_kind(cells, form) if source.is_text else _written_date(cells))
         if cells.dtype != pl.String:
-            typed[name] = _converted(cells, kind)
+            keep(name, cells, _converted(cells, kind))
         elif kind == "boolean":
-            typed[name] = cells.str.to_lowercase().replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean)
-        elif kind in ("number", "integer"):
-            options[name] = _number_options(cells, form)
-        elif kind == "date":
-            options[name] = _date_options(cells, form)
-        else:
-            typed[name] = cells
-    shown = {kind: _shown([each for each in options.values() if each.kind == kind]) for kind in ("number", "date")}
-    spelling = {"number": shown["number"] or before.decimal, "date": shown["date"] or before.dates}
-    settled = {name: _settled(source, name, choice, spelling[choice.kind]) for name, choice in options.items()}
-    raise_all(doubt for name, doubt in settled.items() if isinstance(doubt, str) and name in needed)
-    for name, cells_or_doubt in settled.items():
-        typed[name] = (
-            source.cells[name]
-            if isinstance(cells_or_doubt, str)
-            else _converted(cells_or_doubt, kinds.get(name, "integer"))
-        )
-    rows = pl.DataFrame({name: typed.get(name, cells) for name, cells in source.cells.to_dict().items()})
-    lost = (name for name, cells in typed.items() if cells.null_count() > source.cells[name].null_count())
-    unreadable = {name: rows[name].is_null() & source.cells[name].is_not_null() for name in lost}
-    found = {name: _kind_of(cells.dtype) for name, cells in typed.items()}
+            keep(name, cells, cells.str.to_lowercase().replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean))
+        elif kind in ("number", "integer", "date"):
+            options = _options(cells, kind, form)
+            if len(options.readings) == 1:
+                shown[options.kind].update(options.readings)
+            if options.is_ambiguous:
+                ambiguous[name] = options.kind
+            else:
+                settle(name, cells, options, None)
+    # The spelling that the file's unambiguous columns agree on.
+    earlier = {"number": before.decimal, "date": before.dates}
+    spelling = {kind: next(iter(own)) if len(own) == 1 else earlier[kind] for kind, own in shown.items()}
+    for name, kind in ambiguous.items():
+        cells = source.cells[name]
+        settle(name, cells, _options(cells, kind, form), spelling[kind])
+    raise_all(doubts[name] for name in typed if name in doubts and name in needed)
+    rows = Columns.beside(typed.values())
+    found = {name: _kind_of(dtype) for name, dtype in rows.schema.items() if name != ROW}
     reading = Reading(found, form.decimal or spelling["number"], form.dates or spelling["date"])
     return Typed(source.only(unreadable), rows, reading, unreadable)
 
@@ -188,15 +206,12 @@ def _date_options(cells: pl.Series, form: Format) -> _Options:
     )
 
 
-def _shown(columns: list[_Options]) -> str | None:
-    """The spelling that the file's unambiguous columns agree on."""
-    spellings = {next(iter(column.readings)) for column in columns if len(column.readings) == 1}
-    return spellings.pop() if len(spellings) == 1 else None
+def _options(cells: pl.Series, kind: str, form: Format) -> _Options:
+    return _date_options(cells, form) if kind == "date" else _number_options(cells, form)
 
 
-def _settled(source: Source, name: str, options: _Options, spelling: str | None) -> pl.Series | str:
+def _settled(source: Source, cells: pl.Series, options: _Options, spelling: str | None) -> pl.Series | str:
     """The column as read, or a message that says what is in doubt."""
-    cells = source.cells[name]
     # In a comma-separated file 1.234 is a little over one, but "1,234" could be either.
     if (
         options.kind == "number"
@@ -230,7 +245,7 @@ def _settled(source: Source, name: str, options: _Options, spelling: str | None)
             if options.kind == "date"
             else f'could hold a decimal mark or a thousands separator. Set {source.setting}decimal to "." or ","'
         )
-    return f"{source.name}: column {name!r} is ambiguous: {example!r} {doubt}."
+    return f"{source.name}: column {cells.name!r} is ambiguous: {example!r} {doubt}."
 
 
 def read_table(
@@ -248,10 +263,10 @@ def read_table(
     typed = type_columns(file, Format(), kinds, kinds, Reading(decimal="." if file.separator == "," else None))
     raise_all(typed.problems(kinds))
     filled = (name for name in required if name not in may_be_blank)
-    for name in (name for name in filled if typed.rows[name].null_count() or typed.rows.is_empty()):
+    for name in (name for name in filled if typed.rows[name].null_count() or not typed.rows.height):
         raise DataError(f"{source}: column {name!r} has empty cells. Fill them in or remove their rows.")
     dtypes = {name: pl.Float64 if kind == "number" else pl.String for name, kind in kinds.items()}
-    return typed.rows.select(
+    return typed.rows.frame().select(
         (pl.col(name) if name in typed.rows.columns else pl.lit(None)).cast(dtype).alias(name)
         for name, dtype in dtypes.items()
     )

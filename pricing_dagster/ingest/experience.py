@@ -1,5 +1,6 @@
 """Earned exposure, premium and claims by term and window, and the account of everything else."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -10,7 +11,7 @@ import polars as pl
 from pricing_dagster.arrays import total_by
 from pricing_dagster.columns import Columns
 from pricing_dagster.ingest.matching import match_claims
-from pricing_dagster.ingest.reconciliation import reconcile, set_aside_rows
+from pricing_dagster.ingest.reconciliation import read_and_unearned, reconcile, set_aside_rows
 from pricing_dagster.ingest.schemas import EXPERIENCE, USED_CLAIMS
 from pricing_dagster.ingest.settings import DataQuality, Policies
 from pricing_dagster.ingest.sources import PART_ROWS
@@ -41,25 +42,31 @@ def earn(
 ) -> Earned:
     valuation, dated = valuation_date(extract, quarter), extract["dated_claims"]
     terms = assess_terms(raw_policies, policies, extract, valuation)
-    claims = match_claims(raw_claims, terms, dated, valuation)
-    terms = terms.drop("policy_id", "match_key", "end_date", "cover_end", "term_share", "elapsed")
-    usable = _usable(terms)
+    claims = match_claims(raw_claims, terms.with_columns(raw_policies["match_key"]), dated, valuation)
+    terms = terms.drop("end_date", "cover_end", "term_share", "elapsed")
+    usable = _usable(terms.with_columns(raw_policies["group"]))
     first_day = usable.select(c("start_date").min()).item()
     last_day = valuation if dated else _last_day_in_full(terms, usable, valuation)
-    periods = make_periods(policies.time, first_day, last_day, valuation, buffer_months)
-    parts = usable.iter_slices(PART_ROWS) if usable.height else [usable]
-    experience = pl.concat(_slices(part, periods, split=dated) for part in parts)
-    del usable, parts
-    used = _place_claims(claims.filter(c("fault").is_null() & ~c("later")), experience, periods, dated)
-    rows = used["experience_row"].to_numpy()
-    totals = {
-        name: total_by(rows, used[name].to_numpy(), experience.height) for name in ("claim_count", "claim_amount")
-    }
-    experience = EXPERIENCE.shaped(experience.with_columns(**totals))
     aside = set_aside_rows(terms, claims, quality)
-    return Earned(
-        _with_totals(periods, experience), experience, used, aside, reconcile(terms, claims, experience, used, aside)
-    )
+    read = read_and_unearned(terms, claims)
+    del terms
+    periods = make_periods(policies.time, first_day, last_day, valuation, buffer_months)
+    parts = [_slices(part, periods, split=dated) for part in list(usable.iter_slices(PART_ROWS)) or [usable]]
+    del usable
+    used = _place_claims(claims.filter(c("fault").is_null() & ~c("later")), pl.concat(parts), periods, dated)
+    experience = pl.concat(_with_claims(parts, used))
+    return Earned(_with_totals(periods, experience), experience, used, aside, reconcile(read, experience, used, aside))
+
+
+def _with_claims(parts: list[pl.DataFrame], used: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Part by part, as a column added to the whole would have all the others copied."""
+    first = 0
+    for part in parts:
+        own = used.filter(c("experience_row").is_between(first, first + part.height, "left"))
+        rows = own["experience_row"].to_numpy() - first
+        totals = {name: total_by(rows, own[name].to_numpy(), part.height) for name in ("claim_count", "claim_amount")}
+        yield EXPERIENCE.shaped(part.with_columns(**totals))
+        first += part.height
 
 
 def _last_day_in_full(terms: pl.DataFrame, usable: pl.DataFrame, valuation: date) -> date:

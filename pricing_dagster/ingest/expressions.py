@@ -8,7 +8,7 @@ import polars as pl
 from pricing_dagster.errors import SettingsError, raise_all, suggestion
 from pricing_dagster.ingest.cells import Typed
 from pricing_dagster.ingest.sources import ROW
-from pricing_dagster.row_wise import moved_by_other_rows
+from pricing_dagster.row_wise import awkward_rows, moved_by_other_rows
 
 MAX_EXPRESSION = 4_000  # characters
 MAX_TOKENS = 400
@@ -59,7 +59,7 @@ def evaluate(mapping: str, typed: Typed, key: str) -> pl.Series:
         return rows[mapping]
     raise_all(unknown_columns(mapping, rows.columns, key, source), SettingsError)
     try:
-        value = _row_by_row(_parsed(mapping), rows.select(ROW, *columns_of(mapping, rows.columns)))
+        value = _row_by_row(_parsed(mapping), rows.frame([ROW, *columns_of(mapping, rows.columns)]))
     except (ValueError, pl.exceptions.PolarsError) as error:
         reason = str(error).splitlines()[0]
         raise SettingsError(
@@ -73,7 +73,7 @@ def _row_by_row(expression: pl.Expr, rows: pl.DataFrame) -> pl.Series:
         return some.with_columns(expression.alias(ROW)).select(ROW)
 
     result = calculate(rows)
-    if moved_by_other_rows(calculate, rows, result):
+    if moved_by_other_rows(calculate, rows, result, awkward_rows(rows)):
         raise ValueError("it reads other rows; LEAST and GREATEST compare within a row")
     return result.to_series()
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from pricing_dagster.columns import Columns
 from pricing_dagster.errors import DataError, PricingError, SettingsError, raise_all
 from pricing_dagster.ingest.cells import Reading, Typed, type_columns
 from pricing_dagster.ingest.expressions import columns_of, names_in, unknown_columns
@@ -18,6 +19,7 @@ from pricing_dagster.ingest.mapping import map_book, match_columns, outcome_colu
 from pricing_dagster.ingest.schemas import EXTRACT, FILE_PREFIX
 from pricing_dagster.ingest.settings import Claims, Format, Policies, Query
 from pricing_dagster.ingest.sources import ROW, read_parts, stacked
+from pricing_dagster.packing import release_memory
 from pricing_dagster.periods import Quarter
 
 _POLICY_KINDS = {"id": "text", "group": "text", "year": "integer", "exposure": "number", "premium": "number"}
@@ -44,7 +46,7 @@ class Uses:
     categorical: list[str]
     protected: list[str]
     quoted: list[str] | None = None
-    unread: Callable[[pl.DataFrame, list[str]], list[str]] = lambda rows, names: names
+    unread: Callable[[Columns, list[str]], list[str]] = lambda rows, names: names
 
     @property
     def features(self) -> list[str]:
@@ -55,7 +57,7 @@ class Uses:
 class Extract:
     """`problems` are unreadable feature cells. They stop a run, but `pricing check` goes on to look for more."""
 
-    raw_policies: pl.DataFrame
+    raw_policies: Columns
     raw_claims: pl.DataFrame
     extract: pl.DataFrame
     problems: list[str]
@@ -81,9 +83,11 @@ def read_extract(
         notes.append(
             f"Claims have no dates, so all are taken to have happened by {day}. If they run later, set valuation_date."
         )
+    sources = {role: _description(file) for role, file in (("policies", policy_file), ("claims", claim_file)) if file}
+    del policy_file, claim_file
+    release_memory()
     raw_policies = _only_what_is_read(raw_policies, uses, day, probe=not problems)
-    later = raw_policies.select("policy_row", "match_key").filter(raw_policies["start_date"] > day)
-    files = {"policies": policy_file, "claims": claim_file}
+    later = raw_policies[(raw_policies["start_date"] > day).arg_true()]
     facts = {
         "time": policies.time,
         "dated_claims": bool(claims.date) and policies.time != "none",
@@ -92,7 +96,7 @@ def read_extract(
         "runs_later": bool((raw_claims["date"] > day).any())
         if claims.date
         else any(later[key].is_in(raw_claims[key].implode()).any() for key in ("policy_row", "match_key")),
-        "sources": json.dumps({role: _description(file) for role, file in files.items() if file}),
+        "sources": json.dumps(sources),
         "notes": json.dumps(notes),
     }
     return Extract(raw_policies, raw_claims, EXTRACT.from_rows([facts]), problems)
@@ -186,7 +190,8 @@ def _read(folder: Path, source: str | Query, form: Format, section: str, roles: 
     parts = chain([file], parts)
     if uses.quoted is None:  # nothing can read the other columns, so no time or memory is spent on them
         parts = (part.only(name for name in part.cells.columns if name in needed) for part in parts)
-    if (file := stacked(list(parts), str(source))).cells.is_empty():
+    file = stacked(parts, str(source))
+    if not file.cells.height:
         raise DataError(f"{file.name} has no rows. Export it again.")
     return type_columns(file, form, kinds, needed, Reading())
 
@@ -208,17 +213,17 @@ def _columns_kept(file: Typed, claims: Claims, uses: Uses) -> list[str]:
     )
 
 
-def _only_what_is_read(raw_policies: pl.DataFrame, uses: Uses, day: date, *, probe: bool) -> pl.DataFrame:
+def _only_what_is_read(raw_policies: Columns, uses: Uses, day: date, *, probe: bool) -> Columns:
     """Names and addresses stay out of the store. An extract with problems is never stored, so it needs no `probe`."""
     own = {name.removeprefix(FILE_PREFIX): name for name in raw_policies.columns if name.startswith(FILE_PREFIX)}
     unnamed = [name for name in own if name not in (*uses.features, *(uses.quoted or ()))]
     if not unnamed or not probe:
         return raw_policies
-    has_begun = (pl.col("start_date") <= day).fill_null(True)
-    rows = raw_policies.filter(pl.col("policy_id").is_not_null(), pl.col("exposure") > 0, has_begun)
-    visible = pl.DataFrame({name: rows[stored] for name, stored in own.items() if name not in uses.protected})
-    unread = uses.unread(visible, unnamed) if rows.height else unnamed
-    return raw_policies.drop(own[name] for name in unread)
+    has_begun = (raw_policies["start_date"] <= day).fill_null(True)
+    is_used = has_begun & raw_policies["policy_id"].is_not_null() & (raw_policies["exposure"] > 0)
+    visible = raw_policies.named(own).without(*uses.protected)[is_used.arg_true()]
+    unread = uses.unread(visible, unnamed) if visible.height else unnamed
+    return raw_policies.without(*(own[name] for name in unread))
 
 
 def _description(file: Typed) -> dict[str, Any]:

@@ -4,12 +4,13 @@ from datetime import date, timedelta
 
 import polars as pl
 
+from pricing_dagster.columns import Columns
 from pricing_dagster.errors import DataError
 from pricing_dagster.ingest.settings import Policies
 from pricing_dagster.periods import DAY, Quarter, month_start
 
 
-def last_day(raw_policies: pl.DataFrame, raw_claims: pl.DataFrame, policies: Policies, today: date) -> tuple[date, str]:
+def last_day(raw_policies: Columns, raw_claims: pl.DataFrame, policies: Policies, today: date) -> tuple[date, str]:
     """The day, and where it is from. Never an end date: terms in force run past the day the extract was taken."""
     if policies.time == "none":
         return Quarter.last_completed(today).end, "the last completed quarter, as the data has no dates"

@@ -1,10 +1,12 @@
 """From a file's own columns to the roles that a review needs."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import polars as pl
 
+from pricing_dagster.columns import Columns
 from pricing_dagster.errors import DataError, SettingsError
 from pricing_dagster.ingest.cells import Typed
 from pricing_dagster.ingest.expressions import columns_of, evaluate, unreadable
@@ -15,6 +17,7 @@ from pricing_dagster.ingest.sources import ROW
 from pricing_dagster.ingest.spellings import id_text
 from pricing_dagster.ingest.terms import is_for_part
 from pricing_dagster.levels import level_names
+from pricing_dagster.packing import packed_columns
 
 MAX_PERILS = 50
 ONLY_PERIL = "all"
@@ -28,6 +31,10 @@ class _Roles:
 
     typed: Typed
     section: str
+    ids: dict[str, pl.Series] = field(default_factory=dict)  # one column often serves as several keys
+
+    def select(self, **columns: pl.Expr) -> pl.DataFrame:
+        return self.typed.rows.frame([ROW]).select(source_row=ROW, **columns)
 
     def _value(self, mapping: str, key: str) -> pl.Series:
         return evaluate(mapping, self.typed, f"{self.section}.{key}")
@@ -68,10 +75,14 @@ class _Roles:
     def level(self, mapping: str | None, key: str) -> pl.Expr:
         return pl.lit(None, pl.String) if mapping is None else pl.lit(level_names(self._value(mapping, key)))
 
+    def _id(self, mapping: str, key: str, unpadded: bool) -> pl.Series:
+        if mapping not in self.ids:
+            self.ids[mapping] = id_text(self._value(mapping, key))
+        text = self.ids[mapping]
+        return text.str.replace(r"^0+(\d+)$", "$1") if unpadded and text.str.starts_with("0").any() else text
+
     def key(self, mappings: Iterable[str], key: str, *, unpadded: bool = False) -> pl.Expr:
-        parts = [pl.lit(id_text(self._value(mapping, key))) for mapping in mappings]
-        if unpadded:
-            parts = [part.str.replace(r"^0+(\d+)$", "$1") for part in parts]
+        parts = [pl.lit(self._id(mapping, key, unpadded)) for mapping in mappings]
         if len(parts) == 1:
             return parts[0]
         escaped = (part.str.replace_many(["\\", "|"], ["\\\\", "\\|"]) for part in parts)
@@ -90,37 +101,40 @@ def outcome_columns(claims: Claims, columns: Collection[str]) -> set[str]:
     return {name for mapping in mappings for name in columns_of(mapping, columns)}
 
 
-def map_book(
-    policy_file: Typed, claim_file: Typed | None, policies: Policies, claims: Claims, keep: list[str]
-) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
-    """`raw_policies`, `raw_claims`, and notes on what was worked out. Neither depends on the files' row order.
-
-    The columns to `keep` are moved out of `policy_file`, as a large book has no room for two copies.
-    """
-    roles, match = _Roles(policy_file, "policies"), match_columns(policies, claims)
-    terms = policy_file.rows.select(
-        source_row=ROW,
+def _terms(policy_file: Typed, policies: Policies, match: dict[str, str], keep: list[str]) -> pl.DataFrame:
+    roles = _Roles(policy_file, "policies")
+    matching = replace(roles, section="claims")
+    return roles.select(
         policy_id=roles.key(policies.id, "id") if policies.id else c(ROW).cast(pl.String),
         order=roles.key(policies.id, "id", unpadded=True),
-        match_key=_Roles(policy_file, "claims").key(match.values(), "match"),
-        unpadded_key=_Roles(policy_file, "claims").key(match.values(), "match", unpadded=True),
+        match_key=matching.key(match.values(), "match"),
+        unpadded_key=matching.key(match.values(), "match", unpadded=True),
         group=roles.key([policies.group] if policies.group else [], "group", unpadded=True),
         exposure=roles.number(policies.exposure, "exposure"),
         premium=roles.number(policies.premium, "premium"),
         **_term_dates(roles, policies),
-        rest=pl.lit(policy_file.rows.select(keep).hash_rows() if keep else 0),
+        rest=pl.lit(pl.concat(part.hash_rows() for part in policy_file.rows.only(keep).parts()) if keep else 0),
     )
+
+
+def map_book(
+    policy_file: Typed, claim_file: Typed | None, policies: Policies, claims: Claims, keep: list[str]
+) -> tuple[Columns, pl.DataFrame, list[str]]:
+    """`raw_policies`, `raw_claims`, and notes on what was worked out. Neither depends on the files' row order."""
+    match = match_columns(policies, claims)
+    terms = _terms(policy_file, policies, match, keep)
     # A spreadsheet drops leading zeros. They are ignored in matching, unless they alone tell two policies apart.
-    unpadded = terms["unpadded_key"].n_unique() == terms["match_key"].n_unique()
+    is_padded = not terms["unpadded_key"].equals(terms["match_key"])
+    unpadded = not is_padded or terms["unpadded_key"].n_unique() == terms["match_key"].n_unique()
     terms, notes = _close_terms(terms.with_columns(match_key="unpadded_key") if unpadded else terms, policies)
     if not policies.id:  # each row is a policy, numbered by its place in key order
         terms = terms.with_columns(policy_id=pl.lit(None, pl.String))
     own = _claims_in_policy_file(_Roles(policy_file, "claims.per_policy"), claims) if claims.per_policy else None
     order = _key_order(terms := terms.drop("unpadded_key"), own)
     terms = terms.drop("order", "rest")
-    moved = [terms.drop_in_place(name).gather(order) for name in terms.columns]
-    moved += [policy_file.rows.drop_in_place(name).rechunk().gather(order).alias(FILE_PREFIX + name) for name in keep]
-    terms = pl.DataFrame(moved).with_columns(policy_row=pl.int_range(pl.len(), dtype=pl.Int32))
+    # A large book has no room for two copies, so each column is let go as it is put in order.
+    terms = pl.DataFrame([terms.drop_in_place(name).rechunk().gather(order) for name in terms.columns])
+    terms = terms.with_columns(policy_row=pl.int_range(pl.len(), dtype=pl.Int32))
     if not policies.id:
         terms = terms.with_columns(policy_id=c("policy_row").cast(pl.String))
     if own is not None:
@@ -130,13 +144,15 @@ def map_book(
     else:
         assert claim_file is not None
         rows = _claims_file(_Roles(claim_file, "claims"), claims, match, unpadded, policies.time != "none")
-    return RAW_POLICIES.shaped(terms), RAW_CLAIMS.shaped(rows), notes
+    kept = policy_file.rows.named({FILE_PREFIX + name: name for name in keep})[order]
+    raw_policies = packed_columns(chain(RAW_POLICIES.shaped(terms), kept), len(RAW_POLICIES.columns) + len(keep))
+    return raw_policies, RAW_CLAIMS.shaped(rows), notes
 
 
 def _term_dates(roles: _Roles, policies: Policies) -> dict[str, pl.Expr]:
     if policies.year:
         year = roles.number(policies.year, "year")
-        _refuse_numbered_years(roles.typed.rows.select(year).to_series(), policies.year)
+        _refuse_numbered_years(roles.select(year=year)["year"], policies.year)
         year = pl.when(year.is_between(1901, 2999) & (year == year.floor())).then(year).cast(pl.Int32)
         return {
             "start_date": pl.date(year, 1, 1),
@@ -211,7 +227,7 @@ def _claims_in_policy_file(roles: _Roles, claims: Claims) -> pl.DataFrame:
     for name, peril in claims.per_policy.items():
         count, amount = cell(peril.count, f"{name}.count"), roles.number(peril.amount, f"{name}.amount")
         amount = pl.when(count == 0).then(cell(peril.amount, f"{name}.amount")).otherwise(amount)
-        rows = roles.typed.rows.select(source_row=ROW, peril=pl.lit(name), claim_count=count, claim_amount=amount)
+        rows = roles.select(peril=pl.lit(name), claim_count=count, claim_amount=amount)
         perils.append(rows.filter(c("claim_count").ne_missing(0) | c("claim_amount").ne_missing(0)))
     return pl.concat(perils)
 
@@ -223,8 +239,7 @@ def _claims_file(roles: _Roles, claims: Claims, match: dict[str, str], unpadded:
         else roles.date(claims.valued_on, "valued_on")
     )
     event = roles.level(claims.event, "event")
-    rows = roles.typed.rows.select(
-        source_row=ROW,
+    rows = roles.select(
         claim_id=roles.key(claims.id, "id"),
         match_key=roles.key(match, "match", unpadded=unpadded),
         policy_row=pl.lit(None),

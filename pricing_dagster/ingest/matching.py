@@ -17,6 +17,7 @@ def match_claims(raw_claims: pl.DataFrame, terms: pl.DataFrame, dated: bool, val
         claims = claims.with_columns(candidates=1)
     known = terms.select("policy_row", "earned", term_fault="fault")
     claims = claims.join(known, on="policy_row", how="left", maintain_order="left")
+    claims = claims.cast({"term_fault": pl.String})
     count, amount = c("claim_count"), c("claim_amount")
     uncounted = (count == 0) & (amount > 0) & c("claim_id").is_null()
     invalid = (

@@ -43,7 +43,7 @@ c = pl.col
 def set_aside_rows(terms: pl.DataFrame, claims: pl.DataFrame, quality: DataQuality) -> pl.DataFrame:
     in_policies = {"file": pl.lit("policies"), "treatment": pl.lit("left out")}
     whole = terms.filter(c("fault").is_not_null()).select(
-        "source_row", "exposure", "premium", reason="fault", policy_rows=1.0, **in_policies
+        "source_row", "exposure", "premium", reason=c("fault").cast(pl.String), policy_rows=1.0, **in_policies
     )
     overlaps = terms.filter(c("fault").is_null() & (c("overlap") > 0)).select(
         "source_row",
@@ -82,24 +82,26 @@ def _measures(terms: pl.DataFrame, claims: pl.DataFrame, term_count: int) -> lis
     return [term_count, exposure, premium, claims.height, count, amount]
 
 
-def reconcile(
-    terms: pl.DataFrame,
-    claims: pl.DataFrame,
-    experience: pl.DataFrame,
-    used_claims: pl.DataFrame,
-    set_aside: pl.DataFrame,
-) -> pl.DataFrame:
-    """Each column is added up from its own table, so that the check on their sum can fail."""
+def read_and_unearned(terms: pl.DataFrame, claims: pl.DataFrame) -> dict[str, list[float]]:
     unearned = terms.select(
         "earned",
         exposure=c("exposure") * (1 - c("earned") - c("overlap")),
         premium=c("premium") - c("premium_earned") - c("premium_overlap"),
     ).filter(terms["fault"].is_null())
+    return {
+        "read": _measures(terms, claims, terms.height),
+        "not_yet_earned": _measures(unearned, claims.filter("later"), int((unearned["earned"] == 0).sum())),
+    }
+
+
+def reconcile(
+    read: dict[str, list[float]], experience: pl.DataFrame, used_claims: pl.DataFrame, set_aside: pl.DataFrame
+) -> pl.DataFrame:
+    """Each column is added up from its own table, so that the check on their sum can fail."""
     columns = {
         "measure": MEASURES,
-        "read": _measures(terms, claims, terms.height),
-        "used": _measures(experience, used_claims, experience["policy_row"].n_unique()),
-        "not_yet_earned": _measures(unearned, claims.filter("later"), int((unearned["earned"] == 0).sum())),
+        **read,
+        "used": _measures(experience, used_claims, experience["policy_row"].set_sorted().n_unique()),
         "set_aside": [float(set_aside[measure].to_numpy().sum()) for measure in MEASURES],
     }
     return pl.DataFrame(columns, schema=RECONCILIATION.dtypes, strict=False)

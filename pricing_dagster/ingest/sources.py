@@ -11,11 +11,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from pricing_dagster.columns import Columns
 from pricing_dagster.errors import DataError, SettingsError, suggestion
 from pricing_dagster.ingest.delimited import HEAD_ROWS, MAX_CELL, header_row, read_delimited, require_few_columns
 from pricing_dagster.ingest.dtypes import is_usable, plain, require_known_days
 from pricing_dagster.ingest.queries import read_query
 from pricing_dagster.ingest.settings import Format, Query, header_key
+from pricing_dagster.packing import packed_parts
 from pricing_dagster.section import plain_name
 from pricing_dagster.storage.delta import read_latest
 
@@ -34,7 +36,7 @@ class Source:
     """
 
     name: str
-    cells: pl.DataFrame
+    cells: Columns
     setting: str = "format."
     is_text: bool = False
     separator: str = ","
@@ -43,12 +45,12 @@ class Source:
     as_given: tuple[pl.Series, ...] = ()
 
     def only(self, names: Iterable[str]) -> "Source":
-        return replace(self, cells=pl.DataFrame([self.cells[name] for name in (*names, ROW)]))
+        return replace(self, cells=self.cells.only([*names, ROW]))
 
 
 def read_source(folder: Path, source: str | Query, form: Format, wanted: Collection[str], setting: str) -> Source:
     """Read a whole source. A header takes the spelling in `wanted` that it matches but for case and spaces."""
-    return stacked(list(read_parts(folder, source, form, wanted, setting)), str(source))
+    return stacked(read_parts(folder, source, form, wanted, setting), str(source))
 
 
 def read_parts(
@@ -57,7 +59,8 @@ def read_parts(
     """A source in order, as one or more parts. Text and Parquet files are never all in memory."""
     if isinstance(source, Query):
         header, frame = read_query(source, form.time_zone)
-        yield _tidied(Source(f"the query on ${source.url_env}", frame, setting), header, form, wanted, 0, as_given)
+        rows = Source(f"the query on ${source.url_env}", Columns.of(frame), setting)
+        yield _tidied(rows, header, form, wanted, 0, as_given)
         return
     path = folder / Path(source).expanduser()
     if (path / "_delta_log").is_dir():
@@ -89,7 +92,7 @@ def from_frame(
     setting: str = "format.",
     as_given: Sequence[str] = (),
 ) -> Source:
-    return _tidied(Source(name, frame, setting), frame.columns, form, wanted, 0, as_given)
+    return _tidied(Source(name, Columns.of(frame), setting), frame.columns, form, wanted, 0, as_given)
 
 
 def _file_parts(path: Path, form: Format, wanted: Collection[str], setting: str) -> Iterator[tuple[list[str], Source]]:
@@ -99,13 +102,13 @@ def _file_parts(path: Path, form: Format, wanted: Collection[str], setting: str)
             rows = min(PART_ROWS, _PART_CELLS // max(len(scan.collect_schema()), 1))
             for start in range(0, max(scan.select(pl.len()).collect().item(), 1), rows):
                 cells = scan.slice(start, rows).collect()
-                yield cells.columns, Source(path.name, cells, setting)
+                yield cells.columns, Source(path.name, Columns.of(cells), setting)
         elif path.suffix.lower() in _WORKBOOKS:
             header, cells = _read_sheet(path, form, wanted, setting)
-            yield header, Source(path.name, cells, setting, is_text=True)
+            yield header, Source(path.name, Columns.of(cells), setting, is_text=True)
         else:
             for header, cells, separator in read_delimited(path, form, wanted, setting):
-                yield header, Source(path.name, cells, setting, True, separator)
+                yield header, Source(path.name, Columns.of(cells), setting, True, separator)
     except (OSError, EOFError, zlib.error, zipfile.BadZipFile, pl.exceptions.PolarsError) as error:
         raise DataError(f"{path.name} could not be read ({str(error).splitlines()[0]}). Export it again.") from None
 
@@ -173,7 +176,7 @@ def _tidied(
         if kept.height < before:
             skipped[reason] = before - kept.height
     given = (named[name].gather(kept[ROW] - above - 1) for name in as_given if name in named)
-    return replace(source, cells=kept, skipped=skipped, as_given=tuple(given))
+    return replace(source, cells=Columns.of(kept), skipped=skipped, as_given=tuple(given))
 
 
 def _column_names(header: Sequence[str], wanted: Collection[str], source: str) -> list[str]:
@@ -206,28 +209,28 @@ def _not_data(cells: pl.DataFrame, header: dict[str, str]) -> dict[str, pl.Expr]
     return rules
 
 
-def stacked(parts: list[Source], pattern: str) -> Source:
-    if len(parts) == 1:
-        return parts[0]
-    first, skipped = parts[0], Counter[str]()
-    spelling, frames = {header_key(column): column for column in first.cells.columns}, []
-    for part in parts:
-        cells = part.cells.rename(lambda column: spelling.get(header_key(column), column))
-        if odd := set(cells.columns) ^ set(first.cells.columns):
+def stacked(parts: Iterable[Source], pattern: str) -> Source:
+    """The parts of a source as one. A large one is packed as it is read."""
+    seen: list[Source] = []
+
+    def alike(part: Source) -> pl.DataFrame:
+        seen.append(replace(part, cells=Columns.of(part.cells.schema.to_frame())))
+        first = seen[0]
+        spelling = {header_key(column): column for column in first.cells.columns}
+        own = {spelling.get(header_key(column), column): column for column in part.cells.columns}
+        if odd := set(own) ^ set(first.cells.columns):
             raise DataError(
                 f"{part.name} and {first.name} differ in the column {min(odd)!r}. Narrow the glob, or export "
                 "them alike."
             )
-        frames.append(cells.select(first.cells.columns))
-        skipped.update(part.skipped)
-    name = first.name if first.name == parts[-1].name else pattern
-    separator = next((part.separator for part in parts if part.separator != ","), ",")
-    return Source(
-        name,
-        pl.concat(frames, how="vertical_relaxed"),
-        first.setting,
-        any(part.is_text for part in parts),
-        separator,
-        None,
-        dict(skipped),
+        return part.cells.named(own).frame(first.cells.columns)
+
+    cells = packed_parts(map(alike, parts))
+    return replace(
+        seen[0],
+        name=seen[0].name if seen[0].name == seen[-1].name else pattern,
+        cells=cells,
+        is_text=any(part.is_text for part in seen),
+        separator=next((part.separator for part in seen if part.separator != ","), ","),
+        skipped=dict(sum((Counter(part.skipped) for part in seen), Counter[str]())),
     )

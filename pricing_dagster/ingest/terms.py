@@ -14,13 +14,17 @@ from pricing_dagster.periods import DAY, YEAR_DAYS, month_start
 IMPLAUSIBLE = 5  # times the length of the term
 MOST_TYPICAL = 1.5  # the same, for the median row
 OPEN_ENDED = 50  # years
+# As text, each choice among these would take 160 MB for ten million terms.
+_FAULT = pl.Enum(
+    ["missing_id", "invalid_dates", "invalid_exposure", "no_exposure", "invalid_premium", "repeated_terms"]
+)
 c = pl.col
 _DAYS = (c("end_date") - c("start_date")).dt.total_days()
 
 
 def assess_terms(raw: Columns, policies: Policies, extract: dict[str, Any], valuation: date) -> pl.DataFrame:
     """Each term with its `fault`, and the shares of it that are `earned` and that `overlap` the next."""
-    terms = raw.frame(RAW_POLICIES.columns)
+    terms = raw.only(RAW_POLICIES.columns).without("match_key", "group").frame()
     if policies.time == "dates":  # a term given exposure but no days covers its one day
         one_day = (_DAYS == 0) & (c("exposure") > 0) & (c("term_share") > 0)
         terms = terms.with_columns(
@@ -31,18 +35,19 @@ def assess_terms(raw: Columns, policies: Policies, extract: dict[str, Any], valu
         _refuse_wrong_unit(terms.select((c("exposure") / length).filter(c("exposure") > 0)).to_series(), policies)
     too_much = c("exposure") > IMPLAUSIBLE * length if not policies.several_risks_a_row else False
     endless = policies.spreads_an_amount & (c("term_share") * OPEN_ENDED * YEAR_DAYS < _DAYS)
+    is_misdated = (policies.time != "none") & (_DAYS.is_null() | (_DAYS < 0) | endless)
     fault = (
-        pl.when(c("policy_id").is_null()).then(pl.lit("missing_id"))
-        .when((policies.time != "none") & (_DAYS.is_null() | (_DAYS < 0) | endless)).then(pl.lit("invalid_dates"))
-        .when(c("exposure").is_null() | (c("exposure") < 0) | too_much).then(pl.lit("invalid_exposure"))
-        .when((c("exposure") == 0) | (c("term_share") == 0)).then(pl.lit("no_exposure"))
-        .when(bool(policies.premium) & c("premium").is_null()).then(pl.lit("invalid_premium"))
+        pl.when(c("policy_id").is_null()).then(pl.lit("missing_id", _FAULT))
+        .when(is_misdated).then(pl.lit("invalid_dates", _FAULT))
+        .when(c("exposure").is_null() | (c("exposure") < 0) | too_much).then(pl.lit("invalid_exposure", _FAULT))
+        .when((c("exposure") == 0) | (c("term_share") == 0)).then(pl.lit("no_exposure", _FAULT))
+        .when(bool(policies.premium) & c("premium").is_null()).then(pl.lit("invalid_premium", _FAULT))
     )  # fmt: skip
-    terms = terms.with_columns(fault=fault, policy=c("policy_id").rle_id())
+    terms = terms.with_columns(fault=fault, policy=c("policy_id").rle_id()).drop("policy_id")
     # Rows are in key order, so a usable row repeats a key if the last usable row has the same.
     usable, key = c("fault").is_null(), pl.struct("policy", "start_date").rle_id()
     repeats = usable & (key == pl.when(usable).then(key).forward_fill().shift())
-    terms = terms.with_columns(fault=pl.when(repeats).then(pl.lit("repeated_terms")).otherwise("fault"))
+    terms = terms.with_columns(fault=pl.when(repeats).then(pl.lit("repeated_terms", _FAULT)).otherwise("fault"))
     return _with_premium_shares(_with_shares(terms, policies, extract, valuation), policies, extract)
 
 

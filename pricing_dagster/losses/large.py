@@ -1,6 +1,7 @@
 """Whole claims, with large losses and catastrophes taken out before modelling."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.arrays import Ints
+from pricing_dagster.columns import Columns
 from pricing_dagster.errors import SettingsError, suggestion
-from pricing_dagster.features.spec import FeatureSpec
+from pricing_dagster.features.spec import FeatureSpec, apply_spec
 from pricing_dagster.folds.book import Book
 from pricing_dagster.glm.rows import Rows
 from pricing_dagster.losses.caps import Cap, capped, fit_cap
@@ -18,7 +20,6 @@ from pricing_dagster.losses.settings import Losses
 from pricing_dagster.parallel import each
 
 LEAST_COST = 1e-6  # payments and recoveries that cancel can leave a rounding error
-Coded = Mapping[str, tuple[FeatureSpec, Ints]]
 c = pl.col
 
 
@@ -26,41 +27,53 @@ def learned_claims(book: Book, claims: pl.DataFrame, basis: str) -> pl.DataFrame
     return claims.filter(book.training(basis)[book.block[claims["experience_row"].to_numpy()]])
 
 
-def _codes_of(book: Book, claims: pl.DataFrame, codes: Ints) -> Ints:
-    return np.asarray(codes.take(book.term[claims["experience_row"].to_numpy()], axis=1))
+@dataclass(frozen=True)
+class Claimants:
+    """The rows of experience that have a claim, in order, and their features as each basis codes them."""
+
+    rows: Ints
+    specs: Mapping[str, FeatureSpec]
+    codes: Mapping[str, Ints]
+
+    @classmethod
+    def of(cls, book: Book, claims: pl.DataFrame, features: Columns, specs: Mapping[str, FeatureSpec]) -> "Claimants":
+        rows = np.unique(claims["experience_row"].to_numpy())
+        risks = features[book.term[rows]].frame()
+        return cls(rows, specs, {basis: apply_spec(spec, risks) for basis, spec in specs.items()})
+
+    def codes_of(self, claims: pl.DataFrame, basis: str) -> Ints:
+        return self.codes[basis].take(np.searchsorted(self.rows, claims["experience_row"].to_numpy()), axis=1)
 
 
 def _by_peril(used_claims: pl.DataFrame, settings: Losses) -> list[pl.DataFrame]:
     return whole_claims(used_claims, settings).sort("peril", "claim").partition_by("peril")
 
 
-def fit_caps(book: Book, used_claims: pl.DataFrame, coded: Coded, settings: Losses) -> pl.DataFrame:
+def fit_caps(book: Book, used_claims: pl.DataFrame, claimants: Claimants, settings: Losses) -> pl.DataFrame:
     """A selected cap, such as a treaty's retention, is the same for every risk."""
 
     def fit(job: tuple[str, pl.DataFrame]) -> dict[str, Any]:
         basis, own = job
-        spec, codes = coded[basis]
         paid = learned_claims(book, own, basis).filter(~c("catastrophe"), c("claim_count") > 0)
         amount, count = paid.select("claim_amount", "claim_count").to_numpy().T
         period = book.period_of_block[book.block[paid["experience_row"].to_numpy()]]
-        estimate = fit_cap(Rows(False, _codes_of(book, paid, codes), amount / count, count, period), spec.features)
+        rows = Rows(False, claimants.codes_of(paid, basis), amount / count, count, period)
+        estimate = fit_cap(rows, claimants.specs[basis].features)
         selected, reason = settings.select("cap", own["peril"][0], estimate.amount)
         used = Cap(selected, scatter=estimate.scatter) if reason else estimate
         about = {"basis": basis, "peril": own["peril"][0], "estimated_cap": estimate.amount, "cap_reason": reason}
         return about | used.to_row()
 
-    return CAPS.from_rows(each(fit, product(coded, _by_peril(used_claims, settings))))
+    return CAPS.from_rows(each(fit, product(claimants.specs, _by_peril(used_claims, settings))))
 
 
-def apply_caps(
-    book: Book, used_claims: pl.DataFrame, coded: Coded, caps: pl.DataFrame, settings: Losses
-) -> pl.DataFrame:
+def apply_caps(used_claims: pl.DataFrame, claimants: Claimants, caps: pl.DataFrame, settings: Losses) -> pl.DataFrame:
     by_peril = _by_peril(used_claims, settings)
     frames = []
-    for basis, (_, codes) in coded.items():
+    for basis in claimants.specs:
         for own in by_peril:
             cap = Cap.from_row(caps.filter(basis=basis, peril=own["peril"][0]).row(0, named=True))
-            limit = cap.at(_codes_of(book, own, codes))
+            limit = cap.at(claimants.codes_of(own, basis))
             seen = capped(own["claim_amount"].to_numpy(), own["claim_count"].to_numpy(), limit)
             columns = {"cap": limit if cap.amount else None, "capped_amount": np.where(own["catastrophe"], 0, seen)}
             frames.append(CAPPED_CLAIMS.shaped(own.with_columns(basis=pl.lit(basis), **columns)))

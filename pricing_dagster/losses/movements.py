@@ -26,7 +26,10 @@ def capped_movements(rows: pl.DataFrame) -> pl.DataFrame:
     Each also has the extract's last dates, which the rows of one peril or of the training years may not reach.
     """
     rows = rows.with_columns(cs.by_name("reported", "booked", require_all=False).max().name.prefix("last_"))
-    rows = rows.with_columns(so_far=c("claim_amount").cum_sum().over("claim"))
+    # A running total for each of a million claims takes a gigabyte, and a claim of one row needs none.
+    several = rows["claim"].is_duplicated()
+    running = rows.select("claim", "claim_amount").filter(several).select(c("claim_amount").cum_sum().over("claim"))
+    rows = rows.with_columns(so_far=rows["claim_amount"].clone().scatter(several.arg_true(), running.to_series()))
     rows = rows.with_columns(cost=pl.min_horizontal("so_far", "cap"), count=(c("so_far") > LEAST_COST).cast(pl.Float64))
     rows = rows.with_columns(excess=c("so_far") - c("cost"))
     goes_on = (c("claim") == c("claim").shift()).fill_null(False)

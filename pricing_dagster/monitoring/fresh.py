@@ -57,21 +57,22 @@ def fresh_experience(review: Sealed, current: Choices, today: date) -> Fresh | N
     draft = Draft(Choices(current.folder, settings, then.transforms), review.store, None, today)
     draft.build(data_steps.read_sources)
     draft.settle_quarter()
-    earned, dated = draft.build(data_steps.earn_experience), draft.table.row("extract")["dated_claims"]
-    valuation: date = earned["periods"]["valuation_date"][0]
+    draft.build(data_steps.earn_experience)
+    dated = draft.table.row("extract")["dated_claims"]
+    valuation: date = draft.table("periods")["valuation_date"][0]
     rows = (
-        earned["experience"]
+        draft.table("experience")
         .with_row_index("experience_row")
         .filter(c("to_date") > since if dated else c("from_date") >= since)
     )
     if rows.is_empty():
         return None
     rows = rows.with_columns(c("experience_row").cast(pl.Int32), term=c("policy_row").rle_id())
-    terms = file_columns(draft.table.columns("raw_policies"), rows["policy_row"].unique(maintain_order=True))
+    terms = file_columns(draft.table.columns("raw_policies"), rows["policy_row"].unique(maintain_order=True)).frame()
     codes = apply_spec(review.scorer.models.spec, review.scorer.features(review.scorer.source_of(terms))[0])
     prices = review.scorer.models.price(codes)
     months = _by_month(rows, since, valuation, dated)
-    claims = whole_claims(earned["used_claims"], settings.losses).join(
+    claims = whole_claims(draft.table("used_claims"), settings.losses).join(
         rows.select("experience_row", "term", "from_date"), on="experience_row"
     )
     claims = claims.filter(~c("catastrophe"), c("date").fill_null(since) >= since).with_columns(

@@ -11,6 +11,7 @@ from sqlalchemy.exc import OperationalError
 
 from pricing_dagster.audit.approvals import review_of_run
 from pricing_dagster.audit.chain import read_chain
+from pricing_dagster.columns import in_memory
 from pricing_dagster.errors import INTERRUPTED, OutageError, PricingError, StoreError
 from pricing_dagster.graph.check import extract_notes
 from pricing_dagster.graph.data_steps import read_sources
@@ -64,7 +65,7 @@ def _in_plain_words(error: BaseException | None, folder: Path) -> PricingError |
 
 def _run(choices: Choices, quarter: Quarter | None, fresh: bool, progress: Callable[[str], None]) -> Review:
     bench = open_workbench(choices, open_store(choices.folder), quarter, date.today())
-    for line in extract_notes(bench.build(read_sources).frames["extract"].row(0, named=True)):
+    for line in extract_notes(in_memory(bench.build(read_sources).frames["extract"]).row(0, named=True)):
         progress(line)
     progress(f"Reviewing {choices.settings.name} for {bench.quarter}.")
     layout, store, quarter = layout_of(choices, [bench.quarter]), bench.store, bench.quarter

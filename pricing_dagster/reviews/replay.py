@@ -153,7 +153,8 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
         Choices(current.folder, settings, then.transforms), review.store, Quarter.parse(review.quarter), today
     )
     draft.put(stored)
-    extract = draft.build(data_steps.read_sources)["extract"]
+    draft.build(data_steps.read_sources)
+    extract = draft.table("extract")
     if extract["extract_date"][0] > stored["extract"]["extract_date"][0]:
         draft.put({"extract": extract.with_columns(extract_date=review.valuation_date, runs_later=True)})
     for name in ("raw_policies", "raw_claims"):

@@ -101,7 +101,8 @@ class Scorer:
         required = [name for name, required in self.visible.items() if required]
         typed = type_columns(source.only(kinds), form or self.form, kinds, required, self.reading)
         raise_all(typed.problems(required))
-        return apply_transforms(self.transforms, typed.rows.drop(ROW) if kinds else typed.rows), typed.reading
+        rows = typed.rows.without(ROW) if kinds else typed.rows
+        return apply_transforms(self.transforms, rows.frame()), typed.reading
 
     def score(self, rows: pl.DataFrame, *, by_peril: bool = False) -> pl.DataFrame:
         source = self.source_of(rows)

@@ -129,10 +129,10 @@ class Store:
     def read_unchecked(self, version: AssetVersion) -> Columns:
         """For a version that this process wrote. A large table stays in its files until a column is asked for."""
 
-        def column(name: str) -> pl.Series:
+        def read(name: str, first: int, count: int) -> pl.Series:
+            column = rows.select(pl.nth(schema.names().index(name)))
             with _reading(version):
-                cells = rows.select(pl.nth(schema.names().index(name))).collect().to_series().rechunk()
-            return cells if order is None else cells.gather(order)
+                return column.slice(first, count).collect().to_series().rechunk()
 
         with _reading(version):
             if (table := delta.open_table(self.uri(version.asset), version.delta_version)) is None:
@@ -144,8 +144,8 @@ class Store:
                 frame = rows.collect().rechunk()
                 return Columns.of((frame if frame[last].is_sorted() else frame.sort(last)).drop(last))
             position = rows.select(last).collect().to_series()
-            order = None if position.is_sorted() else position.arg_sort()
-        return Columns(schema, len(position), column)
+        as_stored = Columns(schema, len(position), read)
+        return as_stored if position.is_sorted() else as_stored[position.arg_sort()]
 
     def share(self, folder: str, files: Mapping[str, bytes], outdated: Sequence[str] = ()) -> None:
         """Where machines share no disk, files for people go beside the tables."""
