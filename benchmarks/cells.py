@@ -57,11 +57,11 @@ def coarsely(rows):
     return by_cell(rows.with_columns(band=c("age") > 30, dear=True))
 
 
-def reviewed(folder, rows):
+def reviewed(folder, rows, until="judge_gates"):
     folder.mkdir(parents=True, exist_ok=True)
     rows.write_parquet(folder / "policies.parquet")
     (folder / "review.yaml").write_text(yaml.safe_dump(SETTINGS), encoding="utf-8")
-    return review_in_memory(folder).frames
+    return review_in_memory(folder, until).frames
 
 
 @dataclass(frozen=True)

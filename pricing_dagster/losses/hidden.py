@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
-from scipy.special import gammaln, logsumexp
+from scipy.special import chdtri, gammaln, logsumexp, ndtri
 
 from pricing_dagster.arrays import Floats, total_by
 from pricing_dagster.features.spec import Feature
@@ -29,6 +29,7 @@ _RANGES = ((1e-3, 100), (1e-6, 0.02), (8, 1e5), (0.05, 20))  # of scatter, chanc
 _SAMPLE = 1_000  # rows, which are plenty for the mixture's four numbers
 _CLEAR = 5.0  # the log-likelihood that large losses must add
 _LEAST_FREE = 0.5  # of claims, in rows with no large loss. With less, too little shows what is ordinary.
+_BY_CHANCE = 0.005
 _ROUNDS = 4
 _EM_STEPS = 10
 _NUDGE = 0.01
@@ -36,8 +37,9 @@ _NUDGE = 0.01
 
 @dataclass(frozen=True)
 class Steadied:
-    """The level of each row's date, and that level's relative variance for each claim."""
+    """Each row's relativity and its date's level, and that level's relative variance for each claim."""
 
+    relativity: Floats
     level: Floats
     dispersion: float
 
@@ -99,6 +101,23 @@ def _fit_mixture(ratio: Floats, claims: Floats, start: _Mixture | None) -> tuple
     return _Mixture(*numbers), float(level)
 
 
+def _drifts_apart(rows: Rows, ratio: Floats) -> bool:
+    """Whether any feature's levels inflate at different rates, which the mixture would put down to large losses.
+
+    A score test, on ranks so that large losses hardly count.
+    """
+    score = ndtri((((ratio - 1) * np.sqrt(rows.weight)).argsort().argsort() + 0.5) / len(rows))
+    time = rows.period - rows.period.mean()
+    for codes in rows.codes:
+        level = np.unique(codes, return_inverse=True)[1]
+        centred = time - (np.bincount(level, time) / np.bincount(level))[level]
+        spread = np.bincount(level, centred**2)
+        tests = np.bincount(level, centred * score)[spread > 0] ** 2 / spread[spread > 0]
+        if len(tests) > 1 and tests.sum() > chdtri(len(tests), _BY_CHANCE / len(rows.codes)):
+            return True
+    return False
+
+
 def without_hidden_losses(rows: Rows, features: Sequence[Feature]) -> Steadied | None:
     """`rows` hold whole cost, and their `period` is their date. None unless they are cells with clear large losses."""
     dates, date = np.unique(rows.period, return_inverse=True)
@@ -129,4 +148,6 @@ def without_hidden_losses(rows: Rows, features: Sequence[Feature]) -> Steadied |
     is_clear = mixture.likelihood(ratio, claims) > no_losses.likelihood(plain, claims) + _CLEAR
     if not is_clear or np.average(np.exp(-mixture.chance * claims), weights=claims) < _LEAST_FREE:
         return None
-    return Steadied(level, mixture.dispersion(ratio, claims) * len(rows) / (len(rows) - len(dates)))
+    if _drifts_apart(rows, ratio):
+        return None
+    return Steadied(relativity, level, mixture.dispersion(ratio, claims) * len(rows) / (len(rows) - len(dates)))

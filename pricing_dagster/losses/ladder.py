@@ -81,11 +81,14 @@ def develop(cumulative: Floats, ages: Floats, apart: int = 1, least_volume: floa
     links = int(sound[-1]) + 1
     ratio = link_ratios(cumulative, apart)[:links]
     known = np.exp(-_from_each_age_on(np.log(ratio), apart))
-    variance = _from_each_age_on((link_errors(cumulative, apart)[:links] / ratio) ** 2, apart)
+    relative_error = link_errors(cumulative, apart)[:links] / ratio
+    variance = _from_each_age_on(relative_error**2, apart)
 
     seen = np.flatnonzero(volume[:links] > 0)
     step = known[seen + apart] - known[seen]
-    tail = fit_tail(ages[seen], ages[seen + apart], step, volume[seen] / np.maximum(known[seen + apart], 1e-9), ages)
+    noise = relative_error[seen] * known[seen + apart]
+    ultimate = volume[seen] / np.maximum(known[seen + apart], 1e-9)
+    tail = fit_tail(ages[seen], ages[seen + apart], step, noise, ultimate, ages)
     to_come = np.maximum(tail.to_come, -0.9)
     end = len(known) - 1
     chain_end = end - (end - np.arange(len(known))) % apart

@@ -1,25 +1,34 @@
 """Accident years whose claims fall early or late in the year, such as a new book's first.
 
-Such a year's claims are not the usual age at each look, so its links are not those of other years. The oldest links and
-the tail rest on that year alone. Its values are restated to the usual ages before the triangle is used.
+Such a year's claims are not the usual age at each look, so its links are not those of other years, and the oldest
+links and the tail rest on it alone. It is restated to the usual ages, or left out.
 """
 
 import numpy as np
 
 from pricing_dagster.arrays import Floats
 from pricing_dagster.folds.book import Book
-from pricing_dagster.losses.ladder import Pattern, develop
 
 _UNEVEN = 0.5  # months. A year nearer than this to the usual age is left as it is.
 _SAME_BUSINESS = 1.25  # a year's cost for each unit of exposure over the next year's, at most
-_ROUNDS = 8
+_THIN = 1 / 3  # of the next year's cost. A first year with less is too noisy to set the tail.
+_PART_YEAR = 2 / 3  # the same. A first year with less began part-way, and only the book can say when.
 _WHOLE_YEAR = 6  # the mean age of a year's claims at its end
+_LEAST_ORIGINS = 2  # to give a link
+
+
+def _over_next(cumulative: Floats, row: int) -> float:
+    """An origin's cost over the next one's, at the ages that both have reached."""
+    is_seen = ~np.isnan(cumulative[row] + cumulative[row + 1])
+    cost, next_cost = cumulative[row : row + 2, is_seen].sum(axis=1)
+    return float(cost / next_cost) if next_cost > 0 else 1.0
 
 
 def months_younger(book: Book, origins: Floats, cumulative: Floats) -> Floats:
     """How much younger each origin's claims are than those of the book's last whole year, going by its exposure.
 
-    An extract may begin part-way through a year that the triangle has in full. Such a year counts as usual.
+    NaN where the book cannot say: an extract may begin after a year, or part-way through one that the triangle has
+    in full.
     """
     valuation = book.valuation_date
     exposure = book.monthly_exposure.sum(axis=0)
@@ -30,37 +39,47 @@ def months_younger(book: Book, origins: Floats, cumulative: Floats) -> Floats:
     def mean_month(origin: float) -> float:
         return float(np.average(book.months.of_year, weights=exposure * (year == origin)))
 
-    younger = np.zeros(len(origins))
+    younger = np.full(len(origins), np.nan)
     for row, origin in enumerate(origins[:-1]):
         following = origins[row + 1]
         if following > last_whole or min(total.get(each, 0) for each in (origin, following, last_whole)) <= 0:
             continue
-        seen = ~np.isnan(cumulative[row] + cumulative[row + 1])
-        cost, next_cost = cumulative[row : row + 2, seen].sum(axis=1)
         share = total[origin] / total[following]
-        if cost < next_cost * share * max(_SAME_BUSINESS, share**-0.5):
+        if _over_next(cumulative, row) < share * max(_SAME_BUSINESS, share**-0.5):
             younger[row] = mean_month(origin) - mean_month(last_whole)
-    return np.where(np.abs(younger) > _UNEVEN, younger, 0.0)
+    return younger
 
 
-def develop_restated(cumulative: Floats, ages: Floats, younger: Floats) -> Pattern:
-    """Each value is multiplied by share(usual age) / share(its own age), and the pattern refitted until they agree."""
-    is_year_old = ages >= _WHOLE_YEAR
-    if not younger.any() or is_year_old.sum() < 2:
-        return develop(cumulative, ages)
-    from scipy.interpolate import CubicSpline  # slow to import, and seldom needed
+def _restated(values: Floats, ages: Floats, younger: float) -> Floats:
+    """One origin's values at the usual ages, from a curve through those at its own."""
+    from scipy.interpolate import PchipInterpolator  # slow to import, and seldom needed
 
-    own_ages = ages - younger[:, None]
-    youngest = ages[is_year_old][0]
-    # No curve reaches under the youngest age. Those values are left out, where another year gives their link.
-    is_too_young = (own_ages < youngest) & (younger[:, None] != 0)
-    has_link = ~np.isnan(np.diff(cumulative, append=np.nan))
-    cumulative = np.where(is_too_young & (has_link & ~is_too_young).any(axis=0), np.nan, cumulative)
-    pattern = develop(cumulative, ages)
-    for _ in range(_ROUNDS):
-        curve = CubicSpline(np.log(ages[is_year_old] + _WHOLE_YEAR), pattern.share[is_year_old])
-        at_own_age = curve(np.log(np.clip(own_ages, youngest, None) + _WHOLE_YEAR))
-        is_restated = (younger[:, None] != 0) & ~is_too_young & (at_own_age > 0)
-        factor = np.divide(pattern.share, at_own_age, out=np.ones(own_ages.shape), where=is_restated)
-        pattern = develop(cumulative * factor, ages)
-    return pattern
+    # Under a year old, a value depends on how much of the year has passed.
+    at = np.flatnonzero(~np.isnan(values) & (ages >= _WHOLE_YEAR))
+    if len(at) < 2:
+        return values
+    own_ages = ages[at] - younger
+    reach = np.diff(own_ages).min() / 2
+    at_usual_ages = PchipInterpolator(np.log(own_ages + _WHOLE_YEAR), values[at])(np.log(ages[at] + _WHOLE_YEAR))
+    is_near = (ages[at] > own_ages[0] - reach) & (ages[at] < own_ages[-1] + reach)
+    restated = np.full(len(values), np.nan)
+    restated[at[is_near]] = at_usual_ages[is_near]
+    return restated
+
+
+def in_whole_years(book: Book, origins: Floats, cumulative: Floats, ages: Floats) -> Floats:
+    """The triangle with NaN for what is left out. `ages` is the usual mean age of each column's claims."""
+    younger = months_younger(book, origins, cumulative)
+    whole = cumulative.copy()
+    is_uneven = np.abs(younger) > _UNEVEN
+    for uneven in np.flatnonzero(is_uneven):
+        whole[uneven] = _restated(cumulative[uneven], ages, younger[uneven])
+    # Claims move fastest when young, where a curve is least sure. Other years give that link if they can.
+    first = np.searchsorted(ages, _WHOLE_YEAR)
+    if np.isfinite(np.diff(cumulative[~is_uneven, first : first + 2])).any():
+        whole[is_uneven, first] = np.nan
+    for row in range(len(origins) - _LEAST_ORIGINS):
+        if _over_next(cumulative, row) >= (_PART_YEAR if np.isnan(younger[row]) else _THIN):
+            break
+        whole[row] = np.nan
+    return whole

@@ -10,6 +10,7 @@ from pricing_dagster.features.spec import FeatureSpec
 from pricing_dagster.folds.book import Book
 from pricing_dagster.glm.fit import fit_additive
 from pricing_dagster.glm.rows import thinned
+from pricing_dagster.losses.above_cap import Costs, course_above_cap
 from pricing_dagster.losses.course import Series
 from pricing_dagster.losses.development import BY_YEAR, known_shares
 from pricing_dagster.losses.hidden import without_hidden_losses
@@ -79,35 +80,46 @@ def observe(
     expected = count_cover.sum(axis=1)
     frequency = Totals(count, expected, dispersion * expected, count_cover, is_count=True)
 
-    net_cost, dispersion, moving = _net_of_mix(own, blocks, month, spec, codes)
+    costs, net_cost, dispersion = _net_of_mix(own, blocks, month, spec, codes)
     counts_known, cost_known = known_shares(development, cover, cover)
+    size_known = np.log(cost_known / counts_known)
+    is_by_year = development["source"][0] in BY_YEAR
+    year = np.unique(book.year_ages, return_inverse=True)[1]
+    above_cap, misfit = course_above_cap(costs, year, size_known * is_by_year)
     # A supplied pattern is that of whole claims, and capped claims move less.
-    size_known = (cost_known / counts_known) ** (moving if development["source"][0] in BY_YEAR else 1)
-    cost = total_by(month, net_cost, months) / size_known
+    developed = costs.moving * above_cap - size_known * (costs.moving if is_by_year else 1)
+    cost = total_by(month, net_cost, months) * np.exp(developed)
     if cost.sum() <= 0:
         return {"frequency": frequency}
-    severity = Totals(cost * count.sum() / cost.sum(), count, dispersion * count, count_cover, False, moving)
-    found = {"frequency": frequency, "severity": severity}
-    if development["source"][0] in BY_YEAR and not (is_dated and book.has_calendar_years):
-        return {name: replace(totals, misfit=_YEARLY_MISFIT * np.log(cost_known)) for name, totals in found.items()}
-    return found
+    if is_by_year and not (is_dated and book.has_calendar_years):
+        frequency = replace(frequency, misfit=_YEARLY_MISFIT * np.log(cost_known))
+        misfit = np.copysign(np.hypot(misfit, frequency.misfit), frequency.misfit)
+    actual = cost * count.sum() / cost.sum()
+    severity = Totals(actual, count, dispersion * count, count_cover, False, costs.moving, misfit)
+    return {"frequency": frequency, "severity": severity}
 
 
 def _net_of_mix(
     own: PerilExperience, blocks: Mask, month: Ints, spec: FeatureSpec, codes: Ints
-) -> tuple[Floats, float, float]:
-    """Each claim's cost over its risk's relativity, the variance for each claim, and the share of cost that moves."""
+) -> tuple[Costs, Floats, float]:
+    """The claims with a cost; every claim's steady cost, recoveries included; and its variance for each claim."""
     rows = own.rows("severity", blocks, codes)
     paid = own.paid(blocks)
     whole = replace(rows, observed=rows.observed * own.amount[paid] / own.capped[paid], period=month[paid])
     if steadied := without_hidden_losses(whole, spec.features):
-        cost = np.zeros(len(paid))
-        cost[paid] = steadied.level * rows.weight * own.cost_factor[own.block[paid]]
-        return cost, steadied.dispersion, 1.0
-    mix = fit_additive(rows, spec.features, detail=False)
-    dispersion = rows.dispersion(rows.levelled(np.exp(mix.log_relativity(rows.codes))))
-    relativity = np.exp(mix.log_relativity(codes.take(own.term, axis=1)))
-    return own.capped * blocks[own.block] / relativity, dispersion, share_below_cap(own.amount[paid], own.capped[paid])
+        relativity = steadied.relativity
+        steady = np.zeros(len(paid))
+        steady[paid] = steadied.level * rows.weight * own.cost_factor[own.block[paid]]
+        dispersion, moving = steadied.dispersion, 1.0
+    else:
+        mix = fit_additive(rows, spec.features, detail=False)
+        dispersion = rows.dispersion(rows.levelled(np.exp(mix.log_relativity(rows.codes))))
+        relativity = np.exp(mix.log_relativity(codes.take(own.term, axis=1)))
+        steady = own.capped * blocks[own.block] / relativity
+        relativity = relativity[paid]
+        moving = share_below_cap(own.amount[paid], own.capped[paid])
+    cost = own.amount[paid] / relativity
+    return Costs(month[paid], rows.weight, cost, steady[paid], moving), steady, dispersion
 
 
 def together(perils: list[Totals]) -> Totals:

@@ -9,8 +9,8 @@ from pricing_dagster.arrays import Floats, Ints
 from pricing_dagster.errors import DataError, suggestion
 from pricing_dagster.folds.book import Book
 from pricing_dagster.ingest.cells import read_table
-from pricing_dagster.losses.ladder import Pattern
-from pricing_dagster.losses.part_years import develop_restated, months_younger
+from pricing_dagster.losses.ladder import Pattern, develop
+from pricing_dagster.losses.part_years import in_whole_years
 from pricing_dagster.losses.schemas import SUPPLIED_TRIANGLE
 
 _ORIGIN = ("peril", "origin")
@@ -29,8 +29,9 @@ def triangle_pattern(triangle: pl.DataFrame, measure: str, book: Book | None = N
     given = np.array(wide.columns, dtype=int)
     ages = np.r_[given, np.arange(given[-1] + 12, book.month_count + 12 if book else 0, 12)]
     cumulative = np.pad(wide.to_numpy(), ((0, 0), (0, len(ages) - len(given))), constant_values=np.nan)
-    younger = months_younger(book, origins, cumulative) if book else np.zeros(len(origins))
-    return ages, develop_restated(cumulative, claim_ages(ages), younger)
+    if book:
+        cumulative = in_whole_years(book, origins, cumulative, claim_ages(ages))
+    return ages, develop(cumulative, claim_ages(ages))
 
 
 def triangle_by_peril(triangle: pl.DataFrame, perils: list[str], source: str | None) -> dict[str, pl.DataFrame]:

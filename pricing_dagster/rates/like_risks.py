@@ -26,6 +26,7 @@ _MOST_QUARTERS = 40
 # Of what another reading would change: where premium is out of step with the term, and where it is surely misread.
 _OUT_OF_STEP = 0.3
 _MISREAD = 0.8
+_MONTH_LENGTHS = 0.11  # ln(31 / 28) and a little. One price for a month of any length is no misreading.
 _CLEAR = 5.0  # standard errors
 
 
@@ -127,6 +128,8 @@ def _better_reading(
     explained = []
     for name, rate in others.items():
         change = _log(rate[rows]) - _log(as_read[rows])
+        change -= np.median(change)
+        change[np.abs(change) < _MONTH_LENGTHS] = 0
         change -= weight @ change
         if (spread := weight @ change**2) < 1e-4:
             continue

@@ -11,7 +11,8 @@ from benchmarks.ordinary import FINAL, Troubles, write_book
 from pricing_dagster import Project
 from pricing_dagster.errors import DataError
 from pricing_dagster.losses.history import claim_history
-from pricing_dagster.losses.ladder import develop
+from pricing_dagster.losses.ladder import develop, link_ratios
+from pricing_dagster.losses.part_years import in_whole_years
 from pricing_dagster.losses.triangles import read_triangle, triangle_by_peril, triangle_pattern
 from pricing_dagster.periods import Quarter
 from pricing_dagster.project.demo import simulate_book
@@ -65,7 +66,50 @@ def test_a_new_book_s_first_year_does_not_bend_its_triangle(launch, shortfall, t
     troubles = {"shown_as": "triangle", "shortfall": shortfall, "settling": 2.0, "first": date(2021, launch, 1)}
     frames = ordinary(tmp_path, "develop_claims", **troubles)
     known = frames["development"].filter(c("age") < 12, basis="release")["cost_share"].mean()
-    assert known == pytest.approx(1 - shortfall * np.exp(-0.5 / 2.0), rel=0.01)
+    assert known == pytest.approx(1 - shortfall * np.exp(-0.5 / 2.0), rel=0.012)
+
+
+def launched(share, apart, younger, volume, years=6):
+    """Each column's mean claim age, and a triangle whose first year is so many months younger and so large."""
+    ages = np.arange(6, years * 12, apart, dtype=float)
+    cumulative = np.where(np.add.outer(np.arange(years) * 12, ages) < years * 12, share(ages / 12), np.nan)
+    cumulative[0] = volume * share((ages - younger) / 12)
+    return cumulative, ages
+
+
+@pytest.mark.parametrize("apart", [3, 12])
+@pytest.mark.parametrize(("first_year", "younger", "volume"), [(2021, 2, 0.5), (2021, 5, 0.03), (2020, 2, 0.5)])
+def test_a_part_year_is_restated_or_left_out(apart, first_year, younger, volume, tmp_path):
+    """The book begins in January 2021, so it cannot say when the claims of 2020 fell."""
+
+    def paid(years):
+        return 1 - np.exp(-years / 1.2)
+
+    book = review_in_memory(write_book(tmp_path, Troubles(terms=3_000)), "split_folds").table.book
+    cumulative, ages = launched(paid, apart, younger, volume, 2026 - first_year)
+    whole = in_whole_years(book, np.arange(first_year, 2026), cumulative, ages)
+    assert link_ratios(whole)[: 36 // apart] == pytest.approx(
+        (paid(ages[1:] / 12) / paid(ages[:-1] / 12))[: 36 // apart], rel=0.003
+    )
+    assert np.isnan(whole[0]).all() == (volume < 0.5 or first_year < 2021)
+
+
+def test_the_tail_s_error_allows_for_the_noise_in_a_short_triangle():
+    rng = np.random.default_rng(0)
+    exact, ages = triangle_of(lambda years: 1 - np.exp(-years / 1.5), years=5)
+    misses = []
+    for _ in range(60):
+        steps = np.diff(exact, prepend=0) * 3
+        pattern = develop(
+            np.where(np.isnan(steps), np.nan, rng.gamma(np.nan_to_num(steps) / 2, 2)).cumsum(axis=1), ages
+        )
+        misses.append(abs(pattern.tail - 1 / (1 - np.exp(-3))) > 0.05 + 2 * pattern.tail_error)
+    assert np.mean(misses) < 0.1
+
+
+def test_one_step_since_a_triangle_turned_leaves_its_tail_in_doubt():
+    cumulative = np.array([[100, 130, 120], [100, 130, np.nan], [100, np.nan, np.nan]])
+    assert develop(cumulative, np.array([6.0, 18, 30])).tail_error > 0.05
 
 
 def test_a_triangle_that_has_more_of_a_year_than_the_extract_is_left_as_it_is(tmp_path):

@@ -196,3 +196,11 @@ def test_a_small_rise_shows_against_each_policy_s_last_term(tmp_path):
     pl.read_parquet(tmp_path / "claims.parquet").with_columns(policy=policy).write_parquet(tmp_path / "claims.parquet")
     used = review_in_memory(tmp_path, "level_premium").frames["rate_level"]["used"]
     assert used[-12] == pytest.approx(1 / 1.04, abs=0.015)
+
+
+def test_one_price_for_a_month_of_any_length_is_not_taken_for_an_annual_premium(tmp_path):
+    ordinary(tmp_path, "read_sources", term_days=30, terms=150_000)
+    policies = pl.read_parquet(tmp_path / "policies.parquet")
+    policies.with_columns(end=pl.col("start").dt.offset_by("1mo")).write_parquet(tmp_path / "policies.parquet")
+    checks = review_in_memory(tmp_path, "level_premium").frames["premium_checks"]
+    assert "reading" not in checks["check"]
