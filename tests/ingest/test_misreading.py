@@ -170,3 +170,12 @@ def test_two_columns_of_one_name_from_a_database(tmp_path, monkeypatch):
         read_source(
             tmp_path, Query(query="SELECT 1 AS premium, 2 AS premium", url_env="BOOK_URL"), Format(), ["premium"], ""
         )
+
+
+@pytest.mark.parametrize("written", ["2024-12-31T23:00Z", "2024-12-31 23:00:00+00", "2024-12-31T23:00:00.000+00:00"])
+def test_a_midnight_written_as_text_in_utc_keeps_its_day(written):
+    rows = pl.DataFrame({"start": [written, "NA", "2025-03-01"]})
+    with pytest.raises(PricingError, match="time_zone"):
+        from_frame(rows, Format(), ["start"], "rows")
+    read = from_frame(rows, Format(time_zone="Europe/Paris"), ["start"], "rows")
+    assert read.cells["start"].to_list() == ["2025-01-01", None, "2025-03-01"]
