@@ -23,7 +23,9 @@ def apply_checked(transforms: Sequence[Transform], rows: pl.DataFrame) -> pl.Dat
     awkward: set[int] = set()
     before = pl.DataFrame()
     for transform in transforms:
-        awkward.update(awkward_rows(pl.DataFrame([rows[name] for name in differing(rows, before)])))
+        # The other columns' awkward rows are known already.
+        new_columns = pl.DataFrame([rows[name] for name in differing(rows, before)])
+        awkward.update(awkward_rows(new_columns))
         result = apply_transform(transform, rows)
         if changed := moved_by_other_rows(partial(apply_transform, transform), rows, result, sorted(awkward)):
             by_chance = differing(result, apply_transform(transform, rows))

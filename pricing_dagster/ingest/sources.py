@@ -209,23 +209,26 @@ def _not_data(cells: pl.DataFrame, header: dict[str, str]) -> dict[str, pl.Expr]
     return rules
 
 
+def _spelled_like(first: Source, part: Source) -> pl.DataFrame:
+    spelling = {header_key(column): column for column in first.cells.without(ROW).columns}
+    own = {spelling.get(header_key(column), column): column for column in part.cells.without(ROW).columns}
+    if odd := set(own) ^ set(spelling.values()):
+        raise DataError(
+            f"{part.name} and {first.name} differ in the column {min(odd)!r}. Narrow the glob, or export them alike."
+        )
+    return part.cells.named(own | {ROW: ROW}).frame(first.cells.columns)
+
+
 def stacked(parts: Iterable[Source], pattern: str) -> Source:
     """The parts of a source as one. A large one is packed as it is read."""
     seen: list[Source] = []
 
-    def alike(part: Source) -> pl.DataFrame:
-        seen.append(replace(part, cells=Columns.of(part.cells.schema.to_frame())))
-        first = seen[0]
-        spelling = {header_key(column): column for column in first.cells.columns}
-        own = {spelling.get(header_key(column), column): column for column in part.cells.columns}
-        if odd := set(own) ^ set(first.cells.columns):
-            raise DataError(
-                f"{part.name} and {first.name} differ in the column {min(odd)!r}. Narrow the glob, or export "
-                "them alike."
-            )
-        return part.cells.named(own).frame(first.cells.columns)
+    def frames() -> Iterator[pl.DataFrame]:
+        for part in parts:
+            seen.append(replace(part, cells=Columns.of(part.cells.schema.to_frame())))  # all but its rows
+            yield _spelled_like(seen[0], part)
 
-    cells = packed_parts(map(alike, parts))
+    cells = packed_parts(frames())
     return replace(
         seen[0],
         name=seen[0].name if seen[0].name == seen[-1].name else pattern,

@@ -19,7 +19,8 @@ _DEVELOPS_LATER = 0.5  # the chance, before the data
 _LATER_MEAN = 0.6  # of the most development that the excess could hold
 _LATER_SPREAD = 0.4
 _LEAST_YEARS = 3
-_ANY_LEVEL = 10.0
+_NEGLIGIBLE = 0.001  # of cost
+_ANY_LEVEL = 1.0
 
 
 @dataclass(frozen=True)
@@ -37,20 +38,22 @@ class Costs:
 
 
 def _posterior(design: Floats, gap: Floats, variance: Floats, priors: list[Mixture]) -> tuple[Floats, Floats]:
-    """The coefficients' mean and covariance."""
-    log_weights, means, covariances = [], [], []
+    """Each coefficient's mean and standard error, over every combination of the priors' parts."""
+    log_weights, means, variances = [], [], []
     for parts in product(*priors):
         weight, mean, spread = np.array(parts).T
-        total = design * spread**2 @ design.T + np.diag(variance)
-        gain = np.linalg.solve(total, design * spread**2).T
+        with_coefficients = design * spread**2  # each gap's covariance with each
+        covariance = with_coefficients @ design.T + np.diag(variance)
+        gain = np.linalg.solve(covariance, with_coefficients).T
         surprise = gap - design @ mean
-        evidence = -(np.linalg.slogdet(total)[1] + surprise @ np.linalg.solve(total, surprise)) / 2
+        evidence = -(np.linalg.slogdet(covariance)[1] + surprise @ np.linalg.solve(covariance, surprise)) / 2
         log_weights.append(np.log(weight).sum() + evidence)
         means.append(mean + gain @ surprise)
-        covariances.append(np.diag(spread**2) - gain @ design * spread**2)
+        variances.append(spread**2 - np.diag(gain @ with_coefficients))
     weights = np.exp(log_weights - np.max(log_weights))
-    within = np.average(covariances, axis=0, weights=weights)
-    return np.average(means, axis=0, weights=weights), within + np.cov(np.transpose(means), aweights=weights, ddof=0)
+    mean = np.average(means, axis=0, weights=weights)
+    squares = np.average(variances + (means - mean) ** 2, axis=0, weights=weights)
+    return mean, np.sqrt(np.maximum(squares, 0))
 
 
 def course_above_cap(costs: Costs, year_of_month: Ints, log_known: Floats) -> tuple[Floats, Floats]:
@@ -58,27 +61,30 @@ def course_above_cap(costs: Costs, year_of_month: Ints, log_known: Floats) -> tu
 
     `log_known` is the logarithm of each month's known share by a pattern for whole claims, or else 0.
     """
-    nothing = np.zeros(len(log_known))
     years, year = np.unique(year_of_month[costs.month], return_inverse=True)
     excess_share = 1 - costs.steady.sum() / costs.whole.sum()
-    if len(years) < _LEAST_YEARS or excess_share <= 0:
-        return nothing, nothing
+    if len(years) < _LEAST_YEARS or excess_share < _NEGLIGIBLE:
+        return np.zeros(len(log_known)), np.zeros(len(log_known))
     count, whole, steady = (total_by(year, each, len(years)) for each in (costs.count, costs.whole, costs.steady))
     implied = count * (steady / count) ** (1 / costs.moving)
     implied *= whole.sum() / implied.sum()
-    monthly = np.column_stack([np.ones(len(nothing)), -np.arange(len(nothing)) / 12, log_known])
-    design = np.column_stack(
-        [total_by(year, costs.count * each[costs.month], len(years)) / count for each in monthly.T]
-    )
-    centre = np.average(design[:, 1:], axis=0, weights=count)
-    design[:, 1:] -= centre
+    variance = np.sum((costs.whole - costs.steady) ** 2) / whole.sum() ** 2 * count.sum() / count
 
-    most_later = min(excess_share / (1 - excess_share) / max(np.abs(design[:, 2]).max(), 1e-9), 1.0)
+    def centred(by_month: Floats) -> Floats:
+        return np.asarray(by_month - np.average(by_month[costs.month], weights=costs.count))
+
+    def by_year(by_month: Floats) -> Floats:
+        return np.asarray(total_by(year, costs.count * by_month[costs.month], len(years)) / count)
+
+    time = centred(-np.arange(len(log_known)) / 12)
+    known = centred(log_known)
+    # The excess can hold no more of a year's development than all of it, nor more than its own size.
+    most_later = min(excess_share / (1 - excess_share) / max(np.abs(by_year(known)).max(), 1e-9), 1.0)
     priors = [
         [(1.0, 0.0, _ANY_LEVEL)],
         [(1 - _INFLATES_APART, 0.0, 0.0), (_INFLATES_APART, 0.0, _INFLATION_SPREAD * excess_share)],
         [(1 - _DEVELOPS_LATER, 0.0, 0.0), (_DEVELOPS_LATER, _LATER_MEAN * most_later, _LATER_SPREAD * most_later)],
     ]
-    variance = np.sum((costs.whole - costs.steady) ** 2) / whole.sum() ** 2 * count.sum() / count
-    mean, covariance = _posterior(design, np.log(whole / implied), variance, priors)
-    return (monthly[:, 1:] - centre) @ mean[1:], np.abs(log_known) * np.sqrt(max(covariance[2, 2], 0))
+    design = np.column_stack([np.ones(len(years)), by_year(time), by_year(known)])
+    (_, inflation, lateness), (_, _, lateness_error) = _posterior(design, np.log(whole / implied), variance, priors)
+    return inflation * time + lateness * known, lateness_error * np.abs(log_known)

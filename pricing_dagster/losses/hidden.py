@@ -30,6 +30,8 @@ _SAMPLE = 1_000  # rows, which are plenty for the mixture's four numbers
 _CLEAR = 5.0  # the log-likelihood that large losses must add
 _LEAST_FREE = 0.5  # of claims, in rows with no large loss. With less, too little shows what is ordinary.
 _BY_CHANCE = 0.005
+_NO_SCATTER = 1e-3  # as where every claim is a fixed benefit
+_NO_CHANCE = 1e-12
 _ROUNDS = 4
 _EM_STEPS = 10
 _NUDGE = 0.01
@@ -58,7 +60,9 @@ class _Mixture:
         is_many = due > _MANY
         losses = np.where(is_many, due, _COUNTS)
         mean = claims + losses * self.size
-        shape = mean**2 / (claims * self.scatter + losses * self.size**2 * (_SIZE_SPREAD**2 + is_many))
+        # Where their number is not given, its own Poisson variance adds 1 for each.
+        each_loss = self.size**2 * np.where(is_many, _SIZE_SPREAD**2 + 1, _SIZE_SPREAD**2)
+        shape = mean**2 / (claims * self.scatter + losses * each_loss)
         prior = np.where(is_many, -np.log(len(_COUNTS)), _COUNTS * np.log(due) - due - gammaln(_COUNTS + 1))
         over_mean = ratio * claims / mean
         return prior + shape * (np.log(shape * over_mean) - over_mean) - gammaln(shape), shape, over_mean
@@ -87,8 +91,9 @@ def _fit_mixture(ratio: Floats, claims: Floats, start: _Mixture | None) -> tuple
     """With the factor on the level, as large losses lower that of ordinary claims."""
     from scipy.optimize import minimize  # slow to import, and seldom needed
 
-    every = len(ratio) // _SAMPLE + 1
-    ratio, claims = ratio[::every], claims[::every]
+    sample = np.random.default_rng(0).permutation(len(ratio))[:_SAMPLE]
+    ratio = ratio[sample]
+    claims = claims[sample]
 
     def loss(logs: Floats) -> float:
         *numbers, level = np.exp(logs)
@@ -106,7 +111,9 @@ def _drifts_apart(rows: Rows, ratio: Floats) -> bool:
 
     A score test, on ranks so that large losses hardly count.
     """
-    score = ndtri((((ratio - 1) * np.sqrt(rows.weight)).argsort().argsort() + 0.5) / len(rows))
+    residual = (ratio - 1) * np.sqrt(rows.weight)
+    rank = residual.argsort().argsort()
+    score = ndtri((rank + 0.5) / len(rows))
     time = rows.period - rows.period.mean()
     for codes in rows.codes:
         level = np.unique(codes, return_inverse=True)[1]
@@ -130,6 +137,9 @@ def without_hidden_losses(rows: Rows, features: Sequence[Feature]) -> Steadied |
 
     relativity = np.exp(fit_size(rows, features).log_relativity(rows.codes))
     plain = rows.observed / rows.levelled_by_period(relativity)
+    plain_scatter = float(np.mean(2 * claims * (plain - 1 - np.log(plain))))  # the mean gamma deviance
+    if plain_scatter < _NO_SCATTER:
+        return None
     level = np.exp(by_date(np.log(rows.observed / relativity), claims))
     mixture = None
     for _ in range(_ROUNDS):
@@ -144,7 +154,7 @@ def without_hidden_losses(rows: Rows, features: Sequence[Feature]) -> Steadied |
 
     assert mixture is not None
     ratio = rows.observed / relativity / level
-    no_losses = _Mixture(float(np.mean(2 * claims * (plain - 1 - np.log(plain)))), 1e-12, 1.0)
+    no_losses = _Mixture(plain_scatter, chance=_NO_CHANCE, size=1.0)
     is_clear = mixture.likelihood(ratio, claims) > no_losses.likelihood(plain, claims) + _CLEAR
     if not is_clear or np.average(np.exp(-mixture.chance * claims), weights=claims) < _LEAST_FREE:
         return None

@@ -45,7 +45,8 @@ def months_younger(book: Book, origins: Floats, cumulative: Floats) -> Floats:
         if following > last_whole or min(total.get(each, 0) for each in (origin, following, last_whole)) <= 0:
             continue
         share = total[origin] / total[following]
-        if _over_next(cumulative, row) < share * max(_SAME_BUSINESS, share**-0.5):
+        # A small year's cost is noisy, so it need only be nearer to the extract's share than to a whole year.
+        if _over_next(cumulative, row) < max(share * _SAME_BUSINESS, np.sqrt(share)):
             younger[row] = mean_month(origin) - mean_month(last_whole)
     return younger
 
@@ -67,6 +68,13 @@ def _restated(values: Floats, ages: Floats, younger: float) -> Floats:
     return restated
 
 
+def _starts_too_thin(origins: Floats, cumulative: Floats, least: float) -> bool:
+    """Whether the first year is under this share of the second, beyond the growth that follows."""
+    if len(origins) <= _LEAST_ORIGINS or origins[1] != origins[0] + 1:
+        return False
+    return _over_next(cumulative, 0) < least * min(_over_next(cumulative, 1), 1)
+
+
 def in_whole_years(book: Book, origins: Floats, cumulative: Floats, ages: Floats) -> Floats:
     """The triangle with NaN for what is left out. `ages` is the usual mean age of each column's claims."""
     younger = months_younger(book, origins, cumulative)
@@ -78,8 +86,6 @@ def in_whole_years(book: Book, origins: Floats, cumulative: Floats, ages: Floats
     first = np.searchsorted(ages, _WHOLE_YEAR)
     if np.isfinite(np.diff(cumulative[~is_uneven, first : first + 2])).any():
         whole[is_uneven, first] = np.nan
-    for row in range(len(origins) - _LEAST_ORIGINS):
-        if _over_next(cumulative, row) >= (_PART_YEAR if np.isnan(younger[row]) else _THIN):
-            break
-        whole[row] = np.nan
+    if _starts_too_thin(origins, cumulative, _PART_YEAR if np.isnan(younger[0]) else _THIN):
+        whole[0] = np.nan
     return whole

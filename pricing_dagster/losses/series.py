@@ -82,18 +82,18 @@ def observe(
 
     costs, net_cost, dispersion = _net_of_mix(own, blocks, month, spec, codes)
     counts_known, cost_known = known_shares(development, cover, cover)
-    size_known = np.log(cost_known / counts_known)
+    log_known = np.log(cost_known / counts_known)
     is_by_year = development["source"][0] in BY_YEAR
     year = np.unique(book.year_ages, return_inverse=True)[1]
-    above_cap, misfit = course_above_cap(costs, year, size_known * is_by_year)
+    above_cap, misfit = course_above_cap(costs, year, log_known * is_by_year)
     # A supplied pattern is that of whole claims, and capped claims move less.
-    developed = costs.moving * above_cap - size_known * (costs.moving if is_by_year else 1)
+    developed = costs.moving * above_cap - log_known * (costs.moving if is_by_year else 1)
     cost = total_by(month, net_cost, months) * np.exp(developed)
     if cost.sum() <= 0:
         return {"frequency": frequency}
     if is_by_year and not (is_dated and book.has_calendar_years):
         frequency = replace(frequency, misfit=_YEARLY_MISFIT * np.log(cost_known))
-        misfit = np.copysign(np.hypot(misfit, frequency.misfit), frequency.misfit)
+        misfit = np.hypot(misfit, frequency.misfit)
     actual = cost * count.sum() / cost.sum()
     severity = Totals(actual, count, dispersion * count, count_cover, False, costs.moving, misfit)
     return {"frequency": frequency, "severity": severity}
@@ -102,24 +102,22 @@ def observe(
 def _net_of_mix(
     own: PerilExperience, blocks: Mask, month: Ints, spec: FeatureSpec, codes: Ints
 ) -> tuple[Costs, Floats, float]:
-    """The claims with a cost; every claim's steady cost, recoveries included; and its variance for each claim."""
+    """The claims with a cost; each row's part in its month's steady cost; and its variance for each claim."""
     rows = own.rows("severity", blocks, codes)
     paid = own.paid(blocks)
     whole = replace(rows, observed=rows.observed * own.amount[paid] / own.capped[paid], period=month[paid])
     if steadied := without_hidden_losses(whole, spec.features):
-        relativity = steadied.relativity
         steady = np.zeros(len(paid))
         steady[paid] = steadied.level * rows.weight * own.cost_factor[own.block[paid]]
-        dispersion, moving = steadied.dispersion, 1.0
-    else:
-        mix = fit_additive(rows, spec.features, detail=False)
-        dispersion = rows.dispersion(rows.levelled(np.exp(mix.log_relativity(rows.codes))))
-        relativity = np.exp(mix.log_relativity(codes.take(own.term, axis=1)))
-        steady = own.capped * blocks[own.block] / relativity
-        relativity = relativity[paid]
-        moving = share_below_cap(own.amount[paid], own.capped[paid])
-    cost = own.amount[paid] / relativity
-    return Costs(month[paid], rows.weight, cost, steady[paid], moving), steady, dispersion
+        costs = Costs(month[paid], rows.weight, own.amount[paid] / steadied.relativity, steady[paid], moving=1.0)
+        return costs, steady, steadied.dispersion
+    mix = fit_additive(rows, spec.features, detail=False)
+    dispersion = rows.dispersion(rows.levelled(np.exp(mix.log_relativity(rows.codes))))
+    relativity = np.exp(mix.log_relativity(codes.take(own.term, axis=1)))
+    steady = own.capped * blocks[own.block] / relativity
+    moving = share_below_cap(own.amount[paid], own.capped[paid])
+    costs = Costs(month[paid], rows.weight, (own.amount / relativity)[paid], steady[paid], moving)
+    return costs, steady, dispersion
 
 
 def together(perils: list[Totals]) -> Totals:

@@ -46,7 +46,8 @@ def fit_tail(since: Floats, until: Floats, step: Floats, noise: Floats, volume: 
     `noise` is its standard error, by how the origins differ.
     """
     nothing = np.zeros(len(ages))
-    if not len(step) or abs(step[until > until[-1] - 12].sum()) < _STILL:
+    last_year = abs(float(step[until > until[-1] - 12].sum())) if len(step) else 0.0
+    if last_year < _STILL:
         return Tail(nothing)
     if len(step) == 1:  # one step cannot show how fast it slows
         return Tail(nothing, abs(float(step[0])))
@@ -81,6 +82,7 @@ def fit_tail(since: Floats, until: Floats, step: Floats, noise: Floats, volume: 
     # The two kinds of curve can be far apart, so this is the error of the normal with the same 90% interval.
     between_curves = weighted_quantile(np.abs(tails - tails[middle]), weight, 0.9) / Z90
     error = np.hypot(between_curves, tails[middle] * np.sqrt(dispersion / total + _CURVE_ERROR**2))
+    error = max(error, (1 - credibility) * last_year / 2)  # a movement that is taken for noise may be real
     speed = shape[middle] / volume / (until - since)
     is_slowing = speed[-1] < _SLOWING * speed[0]
     if not is_slowing or len(step) < _LEAST_STEPS:

@@ -179,3 +179,9 @@ def test_a_midnight_written_as_text_in_utc_keeps_its_day(written):
         from_frame(rows, Format(), ["start"], "rows")
     read = from_frame(rows, Format(time_zone="Europe/Paris"), ["start"], "rows")
     assert read.cells["start"].to_list() == ["2025-01-01", None, "2025-03-01"]
+
+
+def test_a_column_may_be_called_row(tmp_path):
+    for part in "ab":
+        (tmp_path / f"{part}.csv").write_text("Row,age\n7,30\n")
+    assert read_source(tmp_path, "*.csv", Format(), ["Row"], "").cells["Row"].to_list() == ["7", "7"]

@@ -7,6 +7,7 @@ import pytest
 from benchmarks.books import edit_settings, review_in_memory
 from benchmarks.cells import by_cell, reviewed
 from benchmarks.segments import CARS, IS_YOUNG, Kind, injuries, simulate
+from pricing_dagster.losses.above_cap import Costs, course_above_cap
 
 c = pl.col
 
@@ -53,3 +54,12 @@ def test_one_zone_s_inflation_is_not_taken_for_large_losses_in_its_cells(tmp_pat
         for name, each in (("rows", rows), ("cells", by_cell(rows)))
     )
     assert by_cells == pytest.approx(by_rows, abs=0.015)
+
+
+@pytest.mark.parametrize("over", [0.0, 0.01, 5.0])
+def test_a_trifling_excess_moves_nothing(over):
+    steady = np.random.default_rng(0).gamma(1, 1_000, 3_000)
+    costs = Costs(np.arange(3_000) % 60, np.ones(3_000), steady + over * (np.arange(3_000) == 0), steady, 1.0)
+    course, error = course_above_cap(costs, np.arange(60) // 12, np.zeros(60))
+    assert not course.any()
+    assert not error.any()

@@ -94,6 +94,22 @@ def test_a_part_year_is_restated_or_left_out(apart, first_year, younger, volume,
     assert np.isnan(whole[0]).all() == (volume < 0.5 or first_year < 2021)
 
 
+@pytest.mark.parametrize("origins", [np.arange(2018, 2026), np.array([2015, *range(2019, 2026)])])
+def test_a_small_first_year_is_kept_where_growth_explains_it(origins, tmp_path):
+    book = review_in_memory(
+        write_book(tmp_path, Troubles(terms=3_000, first=date(2023, 1, 1))), "split_folds"
+    ).table.book
+    cumulative, ages = triangle_of(lambda years: 1 - 0.5 * np.exp(-years / 3))
+    cumulative *= 1.6 ** np.minimum(origins - 2022, 0)[:, None]
+    assert np.array_equal(in_whole_years(book, origins, cumulative, ages)[:5], cumulative[:5], equal_nan=True)
+
+
+def test_a_last_link_that_could_be_noise_leaves_the_tail_in_doubt():
+    rows = [[164, 288, 508, 547, 687], [434, 741, 802, 812], [462, 633, 733], [371, 560], [216]]
+    cumulative = np.array([row + [np.nan] * (5 - len(row)) for row in rows])
+    assert develop(cumulative, np.arange(5) * 12 + 6.0).tail_error > 0.05
+
+
 def test_the_tail_s_error_allows_for_the_noise_in_a_short_triangle():
     rng = np.random.default_rng(0)
     exact, ages = triangle_of(lambda years: 1 - np.exp(-years / 1.5), years=5)
