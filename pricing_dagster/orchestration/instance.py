@@ -5,18 +5,22 @@ import os
 import shutil
 import socket
 import tempfile
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 import psutil
 import yaml
+from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
+from sqlalchemy import Engine, NullPool, create_engine
 
 from pricing_dagster.errors import require_extra
 from pricing_dagster.project.deployment import Deployment, load_deployment
 from pricing_dagster.storage.files import replacing, write_file
 from pricing_dagster.storage.postgres import one_at_a_time
 
+_BUSY_SECONDS = 60  # that a write waits for another process's
 PROCESS_TAG = "pricing/process"
 
 
@@ -52,8 +56,24 @@ def _fit_for_a_url(home: Path) -> Path:
     return folder / "dagster"
 
 
+def _keep_engines(log: SqliteEventLogStorage) -> None:
+    """Dagster makes an engine for every query, and so compiles the same SQL thousands of times in a run."""
+    connect_once = log.run_connection
+
+    @cache
+    def engine(shard: str) -> Engine:
+        with connect_once(shard):  # which makes its tables
+            waiting = {"timeout": _BUSY_SECONDS}
+            return create_engine(log.conn_string_for_shard(shard), poolclass=NullPool, connect_args=waiting)
+
+    vars(log)["run_connection"] = lambda run_id=None: engine(run_id).begin()
+    vars(log)["index_connection"] = lambda: engine(INDEX_SHARD_NAME).begin()
+
+
 def _opened(home: Path) -> dg.DagsterInstance:
     instance = dg.DagsterInstance.from_config(str(_fit_for_a_url(home)))
+    if isinstance(instance.event_log_storage, SqliteEventLogStorage):
+        _keep_engines(instance.event_log_storage)
     instance.get_runs_count()  # Dagster makes its tables on first use
     return instance
 

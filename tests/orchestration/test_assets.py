@@ -187,3 +187,12 @@ def test_two_projects_merge_into_a_teams_own_deployment(review):
 def test_a_step_cannot_read_what_it_does_not_declare(drafted):
     with pytest.raises(AttributeError, match="does not declare"):
         _ = drafted.context(model_steps.fit_frequency).settings.models.trials
+
+
+def test_dagster_s_event_log_keeps_its_compiled_queries(tmp_path):
+    with open_instance(tmp_path) as instance:
+        log = instance.event_log_storage
+        with log.index_connection() as first:
+            engine = first.engine
+        with log.index_connection() as second:
+            assert second.engine is engine
