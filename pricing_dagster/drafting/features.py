@@ -26,6 +26,7 @@ _PERSONAL = (
 _PERSONAL_CELL = r"(?i)^\S+@\S+\.\w+$|^\d+\w?,? .*\b(road|rd|street|st|avenue|ave|lane|drive|close|way|rue)\b"
 _SAMPLES = {"train", "training", "learn", "test", "testing", "valid", "validation", "val", "holdout", "calibration"}
 _SAMPLE = 1_000
+_LEAK_ROWS = 1_000_000  # are plenty for a draft. The leakage gate tests every row.
 _LEAST_SET = 15  # rows, all with a claim, which chance would not give
 _CODE = r"code|zip|postal|region|area|zone|type|class|channel|categ|brand|model|make"
 _LATER = (
@@ -87,6 +88,9 @@ def _is_leak(cells: pl.Series, is_numeric: bool, claims: Floats, exposure: Float
         is_set = cells.fill_null(0).to_numpy() != 0
         if is_set.sum() >= _LEAST_SET and (claims == 0).mean() > 0.5 and claims[is_set].all():
             return True
+    if len(cells) > _LEAK_ROWS:
+        sample = np.arange(_LEAK_ROWS) * len(cells) // _LEAK_ROWS
+        return _is_leak(cells.gather(sample), is_numeric, claims[sample], exposure[sample])
     feature = fit_spec(cells.to_frame(), [cells.name] * is_numeric, [cells.name] * (not is_numeric), {}).features[0]
     trained = np.arange(len(claims)) % 2 == 0
     return knows_the_outcome(Outcomes(claims, exposure, None, trained), feature.encode(cells), feature)[1] is not None
@@ -98,7 +102,8 @@ def propose_features(
     """`mixed` columns hold numbers and other things. `claims` and `exposure` are roughly each row's."""
     found = Proposal()
     for name in (name for name in rows.columns if name not in taken):
-        cells, levels = rows[name], rows[name].n_unique()
+        cells = rows[name]
+        levels = cells.n_unique()
         is_numeric = (
             cells.dtype.is_numeric() and name not in mixed and not (named([name], _CODE) and cells.dtype.is_integer())
         )
