@@ -27,7 +27,7 @@ def test_uuids_and_times_with_a_zone(session, zone, store, monkeypatch):
     query = "SELECT CAST(md5('a') AS uuid) AS id, timestamptz '2025-01-01 00:00+01:00' AS start"
     source = Query(query=query, url_env="PRICING_DAGSTER_URL")
     cells = read_source(Path(), source, Format(time_zone=zone), ["id", "start"], "").cells
-    assert cells.select("id", "start").row(0) == ("0cc175b9-c0f1-b6a8-31c3-99e269772661", date(2025, 1, 1))
+    assert cells.frame(["id", "start"]).row(0) == ("0cc175b9-c0f1-b6a8-31c3-99e269772661", date(2025, 1, 1))
 
 
 def test_a_version_is_erased_from_a_bucket(store):
