@@ -90,7 +90,9 @@ def _is_leak(cells: pl.Series, is_numeric: bool, claims: Floats, exposure: Float
             return True
     if len(cells) > _LEAK_ROWS:
         sample = np.arange(_LEAK_ROWS) * len(cells) // _LEAK_ROWS
-        return _is_leak(cells.gather(sample), is_numeric, claims[sample], exposure[sample])
+        cells = cells.gather(sample)
+        claims = claims[sample]
+        exposure = exposure[sample]
     feature = fit_spec(cells.to_frame(), [cells.name] * is_numeric, [cells.name] * (not is_numeric), {}).features[0]
     trained = np.arange(len(claims)) % 2 == 0
     return knows_the_outcome(Outcomes(claims, exposure, None, trained), feature.encode(cells), feature)[1] is not None

@@ -136,8 +136,9 @@ def without_hidden_losses(rows: Rows, features: Sequence[Feature]) -> Steadied |
         return np.asarray(total_by(date, weight * values, len(dates)) / total_by(date, weight, len(dates)))[date]
 
     relativity = np.exp(fit_size(rows, features).log_relativity(rows.codes))
-    plain = rows.observed / rows.levelled_by_period(relativity)
-    plain_scatter = float(np.mean(2 * claims * (plain - 1 - np.log(plain))))  # the mean gamma deviance
+    expected = rows.levelled_by_period(relativity)
+    plain = rows.observed / expected
+    plain_scatter = rows.deviance(expected) / len(rows)
     if plain_scatter < _NO_SCATTER:
         return None
     level = np.exp(by_date(np.log(rows.observed / relativity), claims))
