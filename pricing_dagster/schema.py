@@ -8,6 +8,8 @@ import polars as pl
 
 from pricing_dagster.errors import DataError
 
+_RULES = "rules"
+
 
 @dataclass(frozen=True)
 class Column:
@@ -73,24 +75,20 @@ class Table:
         from pandera.config import ValidationDepth, config_context
         from pandera.errors import SchemaError
 
-        # Each rule is reduced to one verdict: pandera would otherwise collect every failing row.
-        checks = [
-            pa.Check(lambda data, rule=rule: bool(data.lazyframe.select(rule.all()).collect().item()), name=name)
-            for name, rule in self._rules().items()
-        ]
+        def holds(data: pa.PolarsData) -> bool:
+            # One verdict from one pass: pandera would otherwise collect every failing row, rule by rule.
+            return all(data.lazyframe.select(rule.all().alias(name) for name, rule in rules.items()).collect().row(0))
+
+        rules = self._rules()
+        checks = [pa.Check(holds, name=_RULES)] if rules else []
         columns = {name: pa.Column(column.dtype, nullable=True) for name, column in self.columns.items()}
         try:
             # PANDERA_* variables could switch the checks off.
             with config_context(validation_enabled=True, validation_depth=ValidationDepth.SCHEMA_AND_DATA):
                 pa.DataFrameSchema(columns, checks, strict=not self.is_open).validate(frame)
         except SchemaError as error:
-            name = getattr(error.check, "name", "")
-            rule = self._rules().get(name)
-            why = (
-                str(error).splitlines()[0]
-                if rule is None
-                else f"{frame.select((~rule).sum()).item():,} rows break '{name}'"
-            )
+            breaks_a_rule = getattr(error.check, "name", "") == _RULES
+            why = _first_broken(rules, frame) if breaks_a_rule else str(error).splitlines()[0]
             raise DataError(f"Table {self.name} failed its check and was not written: {why}.") from None
 
     def _rules(self) -> dict[str, pl.Expr]:
@@ -109,3 +107,8 @@ class Table:
             if column.one_of:
                 rules[f"{name} is one of {', '.join(column.one_of)}"] = cell.is_in(column.one_of)
         return rules | dict(self.rules)
+
+
+def _first_broken(rules: Mapping[str, pl.Expr], frame: pl.DataFrame) -> str:
+    broken = frame.select((~rule).sum().alias(name) for name, rule in rules.items()).row(0, named=True)
+    return next(f"{rows:,} rows break '{name}'" for name, rows in broken.items() if rows)

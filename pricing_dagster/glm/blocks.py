@@ -13,7 +13,7 @@ from pricing_dagster.glm.wide import Levels
 
 MAX_WIDTH = 240  # past this, more blocks: the cost then grows with the features and not with their cube
 CURVATURE_ROWS = 20_000
-_CHUNK = 2_048
+_CHUNK = 512  # rows, whose part of the design stays in the processor's cache
 _LEAST_VARIANCE = 1e-9
 
 

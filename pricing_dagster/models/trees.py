@@ -16,6 +16,7 @@ from pricing_dagster.glm.additive import Additive
 from pricing_dagster.glm.rows import Rows
 
 MAX_TREE_LEVELS = 64  # with more levels, an order by fitted effect would hand the trees the outcome
+_ROWS_FOR_THREADS = 4_000
 
 _FIXED: dict[str, Any] = {
     "thread_count": 1,  # one fit a core is quicker, and gives the same trees on any number of cores
@@ -98,7 +99,8 @@ class Trees:
     booster: CatBoost
 
     def _predict(self, matrix: Floats) -> Floats:
-        return np.asarray(self.booster.predict(matrix, "RawFormulaVal", thread_count=-1 if len(matrix) > 50_000 else 1))
+        threads = -1 if len(matrix) > _ROWS_FOR_THREADS else 1
+        return np.asarray(self.booster.predict(matrix, "RawFormulaVal", thread_count=threads))
 
     def log_relativity(self, codes: Ints) -> Floats:
         parts = chunks(codes.shape[1], 500_000)

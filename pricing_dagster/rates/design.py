@@ -1,13 +1,31 @@
 """The design matrix of a tariff, kept as each row's cell in each table."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
 from pricing_dagster.arrays import Floats, Ints, total_by
 
-_JOINT_CELLS = 1_000
+_MOST_JOINT_CELLS = 1_000
+
+
+@dataclass(frozen=True)
+class _Joint:
+    """Neighbouring tables read as one: each row's `cell`, and each cell's `columns`, which go at `place`."""
+
+    cell: Ints
+    columns: Floats
+    place: slice
+
+    @property
+    def size(self) -> int:
+        return len(self.columns)
+
+    def crossed(self, other: "_Joint") -> "_Joint":
+        columns = np.hstack([np.repeat(self.columns, other.size, axis=0), np.tile(other.columns, (self.size, 1))])
+        return _Joint(self.cell * other.size + other.cell, columns, slice(self.place.start, other.place.stop))
 
 
 class Design:
@@ -17,16 +35,17 @@ class Design:
     """
 
     def __init__(self, cells: Sequence[Ints], sizes: Sequence[int], count: int) -> None:
-        self.count, self.starts = count, np.cumsum([1, *sizes])
+        self.count = count
+        self.starts = np.cumsum([1, *sizes])
         self.width = int(self.starts[-1])
-        self._groups: list[tuple[Ints, Floats]] = [(np.zeros(count, dtype=np.intp), np.eye(1, self.width))]
+        self._joints = [_Joint(np.zeros(count, dtype=np.intp), np.ones((1, 1)), slice(0, 1))]
+        # `gram` crosses two joint cells, and a crossing with more cells than there are rows would be mostly empty.
+        most_cells = min(_MOST_JOINT_CELLS, count**0.5)
         for cell, start, size in zip(cells, self.starts, sizes, strict=False):
-            own = np.eye(size, self.width, int(start))
-            joint, columns = self._groups[-1]
-            if len(columns) * size <= _JOINT_CELLS:
-                self._groups[-1] = joint * size + cell, (columns[:, None] + own).reshape(-1, self.width)
-            else:
-                self._groups.append((cell.astype(np.intp), own))
+            table = _Joint(cell.astype(np.intp), np.eye(size), slice(start, start + size))
+            if self._joints[-1].size * size <= most_cells:
+                table = self._joints.pop().crossed(table)
+            self._joints.append(table)
 
     def split(self, coefficients: Floats) -> list[Floats]:
         """Each table's part of a vector."""
@@ -34,25 +53,24 @@ class Design:
 
     def times(self, coefficients: Floats) -> Floats:
         total = np.zeros(self.count)
-        for joint, columns in self._groups:
-            total += (columns @ coefficients).take(joint)
+        for joint in self._joints:
+            total += (joint.columns @ coefficients[joint.place]).take(joint.cell)
         return total
 
     def totals(self, values: Floats) -> Floats:
-        return np.asarray(sum(total_by(joint, values, len(columns)) @ columns for joint, columns in self._groups))
+        return np.concatenate([total_by(joint.cell, values, joint.size) @ joint.columns for joint in self._joints])
 
     def rows(self, at: Ints) -> Floats:
-        return np.asarray(sum(columns[joint[at]] for joint, columns in self._groups))
+        return np.hstack([joint.columns[joint.cell[at]] for joint in self._joints])
 
     def gram(self, weight: Floats) -> Floats:
         gram = np.zeros((self.width, self.width))
-        groups = [
-            (joint, used := np.flatnonzero(columns.any(axis=0)), columns[:, used]) for joint, columns in self._groups
-        ]
-        for joint, used, columns in groups:
-            gram[np.ix_(used, used)] = columns.T @ (columns * total_by(joint, weight, len(columns))[:, None])
-        for (joint, used, columns), (other, other_used, other_columns) in combinations(groups, 2):
-            both = total_by(joint * len(other_columns) + other, weight, len(columns) * len(other_columns))
-            gram[np.ix_(used, other_used)] = block = columns.T @ both.reshape(len(columns), -1) @ other_columns
-            gram[np.ix_(other_used, used)] = block.T
+        for joint in self._joints:
+            by_cell = total_by(joint.cell, weight, joint.size)
+            gram[joint.place, joint.place] = joint.columns.T @ (joint.columns * by_cell[:, None])
+        for first, second in combinations(self._joints, 2):
+            by_both = total_by(first.cell * second.size + second.cell, weight, first.size * second.size)
+            block = first.columns.T @ by_both.reshape(first.size, second.size) @ second.columns
+            gram[first.place, second.place] = block
+            gram[second.place, first.place] = block.T
         return gram
