@@ -18,15 +18,15 @@ import polars as pl
 import psutil
 import yaml
 
-from benchmarks.books import edit_settings, make_project
-from benchmarks.markets import random_market
-from benchmarks.processes import eventually, launch, serving, working
 from benchmarks.report import WORK, Measured, Peak, measure, print_columns, print_table
 from benchmarks.shapes import SHAPES
 from pricing_dagster import Project
+from pricing_dagster.core.periods import Quarter
 from pricing_dagster.orchestration.instance import open_instance
-from pricing_dagster.periods import Quarter
 from pricing_dagster.project.demo import simulate_book
+from simulation.books import edit_settings, make_project
+from simulation.markets import random_market
+from simulation.processes import eventually, launch, serving, working
 
 
 def pricing(*arguments):

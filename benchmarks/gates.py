@@ -9,10 +9,10 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.books import VALUATION, make_project, review_in_memory
-from benchmarks.faults import GATE_OF, faults_in_the_data, faults_in_the_review, is_flagged
 from benchmarks.report import print_table
 from pricing_dagster.project.demo import simulate_book
+from simulation.books import VALUATION, make_project, review_in_memory
+from simulation.faults import GATE_OF, faults_in_the_data, faults_in_the_review, is_flagged
 
 SIZES = (10_000, 25_000, 200_000)
 

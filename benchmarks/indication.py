@@ -6,42 +6,13 @@ python -m benchmarks.indication random|plain [BOOKS] [FIRST_SEED]
 
 import multiprocessing
 import sys
-import tempfile
 from collections import Counter
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks.books import review_in_memory
-from benchmarks.hard_books import HARD, random_troubles
-from benchmarks.ordinary import write_book
 from benchmarks.report import print_table
-
-TOLERANCE = 0.02
-
-
-@dataclass(frozen=True)
-class Outcome:
-    error: float
-    is_covered: bool
-    failed: tuple
-
-
-def outcome_of(frames, troubles):
-    whole = frames["indication"].row(0, named=True)
-    failed = frames["gates"].filter(verdict="fail")["gate"].unique(maintain_order=True)
-    truth = troubles.true_change
-    return Outcome(whole["change"] - truth, whole["lower"] <= truth <= whole["upper"], tuple(failed))
-
-
-def reviewed(troubles, seed=None):
-    with tempfile.TemporaryDirectory() as folder:
-        return outcome_of(review_in_memory(write_book(Path(folder), troubles, seed)).frames, troubles)
-
-
-def holds(outcome, gate):
-    return gate in outcome.failed if gate else abs(outcome.error) <= TOLERANCE and not outcome.failed
+from simulation.hard_books import HARD, random_troubles
+from simulation.indication import holds, reviewed
 
 
 def hard(pool):

@@ -18,7 +18,7 @@ from benchmarks.peers import judge
 from benchmarks.report import BOOKS, WORK, measure, print_table
 from benchmarks.simulated import KINDS, simulate
 from pricing_dagster import fit_models
-from pricing_dagster.metrics import unit_deviance
+from pricing_dagster.core.metrics import unit_deviance
 
 REAL = ("pg16_fleet", "pg15", "fremtpl2")
 NAMES = {"ours": "Ours", "lightgbm": "LightGBM", "tboost": "t-boost", "textbook": "Textbook"}

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.books import VALUATION, make_project
-from benchmarks.faults import NUMERIC
 from pricing_dagster.project.demo import simulate_book
+from simulation.books import VALUATION, make_project
+from simulation.faults import NUMERIC
 
 # Features beyond the demo's nine, levels in a postcode, and perils.
 SHAPES = {

@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pricing_dagster.api import Project
-    from pricing_dagster.errors import PricingError
-    from pricing_dagster.models.frames import fit_models
+    from pricing_dagster.core.errors import PricingError
     from pricing_dagster.orchestration.definitions import build_definitions
     from pricing_dagster.reviews.review import Review
+    from pricing_dagster.stages.models.frames import fit_models
 
 __all__ = ["PricingError", "Project", "Review", "build_definitions", "fit_models"]
 _MODULES = {
-    "PricingError": "errors",
+    "PricingError": "core.errors",
     "Project": "api",
     "Review": "reviews.review",
     "build_definitions": "orchestration.definitions",
-    "fit_models": "models.frames",
+    "fit_models": "stages.models.frames",
 }
 
 

@@ -5,18 +5,18 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pricing_dagster.audit import approvals
-from pricing_dagster.audit.chain import Entry, read_chain
-from pricing_dagster.errors import PricingError
-from pricing_dagster.periods import Quarter
+from pricing_dagster.core.errors import PricingError
+from pricing_dagster.core.periods import Quarter
 from pricing_dagster.project.places import open_store, open_tracking
 from pricing_dagster.reviews.review import Review
-from pricing_dagster.storage.store import DamageError
+from pricing_dagster.store import approvals
+from pricing_dagster.store.chain import Entry, read_chain
+from pricing_dagster.store.store import DamageError
 
 if TYPE_CHECKING:
-    from pricing_dagster.graph.check import Findings
-    from pricing_dagster.monitoring.monitor import Monitoring
+    from pricing_dagster.engine.check import Findings
     from pricing_dagster.project.folder import Choices
+    from pricing_dagster.reviews.monitor import Monitoring
     from pricing_dagster.reviews.purge import Purge
     from pricing_dagster.reviews.replay import Replay
 
@@ -37,7 +37,7 @@ class Project:
         return read_chain(open_store(self.folder))
 
     def check(self, quarter: str | None = None) -> "Findings":
-        from pricing_dagster.graph.check import check_project
+        from pricing_dagster.engine.check import check_project
 
         return check_project(
             self._choices(), open_store(self.folder), Quarter.parse(quarter) if quarter else None, date.today()
@@ -110,8 +110,8 @@ class Project:
         return purge(open_store(self.folder), plan, by, why)
 
     def monitor(self) -> "Monitoring":
-        from pricing_dagster.monitoring.fresh import fresh_experience
-        from pricing_dagster.monitoring.monitor import monitor
+        from pricing_dagster.reviews.fresh import fresh_experience
+        from pricing_dagster.reviews.monitor import monitor
 
         if (entry := approvals.approved_review(self.chain())) is None:
             raise PricingError(

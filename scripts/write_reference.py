@@ -7,12 +7,12 @@ from typing import Literal, get_args, get_origin
 
 from pydantic_core import to_jsonable_python
 
-from pricing_dagster.audit.chain import AUDIT_RECORD
-from pricing_dagster.graph.steps import STEPS
+from pricing_dagster.core.section import Section, sections_in
+from pricing_dagster.engine.order import STEPS
 from pricing_dagster.project.deployment import Deployment
 from pricing_dagster.project.settings import Settings
-from pricing_dagster.reports.exhibit import COMMITTEE_PACK
-from pricing_dagster.section import Section, sections_in
+from pricing_dagster.stages.reports.exhibit import COMMITTEE_PACK
+from pricing_dagster.store.chain import AUDIT_RECORD
 
 _MADE = "This page is written from the code by `python scripts/write_reference.py`."
 

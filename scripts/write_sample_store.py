@@ -9,10 +9,10 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from benchmarks.books import VALUATION, make_project
 from pricing_dagster import Project
 from pricing_dagster.project.demo import simulate_book
-from pricing_dagster.storage.store import FORMAT
+from pricing_dagster.store.store import FORMAT
+from simulation.books import VALUATION, make_project
 
 ARCHIVE = Path(__file__).parents[1] / f"tests/reviews/stores/format_{FORMAT}.tar.xz"
 

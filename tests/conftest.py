@@ -1,9 +1,9 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from benchmarks.books import VALUATION, make_project, review_in_memory
 from pricing_dagster import Project
 from pricing_dagster.project.demo import simulate_book
+from simulation.books import VALUATION, make_project, review_in_memory
 from tests.support import copy_of
 
 settings.register_profile(

@@ -12,14 +12,14 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from benchmarks.books import edit_settings, review_in_memory
-from benchmarks.ordinary import Troubles, write_book
 from pricing_dagster.cli.main import main
-from pricing_dagster.graph import data_steps
-from pricing_dagster.graph.draft import Draft
-from pricing_dagster.periods import Quarter
+from pricing_dagster.core.periods import Quarter
+from pricing_dagster.engine.draft import Draft
 from pricing_dagster.project.folder import load_choices
-from pricing_dagster.storage.store import Store
+from pricing_dagster.stages.ingest import steps as ingest_steps
+from pricing_dagster.store.store import Store
+from simulation.books import edit_settings, review_in_memory
+from simulation.ordinary import Troubles, write_book
 
 ROOT = Path(__file__).parents[1]
 BOOKS = ROOT.parent / "shared" / "books"
@@ -91,9 +91,9 @@ def astray(tables):
 def earned(folder, quarter=None):
     """The ingest tables of a project, whatever share of it is set aside."""
     draft = Draft(load_choices(folder), Store(str(folder / "store")), quarter and Quarter.parse(quarter), date.today())
-    draft.build(data_steps.read_sources)
+    draft.build(ingest_steps.read_sources)
     draft.settle_quarter()
-    return data_steps.earned_and_problems(draft.context(data_steps.earn_experience))
+    return ingest_steps.earned_and_problems(draft.context(ingest_steps.earn_experience))
 
 
 @dataclass

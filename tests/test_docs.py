@@ -8,7 +8,7 @@ import shlex
 import pytest
 import yaml
 
-from pricing_dagster.graph.steps import STEP_OF
+from pricing_dagster.engine.order import STEP_OF
 from pricing_dagster.project.deployment import Deployment
 from pricing_dagster.project.settings import Settings
 from tests.support import DATED, ROOT, copy_of, pricing
@@ -70,7 +70,7 @@ def test_the_folders_the_graph_and_the_architecture_page_agree():
         for package in re.findall(r"`(\w+)`", names)
     }
     assert {path.parent.name for path in ROOT.glob("pricing_dagster/*/__init__.py")} == set(listed) - {"api"}
-    group_of = {asset: step.group for asset, step in STEP_OF.items()} | {
+    group_of = {asset: step.stage for asset, step in STEP_OF.items()} | {
         "audit_record": "audit",
         "committee_pack": "reports",
     }

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from model_diagnostics.scoring import PoissonDeviance, decompose
 from sklearn import metrics as oracle
 
-from pricing_dagster import metrics
+from pricing_dagster.core import metrics
 
 rng = np.random.default_rng(0)
 ACTUAL, PREDICTED, WEIGHT = rng.gamma(2, 500, 300), rng.gamma(9, 100, 300), rng.uniform(0.1, 1, 300)

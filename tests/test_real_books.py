@@ -3,9 +3,9 @@
 import polars as pl
 import pytest
 
-from benchmarks.books import review_in_memory
-from benchmarks.ordinary import FINAL
 from pricing_dagster import Project
+from simulation.books import review_in_memory
+from simulation.ordinary import FINAL
 from tests.support import astray, copy_of, pricing, real_book, write_files
 
 # Rows, exposure, claims, amount and premium, and the outcome columns.

@@ -3,10 +3,10 @@
 import polars as pl
 import pytest
 
-from pricing_dagster.audit.chain import AUDIT_RECORD
-from pricing_dagster.errors import DataError
-from pricing_dagster.graph.steps import TABLES
-from pricing_dagster.reports.exhibit import COMMITTEE_PACK
+from pricing_dagster.core.errors import DataError
+from pricing_dagster.engine.order import TABLES
+from pricing_dagster.stages.reports.exhibit import COMMITTEE_PACK
+from pricing_dagster.store.chain import AUDIT_RECORD
 
 c = pl.col
 EVERY = {**TABLES, "audit_record": AUDIT_RECORD, "committee_pack": COMMITTEE_PACK}

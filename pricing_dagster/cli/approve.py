@@ -25,7 +25,7 @@ def command(
     project: Path, review_id: str, by: str, why: str, waived: tuple[str, ...], withdraw: bool, as_json: bool
 ) -> None:
     """Sign off a review, or withdraw that."""
-    from pricing_dagster.audit.approvals import approved_review
+    from pricing_dagster.store.approvals import approved_review
 
     if withdraw and waived:
         raise click.UsageError("--waive goes with an approval, and not with --withdraw.")

@@ -15,14 +15,14 @@ from pricing_dagster.cli.shared import (
     project_argument,
     quarter_option,
 )
-from pricing_dagster.reports.words import count, decimal, percent, spaced
+from pricing_dagster.core.words import count, decimal, percent, spaced
 
 if TYPE_CHECKING:
-    from pricing_dagster.graph.check import Findings
+    from pricing_dagster.engine.check import Findings
 
 
 def _report(found: "Findings") -> str:
-    from pricing_dagster.ingest.reconciliation import describe_fault
+    from pricing_dagster.stages.ingest.reconciliation import describe_fault
 
     parts = ["\n".join(found.notes)]
     if found.reconciliation:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from pricing_dagster.cli.shared import finish, json_option, open_project, project_argument
-from pricing_dagster.reports.words import change, listed
+from pricing_dagster.core.words import change, listed
 
 
 def _changes(title: str, changes: dict[str, list[Any]]) -> str:

@@ -1,5 +1,6 @@
 """pricing init"""
 
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,15 @@ def command(
     folder: Path, policies: str, claims: str | None, claims_sheet: str | None, as_json: bool, **form: Any
 ) -> None:
     """Draft a project from a team's own files. Nothing is overwritten, and .gitignore is added to."""
-    from pricing_dagster.drafting.project import draft_project
+    from pricing_dagster.engine.check import Findings, check_project
+    from pricing_dagster.project.drafting.project import draft_project
+    from pricing_dagster.project.folder import Choices
+    from pricing_dagster.store.store import Store
 
-    files, doubts = draft_project(folder, policies, claims, form, claims_sheet)
+    def check(choices: Choices) -> Findings:
+        return check_project(choices, Store(str(folder / "store")), None, date.today())
+
+    files, doubts = draft_project(folder, policies, claims, form, claims_sheet, check=check)
     lines = [
         f"Wrote {', '.join(files)} in {folder}.",
         *(["", "Look at the lines marked CHECK in review.yaml:"] if doubts else []),

@@ -27,7 +27,7 @@ from pricing_dagster.cli import (
     worker,
 )
 from pricing_dagster.cli.shared import note
-from pricing_dagster.errors import INTERRUPTED, PricingError
+from pricing_dagster.core.errors import INTERRUPTED, PricingError
 
 
 class _Pricing(click.Group):

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pricing_dagster.cli.shared import DIFFERS, columns, finish, json_option, open_project, project_argument
-from pricing_dagster.reports.words import count, decimal, percent
+from pricing_dagster.core.words import count, decimal, percent
 
 if TYPE_CHECKING:
-    from pricing_dagster.monitoring.monitor import Monitoring
+    from pricing_dagster.reviews.monitor import Monitoring
 
 
 def _table(heading: str, rows: dict[str, dict[str, Any]]) -> str:

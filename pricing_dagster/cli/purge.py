@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from pricing_dagster.cli.shared import columns, finish, json_option, note, open_project, project_argument, read_quarter
-from pricing_dagster.errors import PricingError
-from pricing_dagster.reports.words import count
+from pricing_dagster.core.errors import PricingError
+from pricing_dagster.core.words import count
 
 
 @click.command("purge")
@@ -18,7 +18,7 @@ from pricing_dagster.reports.words import count
 @json_option
 def command(project: Path, before: str, by: str, why: str, yes: bool, as_json: bool) -> None:
     """Remove earlier quarters' policies and claims from the store, for good."""
-    from pricing_dagster.audit.approvals import approved_review
+    from pricing_dagster.store.approvals import approved_review
 
     opened = open_project(project)
     plan = opened.plan_purge(before)

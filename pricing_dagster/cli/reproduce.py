@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from pricing_dagster.cli.shared import DIFFERS, columns, finish, json_option, open_project, project_argument
-from pricing_dagster.reports.words import decimal
+from pricing_dagster.core.words import decimal
 
 
 @click.command("reproduce")

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from pricing_dagster.cli.shared import columns, finish, json_option, open_project, project_argument
-from pricing_dagster.reports.words import change, decimal
+from pricing_dagster.core.words import change, decimal
 
 
 @click.command("reviews")
@@ -13,8 +13,8 @@ from pricing_dagster.reports.words import change, decimal
 @json_option
 def command(project: Path, as_json: bool) -> None:
     """List the reviews, check the audit chain and print its head."""
-    from pricing_dagster.audit import approvals
-    from pricing_dagster.audit.purges import is_purged
+    from pricing_dagster.store import approvals
+    from pricing_dagster.store.purges import is_purged
 
     chain = open_project(project).chain()
     listed, rows = [], []

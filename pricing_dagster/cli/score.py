@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from pricing_dagster.cli.shared import finish, format_options, json_option, note, open_project, project_argument
-from pricing_dagster.reports.words import cost_level
+from pricing_dagster.core.words import cost_level
 
 
 @click.command("score")
@@ -37,12 +37,12 @@ def command(
     **form: Any,
 ) -> None:
     """Price rows shaped like the policy file. Outcomes are not needed."""
-    from pricing_dagster.audit.approvals import default_review, find_review, reviews, status, waivers_of
-    from pricing_dagster.errors import DataError
-    from pricing_dagster.ingest.settings import Query
+    from pricing_dagster.core.errors import DataError
+    from pricing_dagster.core.section import checked
     from pricing_dagster.project.inputs import is_read_as, require_free
-    from pricing_dagster.scoring.files import score_file
-    from pricing_dagster.section import checked
+    from pricing_dagster.reviews.score_files import score_file
+    from pricing_dagster.stages.ingest.settings import Query
+    from pricing_dagster.store.approvals import default_review, find_review, reviews, status, waivers_of
 
     if out.suffix.lower() not in (".csv", ".parquet"):
         raise click.BadParameter("it must end in .csv or .parquet.", param_hint="--out")

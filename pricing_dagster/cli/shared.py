@@ -17,8 +17,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 
 
 def read_quarter(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
-    from pricing_dagster.errors import SettingsError
-    from pricing_dagster.periods import Quarter
+    from pricing_dagster.core.errors import SettingsError
+    from pricing_dagster.core.periods import Quarter
 
     try:
         return text and str(Quarter.parse(text))

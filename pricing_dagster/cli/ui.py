@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from pricing_dagster.cli.shared import note, project_argument
-from pricing_dagster.errors import PricingError
+from pricing_dagster.core.errors import PricingError
 
 
 def _require_free(port: int) -> None:

@@ -5,23 +5,24 @@ from typing import Any
 
 import dagster as dg
 
-from pricing_dagster.audit.approvals import failed_gates, review_of_run, reviews
-from pricing_dagster.audit.chain import AUDIT_RECORD, read_chain
-from pricing_dagster.audit.sealed import Sealed
-from pricing_dagster.errors import StoreError
-from pricing_dagster.governance.schemas import GATES
-from pricing_dagster.graph.sealing import publish, seal
-from pricing_dagster.graph.step import Step, code_hash
-from pricing_dagster.graph.steps import STEP_OF, STEPS
-from pricing_dagster.graph.workbench import CheckError
+from pricing_dagster.core.errors import StoreError
+from pricing_dagster.engine.fingerprint import code_hash, settings_hash
+from pricing_dagster.engine.order import STEP_OF, STEPS
+from pricing_dagster.engine.sealing import publish, seal
+from pricing_dagster.engine.workbench import CheckError
 from pricing_dagster.orchestration import metadata
 from pricing_dagster.orchestration.by_peril import fanned_out
 from pricing_dagster.orchestration.layout import Layout
 from pricing_dagster.orchestration.progress import progress_line
 from pricing_dagster.orchestration.session import Context
 from pricing_dagster.orchestration.webhook import notify
-from pricing_dagster.reports.exhibit import COMMITTEE_PACK
-from pricing_dagster.reports.summary import summarise
+from pricing_dagster.stages.audit.sealed import Sealed
+from pricing_dagster.stages.governance.schemas import GATES
+from pricing_dagster.stages.reports.exhibit import COMMITTEE_PACK
+from pricing_dagster.stages.reports.summary import summarise
+from pricing_dagster.stages.step import Step
+from pricing_dagster.store.approvals import failed_gates, review_of_run, reviews
+from pricing_dagster.store.chain import AUDIT_RECORD, read_chain
 
 
 def _step_assets(layout: Layout, step: Step) -> Any:
@@ -50,10 +51,10 @@ def _step_assets(layout: Layout, step: Step) -> Any:
                     )
                 yield from layout.checks(context, table.name, bench.open(version).frame() if table is GATES else None)
 
-    code_version = f"{code_hash()[:10]}-{step.settings_hash(layout.choices)[:10]}"
+    code_version = f"{code_hash(step.stage)[:10]}-{settings_hash(step, layout.choices)[:10]}"
     if step.by_peril and layout.deployment.has_workers:
         return fanned_out(layout, step, code_version, materialise)
-    return layout.assets(step.name, step.group, step.outputs, step.inputs, code_version)(materialise)
+    return layout.assets(step.name, step.stage, step.outputs, step.inputs, code_version)(materialise)
 
 
 def _result(key: dg.AssetKey, details: dict[str, Any], content_hash: str) -> dg.MaterializeResult[Any]:
@@ -113,6 +114,8 @@ def review_assets(layout: Layout) -> list[dg.AssetsDefinition]:
 
     return [
         *(_step_assets(layout, step) for step in STEPS),
-        layout.assets("seal_review", "audit", [AUDIT_RECORD], list(STEP_OF), code_hash()[:10])(seal_review),
-        layout.assets("write_pack", "reports", [COMMITTEE_PACK], [AUDIT_RECORD.name], code_hash()[:10])(write_pack),
+        layout.assets("seal_review", "audit", [AUDIT_RECORD], list(STEP_OF), code_hash("reports")[:10])(seal_review),
+        layout.assets("write_pack", "reports", [COMMITTEE_PACK], [AUDIT_RECORD.name], code_hash("reports")[:10])(
+            write_pack
+        ),
     ]

@@ -5,9 +5,9 @@ from typing import Any
 
 import dagster as dg
 
-from pricing_dagster.graph.step import Step
 from pricing_dagster.orchestration.layout import Layout
 from pricing_dagster.orchestration.tracking import safe_name
+from pricing_dagster.stages.step import Step
 
 
 class NothingPassed(dg.IOManager):
@@ -21,7 +21,7 @@ class NothingPassed(dg.IOManager):
 
 
 def fanned_out(layout: Layout, step: Step, code_version: str, gather: Callable[..., Iterator[Any]]) -> Any:
-    (asset,), (spec,) = step.assets, layout.specs(step.group, step.outputs, (), code_version)
+    (asset,), (spec,) = step.assets, layout.specs(step.stage, step.outputs, (), code_version)
     (check,), passed = layout.check_specs(step.outputs), layout.name("nothing_passed")
     shared: dict[str, Any] = layout.op_options | {"code_version": code_version}
 

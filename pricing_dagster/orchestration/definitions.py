@@ -9,12 +9,12 @@ from typing import Any
 
 import dagster as dg
 
-from pricing_dagster.errors import SettingsError, require_extra
+from pricing_dagster.core.errors import SettingsError, require_extra
+from pricing_dagster.core.periods import Quarter
 from pricing_dagster.orchestration.assets import review_assets
 from pricing_dagster.orchestration.by_peril import NothingPassed
 from pricing_dagster.orchestration.layout import Layout
 from pricing_dagster.orchestration.session import Session, session_resource
-from pricing_dagster.periods import Quarter
 from pricing_dagster.project.deployment import load_deployment
 from pricing_dagster.project.folder import Choices, load_choices
 from pricing_dagster.project.places import open_store

@@ -18,11 +18,11 @@ from dagster_shared.error import SerializableErrorInfo
 from kombu.exceptions import ChannelError, OperationalError
 from redis import RedisError
 
-from pricing_dagster.errors import OutageError
-from pricing_dagster.graph.fingerprint import choices_fingerprint, files_fingerprint
+from pricing_dagster.core.errors import OutageError
+from pricing_dagster.core.periods import Quarter
+from pricing_dagster.engine.fingerprint import choices_fingerprint, files_fingerprint
 from pricing_dagster.orchestration.session import CHOICES_TAG, FILES_TAG, PARTITION_TAG
 from pricing_dagster.orchestration.workers import broker_outage, celery_settings, queue_of, require_broker
-from pricing_dagster.periods import Quarter
 from pricing_dagster.project.deployment import load_deployment
 from pricing_dagster.project.folder import load_choices
 

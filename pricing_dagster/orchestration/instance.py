@@ -15,10 +15,10 @@ import yaml
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
 from sqlalchemy import Engine, NullPool, create_engine
 
-from pricing_dagster.errors import require_extra
+from pricing_dagster.core.errors import require_extra
 from pricing_dagster.project.deployment import Deployment, load_deployment
-from pricing_dagster.storage.files import replacing, write_file
-from pricing_dagster.storage.postgres import one_at_a_time
+from pricing_dagster.store.files import replacing, write_file
+from pricing_dagster.store.postgres import one_at_a_time
 
 _BUSY_SECONDS = 60  # that a write waits for another process's
 PROCESS_TAG = "pricing/process"

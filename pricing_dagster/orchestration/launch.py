@@ -9,27 +9,27 @@ from typing import Any
 import dagster as dg
 from sqlalchemy.exc import OperationalError
 
-from pricing_dagster.audit.approvals import review_of_run
-from pricing_dagster.audit.chain import read_chain
-from pricing_dagster.columns import in_memory
-from pricing_dagster.errors import INTERRUPTED, OutageError, PricingError, StoreError
-from pricing_dagster.graph.check import extract_notes
-from pricing_dagster.graph.data_steps import read_sources
-from pricing_dagster.graph.sealing import open_workbench
-from pricing_dagster.graph.steps import STEPS
-from pricing_dagster.graph.workbench import Workbench
+from pricing_dagster.core.columns import in_memory
+from pricing_dagster.core.errors import INTERRUPTED, OutageError, PricingError, StoreError
+from pricing_dagster.core.periods import Quarter
+from pricing_dagster.engine.check import extract_notes
+from pricing_dagster.engine.order import STEPS
+from pricing_dagster.engine.sealing import open_workbench
+from pricing_dagster.engine.workbench import Workbench
 from pricing_dagster.orchestration.definitions import JOB, layout_of, review_definitions
 from pricing_dagster.orchestration.instance import PROCESS_TAG, open_instance, process_tag
 from pricing_dagster.orchestration.layout import Layout
 from pricing_dagster.orchestration.progress import reason_of, step_seconds
 from pricing_dagster.orchestration.session import FRESH_TAG, Session
 from pricing_dagster.orchestration.webhook import notify
-from pricing_dagster.periods import Quarter
 from pricing_dagster.project.folder import Choices, load_choices
 from pricing_dagster.project.places import open_store
 from pricing_dagster.reviews.review import Review
-from pricing_dagster.storage.sqlite import quick_writes
-from pricing_dagster.storage.store import AssetVersion
+from pricing_dagster.stages.ingest.steps import read_sources
+from pricing_dagster.store.approvals import review_of_run
+from pricing_dagster.store.chain import read_chain
+from pricing_dagster.store.sqlite import quick_writes
+from pricing_dagster.store.store import AssetVersion
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 

@@ -8,15 +8,15 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
-from pricing_dagster.audit.chain import AUDIT_RECORD
-from pricing_dagster.governance.schemas import GATES
-from pricing_dagster.governance.verdicts import ADVICE, verdicts
-from pricing_dagster.graph.workbench import Workbench
+from pricing_dagster.core.schema import Table
+from pricing_dagster.engine.workbench import Workbench
 from pricing_dagster.orchestration import metadata
 from pricing_dagster.orchestration.session import FRESH_TAG, Context, Session
 from pricing_dagster.project.deployment import Deployment
 from pricing_dagster.project.folder import Choices
-from pricing_dagster.schema import Table
+from pricing_dagster.stages.governance.schemas import GATES
+from pricing_dagster.stages.governance.verdicts import ADVICE, verdicts
+from pricing_dagster.store.chain import AUDIT_RECORD
 
 SCHEMA_CHECK = "schema"
 

@@ -8,16 +8,16 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
-from pricing_dagster.columns import Columns
-from pricing_dagster.governance.verdicts import verdicts
-from pricing_dagster.graph.report_steps import drawn
-from pricing_dagster.graph.workbench import Workbench
-from pricing_dagster.ingest.schemas import FILE_PREFIX
-from pricing_dagster.intervals.summary import coverage_summary
-from pricing_dagster.reports.exhibit import SOURCES
-from pricing_dagster.reports.words import markdown
-from pricing_dagster.schema import Table
-from pricing_dagster.storage.store import AssetVersion
+from pricing_dagster.core.columns import Columns
+from pricing_dagster.core.schema import Table
+from pricing_dagster.core.words import markdown
+from pricing_dagster.engine.workbench import Workbench
+from pricing_dagster.stages.governance.verdicts import verdicts
+from pricing_dagster.stages.ingest.schemas import FILE_PREFIX
+from pricing_dagster.stages.intervals.summary import coverage_summary
+from pricing_dagster.stages.reports.exhibit import SOURCES
+from pricing_dagster.stages.reports.steps import drawn
+from pricing_dagster.store.store import AssetVersion
 
 LEDGER_KEY = "ledger_key"
 _MOST_ROWS = 40

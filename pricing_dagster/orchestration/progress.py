@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import dagster as dg
 
-from pricing_dagster.errors import INTERRUPTED
-from pricing_dagster.graph.step import Step
+from pricing_dagster.core.errors import INTERRUPTED
+from pricing_dagster.stages.step import Step
 
 
 def progress_line(step: Step, seconds: float | None) -> str:

@@ -7,15 +7,15 @@ from typing import Any
 
 import dagster as dg
 
-from pricing_dagster.errors import PricingError
-from pricing_dagster.graph.fingerprint import choices_fingerprint
-from pricing_dagster.graph.steps import STEPS
+from pricing_dagster.core.errors import PricingError
+from pricing_dagster.core.periods import Quarter
+from pricing_dagster.engine.fingerprint import choices_fingerprint
+from pricing_dagster.engine.order import STEPS
 from pricing_dagster.orchestration.definitions import JOB, layout_of, review_definitions
 from pricing_dagster.orchestration.executor import LISTENER
 from pricing_dagster.orchestration.progress import progress_line, reason_of, step_of, step_seconds
 from pricing_dagster.orchestration.session import PARTITION_TAG
 from pricing_dagster.orchestration.workers import WORKER_PROJECT
-from pricing_dagster.periods import Quarter
 from pricing_dagster.project.folder import Choices, load_choices
 
 

@@ -10,22 +10,22 @@ from zoneinfo import ZoneInfo
 import dagster as dg
 import polars as pl
 
-from pricing_dagster.audit.approvals import approved_review, reviews
-from pricing_dagster.audit.chain import read_chain
-from pricing_dagster.audit.sealed import Sealed
-from pricing_dagster.errors import PricingError
-from pricing_dagster.graph.data_steps import read_sources
-from pricing_dagster.graph.sealing import open_workbench
-from pricing_dagster.monitoring.fresh import fresh_experience
-from pricing_dagster.monitoring.monitor import monitor
+from pricing_dagster.core.errors import PricingError
+from pricing_dagster.core.periods import Quarter
+from pricing_dagster.engine.sealing import open_workbench
 from pricing_dagster.orchestration.layout import Layout
 from pricing_dagster.orchestration.session import PARTITION_TAG
 from pricing_dagster.orchestration.webhook import notify
-from pricing_dagster.periods import Quarter
 from pricing_dagster.project.folder import load_choices, load_settings
 from pricing_dagster.project.places import open_store
 from pricing_dagster.project.settings import Schedule
-from pricing_dagster.storage.files import write_file
+from pricing_dagster.reviews.fresh import fresh_experience
+from pricing_dagster.reviews.monitor import monitor
+from pricing_dagster.stages.audit.sealed import Sealed
+from pricing_dagster.stages.ingest.steps import read_sources
+from pricing_dagster.store.approvals import approved_review, reviews
+from pricing_dagster.store.chain import read_chain
+from pricing_dagster.store.files import write_file
 
 AUTOMATIC_TAG = "pricing/extract"
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import dagster as dg
 
-from pricing_dagster.errors import OutageError, PricingError, SettingsError
-from pricing_dagster.graph.fingerprint import choices_fingerprint, files_fingerprint
-from pricing_dagster.graph.workbench import Workbench
+from pricing_dagster.core.errors import OutageError, PricingError, SettingsError
+from pricing_dagster.core.periods import Quarter
+from pricing_dagster.engine.fingerprint import choices_fingerprint, files_fingerprint
+from pricing_dagster.engine.workbench import Workbench
 from pricing_dagster.orchestration.metadata import LEDGER_KEY
 from pricing_dagster.orchestration.tracking import Tracker
-from pricing_dagster.periods import Quarter
 from pricing_dagster.project.folder import load_choices
 from pricing_dagster.project.places import open_store, open_tracking
-from pricing_dagster.storage.sqlite import quick_writes
+from pricing_dagster.store.sqlite import quick_writes
 
 PARTITION_TAG, FRESH_TAG = "dagster/partition", "pricing/fresh"
 CHOICES_TAG, FILES_TAG = "pricing/choices", "pricing/files"

@@ -15,13 +15,13 @@ from typing import Any
 import polars as pl
 from dagster import BetaWarning
 
-from pricing_dagster.audit.sealed import Sealed
-from pricing_dagster.errors import TrackingError
-from pricing_dagster.graph.tables import Tables
-from pricing_dagster.intervals.summary import coverage_summary
-from pricing_dagster.periods import Quarter
-from pricing_dagster.storage.store import AssetVersion
-from pricing_dagster.storage.tracking import Tracking
+from pricing_dagster.core.errors import TrackingError
+from pricing_dagster.core.periods import Quarter
+from pricing_dagster.stages.audit.sealed import Sealed
+from pricing_dagster.stages.intervals.summary import coverage_summary
+from pricing_dagster.stages.tables import Tables
+from pricing_dagster.store.store import AssetVersion
+from pricing_dagster.store.tracking import Tracking
 
 
 def safe_name(name: str) -> str:

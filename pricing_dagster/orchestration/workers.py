@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from pricing_dagster.errors import OutageError, SettingsError, require_extra
+from pricing_dagster.core.errors import OutageError, SettingsError, require_extra
 from pricing_dagster.project.deployment import DEPLOYMENT_FILE, Deployment, load_deployment
 from pricing_dagster.project.yaml_files import book_name
-from pricing_dagster.storage.bucket import require_own
-from pricing_dagster.storage.postgres import one_at_a_time
+from pricing_dagster.store.bucket import require_own
+from pricing_dagster.store.postgres import one_at_a_time
 
 WORKER_PROJECT = "PRICING_WORKER_PROJECT"
 _CELERY = {

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from pricing_dagster.arrays import Floats
-from pricing_dagster.errors import SettingsError
-from pricing_dagster.periods import DAY, YEAR_DAYS, Quarter, month_start
-from pricing_dagster.storage.files import replacing
+from pricing_dagster.core.arrays import Floats
+from pricing_dagster.core.errors import SettingsError
+from pricing_dagster.core.periods import DAY, YEAR_DAYS, Quarter, month_start
+from pricing_dagster.store.files import replacing
 
 YEARS = 5
 INFLATION = 0.05

@@ -7,9 +7,9 @@ from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
-from pricing_dagster.errors import SettingsError
+from pricing_dagster.core.errors import SettingsError
+from pricing_dagster.core.section import ENV_NAME, Section, checked
 from pricing_dagster.project.yaml_files import read_yaml
-from pricing_dagster.section import ENV_NAME, Section, checked
 
 DEPLOYMENT_FILE = "deployment.yaml"
 _SCHEMES = {

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pricing_dagster.errors import SettingsError
+from pricing_dagster.core.errors import SettingsError
+from pricing_dagster.core.section import checked
 from pricing_dagster.project.settings import Settings
 from pricing_dagster.project.yaml_files import SETTINGS_FILE, read_text, read_yaml
-from pricing_dagster.section import checked
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Choices:
     folder: Path
     settings: Settings
     transforms: str | None
+    gates: str | None = None
 
 
 def load_settings(folder: Path) -> Settings:

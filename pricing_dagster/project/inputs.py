@@ -6,10 +6,10 @@ from fnmatch import fnmatch
 from pathlib import Path, PurePath
 from typing import Any
 
-from pricing_dagster.errors import DataError
-from pricing_dagster.features.transforms import quoted_names
-from pricing_dagster.ingest.sources import files_named
+from pricing_dagster.core.errors import DataError
 from pricing_dagster.project.yaml_files import SETTINGS_FILE, read_text, read_yaml
+from pricing_dagster.stages.features.transforms import quoted_names
+from pricing_dagster.stages.ingest.sources import files_named
 
 _SOURCE_KEYS = (
     "policies.source",

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from pricing_dagster.errors import SettingsError
+from pricing_dagster.core.errors import SettingsError
 from pricing_dagster.project.deployment import DEPLOYMENT_FILE, load_deployment
 from pricing_dagster.project.yaml_files import book_name
-from pricing_dagster.storage.store import Store
-from pricing_dagster.storage.tracking import Tracking
+from pricing_dagster.store.store import Store
+from pricing_dagster.store.tracking import Tracking
 
 
 def open_store(folder: Path) -> Store:

@@ -5,15 +5,16 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from pricing_dagster.features.settings import Features
-from pricing_dagster.folds.settings import Folds
-from pricing_dagster.governance.settings import Governance
-from pricing_dagster.ingest.settings import Claims, DataQuality, Policies, header_key
-from pricing_dagster.intervals.settings import Intervals
-from pricing_dagster.losses.settings import Losses
-from pricing_dagster.models.settings import Models
-from pricing_dagster.rates.settings import Rates
-from pricing_dagster.section import ENV_NAME, Names, Section, TimeZone
+from pricing_dagster.core.section import ENV_NAME, Names, Section, TimeZone
+from pricing_dagster.stages.features.settings import Features
+from pricing_dagster.stages.folds.settings import Folds
+from pricing_dagster.stages.governance.settings import Governance
+from pricing_dagster.stages.ingest.settings import Claims, DataQuality, Policies, header_key
+from pricing_dagster.stages.intervals.settings import Intervals
+from pricing_dagster.stages.losses.settings import Losses
+from pricing_dagster.stages.models.settings import Models
+from pricing_dagster.stages.rates.settings import Rates
+from pricing_dagster.stages.reports.settings import Reports
 
 
 class Schedule(Section):
@@ -42,12 +43,6 @@ class Schedule(Section):
     @property
     def minute(self) -> int:
         return int(self.time[3:])
-
-
-class Reports(Section):
-    """The committee pack."""
-
-    currency: str = Field("", max_length=4, description="The sign to put before amounts, such as £.")
 
 
 class Settings(Section):

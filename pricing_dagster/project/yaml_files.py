@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from pricing_dagster.errors import SettingsError
+from pricing_dagster.core.errors import SettingsError
 
 SETTINGS_FILE = "review.yaml"
 MAX_BYTES = 1_000_000

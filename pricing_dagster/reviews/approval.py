@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pricing_dagster.audit.approvals import approval_of, approved_review, check_waivers, reviews
-from pricing_dagster.audit.chain import Entry, append, read_chain
-from pricing_dagster.errors import PricingError, TrackingError
+from pricing_dagster.core.errors import PricingError, TrackingError
 from pricing_dagster.reviews.review import Review
 from pricing_dagster.scoring import served
-from pricing_dagster.storage.tracking import Tracking
+from pricing_dagster.store.approvals import approval_of, approved_review, check_waivers, reviews
+from pricing_dagster.store.chain import Entry, append, read_chain
+from pricing_dagster.store.tracking import Tracking
 
 
 def approve(review: Review, tracking: Tracking, by: str, why: str, waivers: Mapping[str, str]) -> Entry:

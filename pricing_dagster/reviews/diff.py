@@ -5,8 +5,8 @@ from typing import Any
 
 import polars as pl
 
-from pricing_dagster.audit.sealed import Sealed
-from pricing_dagster.columns import Columns
+from pricing_dagster.core.columns import Columns
+from pricing_dagster.stages.audit.sealed import Sealed
 
 c = pl.col
 _TERM = ["policy_id", "start_date"]

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pricing_dagster.audit.approvals import reviews
-from pricing_dagster.audit.chain import Entry, append, read_chain
-from pricing_dagster.audit.purges import ROW_LEVEL, is_purged, purged_versions
-from pricing_dagster.periods import Quarter
-from pricing_dagster.storage import delta
-from pricing_dagster.storage.erasing import erase, last_settled_version
-from pricing_dagster.storage.store import Store
+from pricing_dagster.core.periods import Quarter
+from pricing_dagster.store import delta
+from pricing_dagster.store.approvals import reviews
+from pricing_dagster.store.chain import Entry, append, read_chain
+from pricing_dagster.store.erasing import erase, last_settled_version
+from pricing_dagster.store.purges import ROW_LEVEL, is_purged, purged_versions
+from pricing_dagster.store.store import Store
 
 
 @dataclass(frozen=True)

@@ -9,30 +9,38 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pricing_dagster.audit.record import libraries
-from pricing_dagster.audit.sealed import Sealed
-from pricing_dagster.columns import Columns, Tabular
-from pricing_dagster.errors import DataError, PricingError, StoreError
-from pricing_dagster.folds.split import PARTS
-from pricing_dagster.governance.performance import measure
-from pricing_dagster.graph import data_steps, decision_steps, model_steps, report_steps
-from pricing_dagster.graph.draft import Draft
-from pricing_dagster.graph.steps import STEPS
-from pricing_dagster.periods import Quarter
+from pricing_dagster.core.columns import Columns, Tabular
+from pricing_dagster.core.errors import DataError, PricingError, StoreError
+from pricing_dagster.core.periods import Quarter
+from pricing_dagster.core.section import checked
+from pricing_dagster.engine.draft import Draft
+from pricing_dagster.engine.order import STEPS
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.project.settings import Settings
-from pricing_dagster.section import checked
-from pricing_dagster.storage.store import DamageError
+from pricing_dagster.stages.audit.record import libraries
+from pricing_dagster.stages.audit.sealed import Sealed
+from pricing_dagster.stages.features import steps as features_steps
+from pricing_dagster.stages.folds import steps as folds_steps
+from pricing_dagster.stages.folds.split import PARTS
+from pricing_dagster.stages.governance import steps as governance_steps
+from pricing_dagster.stages.governance.performance import measure
+from pricing_dagster.stages.ingest import steps as ingest_steps
+from pricing_dagster.stages.intervals import steps as intervals_steps
+from pricing_dagster.stages.losses import steps as losses_steps
+from pricing_dagster.stages.models import steps as models_steps
+from pricing_dagster.stages.rates import steps as rates_steps
+from pricing_dagster.stages.reports import steps as reports_steps
+from pricing_dagster.store.store import DamageError
 
 TOLERANCE = 1e-8
 # All that a review by superseded methods is held to: its features, its prices and, below, its holdout metrics.
-_PRICING = (data_steps.derive_features, model_steps.predict_policies)
+_PRICING = (features_steps.derive_features, models_steps.predict_policies)
 _RESCORING = (
     *_PRICING,
-    model_steps.calibrate_intervals,
-    model_steps.check_coverage,
-    decision_steps.indicate_change,
-    decision_steps.measure_performance,
+    intervals_steps.calibrate_intervals,
+    intervals_steps.check_coverage,
+    rates_steps.indicate_change,
+    governance_steps.measure_performance,
 )
 # Models are compared by what they predict, as their saved form may differ between library versions.
 _SAVED_FORMS = ("additive", "trees", "large_losses", "size_model")
@@ -109,7 +117,7 @@ def reproduce(review: Sealed, today: date, *, refit: bool = False) -> Replay:
         return replay
     draft = Draft(recorded_choices(review), review.store, Quarter.parse(review.quarter), today)
     draft.put(stored)
-    refitted = [step for step in STEPS if not step.reads_outside and step is not report_steps.draw_exhibits]
+    refitted = [step for step in STEPS if not step.reads_outside and step is not reports_steps.draw_exhibits]
     steps = [step for step in STEPS if step in _RESCORING or (refit and step in refitted)]
     if review.superseded_version:
         left = [name for step in steps if step not in _PRICING for name in step.assets if name in stored]
@@ -153,7 +161,7 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
         Choices(current.folder, settings, then.transforms), review.store, Quarter.parse(review.quarter), today
     )
     draft.put(stored)
-    draft.build(data_steps.read_sources)
+    draft.build(ingest_steps.read_sources)
     extract = draft.table("extract")
     if extract["extract_date"][0] > stored["extract"]["extract_date"][0]:
         draft.put({"extract": extract.with_columns(extract_date=review.valuation_date, runs_later=True)})
@@ -163,13 +171,13 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
             replay = replay.differs(name, f"Today's {name} differs from the review's: {detail}.")
     if review.superseded_version:  # today's files would be earned, counted and trended in another way
         return replace(replay, not_recomputed=["performance"], recomputed_by=review.superseded_version)
-    for step in (data_steps.earn_experience, data_steps.split_folds, data_steps.derive_features):
+    for step in (ingest_steps.earn_experience, folds_steps.split_folds, features_steps.derive_features):
         draft.build(step)
     if set(draft.frames["used_claims"]["peril"]) != set(stored["caps"]["peril"]):
         raise DataError(
             f"Today's claims have other perils than review {review.review_id} has models for. Run a new review instead."
         )
-    draft.build(data_steps.cap_large_losses)
+    draft.build(losses_steps.cap_large_losses)
     ages = pl.DataFrame({"age": range(draft.table.book.month_count)}, schema={"age": pl.Int32})
     patterns = review.table("development").partition_by("basis", "peril")
     draft.put(
@@ -182,7 +190,7 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
     )
     if review.results["holdout"]["split"] == "by_group":
         draft.put({"fold_blocks": _same_groups(stored, draft.frames)})
-    draft.build(data_steps.level_experience)
+    draft.build(losses_steps.level_experience)
     return _compared(replay, draft, "experience")
 
 

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from pricing_dagster.audit.approvals import failed_gates, status
-from pricing_dagster.audit.chain import Entry, read_chain
-from pricing_dagster.audit.sealed import Sealed
-from pricing_dagster.errors import PricingError, suggestion
-from pricing_dagster.storage.store import Store
+from pricing_dagster.core.errors import PricingError, suggestion
+from pricing_dagster.stages.audit.sealed import Sealed
+from pricing_dagster.store.approvals import failed_gates, status
+from pricing_dagster.store.chain import Entry, read_chain
+from pricing_dagster.store.store import Store
 
 if TYPE_CHECKING:
-    from pricing_dagster.reports.exhibit import Exhibit
-    from pricing_dagster.reports.summary import Summary
+    from pricing_dagster.stages.reports.exhibit import Exhibit
+    from pricing_dagster.stages.reports.summary import Summary
 
 
 class Review(Sealed):
@@ -49,14 +49,14 @@ class Review(Sealed):
 
     @property
     def summary(self) -> "Summary":
-        from pricing_dagster.reports.summary import summarise
+        from pricing_dagster.stages.reports.summary import summarise
 
         return summarise(self, read_chain(self.store))
 
     @cached_property
     def charts(self) -> dict[str, "Exhibit"]:
         """Each chart of the pack, by name. A notebook shows one as a picture."""
-        from pricing_dagster.reports.pack import exhibits_of
+        from pricing_dagster.stages.reports.pack import exhibits_of
 
         return {exhibit.name: exhibit for exhibit in exhibits_of(self, read_chain(self.store))}
 
@@ -67,13 +67,13 @@ class Review(Sealed):
 
     def write_pack(self) -> Path:
         """Write the review's folder again, from the store alone."""
-        from pricing_dagster.reports.pack import write_pack
+        from pricing_dagster.stages.reports.pack import write_pack
 
         write_pack(self.folder, self, read_chain(self.store))
         return self.pack
 
     def _repr_markdown_(self) -> str:
-        from pricing_dagster.reports.words import markdown
+        from pricing_dagster.core.words import markdown
 
         return f"{self.summary.to_markdown()}\nCharts, with `.chart(name)`: {markdown(', '.join(self.charts))}\n"
 

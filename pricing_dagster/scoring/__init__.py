@@ -1,1 +1,1 @@
-"""Pricing new risks with a review's models."""
+"""What MLflow loads. A logged model names this package, so it must not move."""

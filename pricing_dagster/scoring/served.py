@@ -7,9 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from pricing_dagster.scoring.format_1 import with_old_level_names
-from pricing_dagster.scoring.scorer import SCORING_TABLES, Scorer
-from pricing_dagster.storage.store import FORMAT
+from pricing_dagster.stages.audit.format_1 import with_old_level_names
+from pricing_dagster.stages.rates.scorer import SCORING_TABLES, Scorer
+from pricing_dagster.store.store import FORMAT
 
 
 def save_scorer(

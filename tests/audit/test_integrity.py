@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 from deltalake import DeltaTable
 
-from pricing_dagster.audit.chain import append
 from pricing_dagster.project.places import open_store
-from pricing_dagster.storage.hashing import json_hash
+from pricing_dagster.store.chain import append
+from pricing_dagster.store.hashing import json_hash
 from tests.support import pricing
 
 

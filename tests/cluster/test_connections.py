@@ -10,15 +10,15 @@ import polars as pl
 import pytest
 from celery import Celery
 
-from benchmarks.processes import eventually
-from pricing_dagster.errors import OutageError
-from pricing_dagster.ingest.settings import Format, Query
-from pricing_dagster.ingest.sources import read_source
+from pricing_dagster.core.errors import OutageError
 from pricing_dagster.orchestration.workers import celery_settings, require_broker
 from pricing_dagster.project.deployment import Deployment
-from pricing_dagster.storage import places
-from pricing_dagster.storage.erasing import erase
-from pricing_dagster.storage.store import Store
+from pricing_dagster.stages.ingest.settings import Format, Query
+from pricing_dagster.stages.ingest.sources import read_source
+from pricing_dagster.store import places
+from pricing_dagster.store.erasing import erase
+from pricing_dagster.store.store import Store
+from simulation.processes import eventually
 
 
 @pytest.mark.parametrize(("session", "zone"), [("Europe/Paris", None), ("UTC", "Europe/Paris")])

@@ -10,12 +10,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import boto3
 import pytest
 
-from benchmarks.processes import started
 from pricing_dagster import Project
-from pricing_dagster.audit.chain import append, read_chain
-from pricing_dagster.errors import StoreError
-from pricing_dagster.storage import bucket
-from pricing_dagster.storage.store import Store
+from pricing_dagster.core.errors import StoreError
+from pricing_dagster.store import bucket
+from pricing_dagster.store.chain import append, read_chain
+from pricing_dagster.store.store import Store
+from simulation.processes import started
 from tests.support import pricing
 
 

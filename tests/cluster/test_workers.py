@@ -14,12 +14,12 @@ import polars as pl
 import pytest
 import yaml
 
-from benchmarks.books import edit_settings, make_project
-from benchmarks.processes import backfill, eventually, serving, started, working
 from pricing_dagster import Project
 from pricing_dagster.orchestration.instance import open_instance
 from pricing_dagster.project.places import open_tracking
 from pricing_dagster.reviews.replay import difference
+from simulation.books import edit_settings, make_project
+from simulation.processes import backfill, eventually, serving, started, working
 from tests.support import ROOT, pricing
 
 QUICK = {"models.trials": 2, "rates.frontier": []}

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.books import make_project, review_in_memory
-from pricing_dagster.errors import DataError, SettingsError
-from pricing_dagster.features.probing import apply_checked
-from pricing_dagster.features.spec import FeatureSpec, apply_spec, check_batch, fit_spec
-from pricing_dagster.features.transforms import load_transforms
+from pricing_dagster.core.errors import DataError, SettingsError
+from pricing_dagster.stages.features.probing import apply_checked
+from pricing_dagster.stages.features.spec import FeatureSpec, apply_spec, check_batch, fit_spec
+from pricing_dagster.stages.features.transforms import load_transforms
+from simulation.books import make_project, review_in_memory
 
 ROWS = pl.DataFrame({"age": [None, *range(18, 1017)], "doors": [3, 5] * 500, "zone": ["north", "south"] * 500})
 SPEC = fit_spec(ROWS, ["age"], ["doors", "zone"], {})

@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 from insurance_cv import walk_forward_split
 
-from benchmarks.books import VALUATION, make_project, review_in_memory
-from pricing_dagster.folds.split import SHARES, split_groups
 from pricing_dagster.project.demo import simulate_book
+from pricing_dagster.stages.folds.split import SHARES, split_groups
+from simulation.books import VALUATION, make_project, review_in_memory
 from tests.support import write_files
 
 

@@ -3,9 +3,9 @@ import polars as pl
 import pytest
 from sklearn.linear_model import GammaRegressor, PoissonRegressor
 
-from pricing_dagster.features.spec import apply_spec, fit_spec
-from pricing_dagster.glm.fit import fit_additive
-from pricing_dagster.glm.rows import Rows, thinned
+from pricing_dagster.stages.features.spec import apply_spec, fit_spec
+from pricing_dagster.stages.glm.fit import fit_additive
+from pricing_dagster.stages.glm.rows import Rows, thinned
 
 SIZE = 60_000
 

@@ -6,15 +6,15 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import make_project, review_in_memory
-from benchmarks.faults import GATE_OF, faults_in_the_data, faults_in_the_review, is_flagged
-from pricing_dagster.columns import Columns
-from pricing_dagster.governance import behaviour
-from pricing_dagster.governance.gates import run_gates
-from pricing_dagster.governance.settings import METRICS, SCORES, Governance
-from pricing_dagster.governance.verdicts import ADVICE, verdicts
-from pricing_dagster.graph.decision_steps import evidence_of, judge_gates
-from pricing_dagster.models.validation import Validation
+from pricing_dagster.core.columns import Columns
+from pricing_dagster.stages.governance import behaviour
+from pricing_dagster.stages.governance.gates import run_gates
+from pricing_dagster.stages.governance.settings import METRICS, SCORES, Governance
+from pricing_dagster.stages.governance.steps import evidence_of, judge_gates
+from pricing_dagster.stages.governance.verdicts import ADVICE, verdicts
+from pricing_dagster.stages.models.validation import Validation
+from simulation.books import make_project, review_in_memory
+from simulation.faults import GATE_OF, faults_in_the_data, faults_in_the_review, is_flagged
 
 c = pl.col
 

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import review_in_memory
-from benchmarks.segments import CARS, IS_YOUNG, Kind, simulate, write_book
+from simulation.books import review_in_memory
+from simulation.segments import CARS, IS_YOUNG, Kind, simulate, write_book
 
 c = pl.col
 CHANCE = pl.Series(np.random.default_rng(1).random(40_000))

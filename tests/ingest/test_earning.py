@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pricing_dagster.errors import DataError
-from pricing_dagster.ingest.schemas import RECONCILIATION
+from pricing_dagster.core.errors import DataError
+from pricing_dagster.stages.ingest.schemas import RECONCILIATION
 from tests.support import DATED, earned, with_changes, write_files
 
 TWO_YEARS = "id,start,end,age\nA,2023-01-01,2024-01-01,30\nA,2024-01-01,2025-01-01,31\n"

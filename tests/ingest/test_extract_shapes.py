@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import edit_settings, make_project, review_in_memory
 from pricing_dagster import Project
-from pricing_dagster.errors import DataError
+from pricing_dagster.core.errors import DataError
+from simulation.books import edit_settings, make_project, review_in_memory
 from tests.support import DATED, with_changes, write_files
 
 c = pl.col

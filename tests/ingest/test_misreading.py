@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import review_in_memory
 from pricing_dagster import PricingError, Project
-from pricing_dagster.ingest.queries import _column
-from pricing_dagster.ingest.settings import Format, Query
-from pricing_dagster.ingest.sources import from_frame, read_source
+from pricing_dagster.stages.ingest.queries import _column
+from pricing_dagster.stages.ingest.settings import Format, Query
+from pricing_dagster.stages.ingest.sources import from_frame, read_source
+from simulation.books import review_in_memory
 from tests.support import DATED, earned, with_changes, write_files
 
 c = pl.col

@@ -3,7 +3,7 @@ import os
 import pytest
 import sqlalchemy
 
-from benchmarks.books import edit_settings, make_project
+from simulation.books import edit_settings, make_project
 from tests.support import pricing
 
 pytestmark = pytest.mark.servers

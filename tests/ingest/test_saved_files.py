@@ -12,10 +12,10 @@ import pytest
 import xlsxwriter
 from deltalake import write_deltalake
 
-from benchmarks.books import VALUATION, edit_settings, make_project
 from pricing_dagster import Project
-from pricing_dagster.ingest import delimited
 from pricing_dagster.project.demo import simulate_book
+from pricing_dagster.stages.ingest import delimited
+from simulation.books import VALUATION, edit_settings, make_project
 from tests.support import pricing
 
 MONEY, IDS = ("premium", "vehicle_value", "incurred"), ("policy_id",)

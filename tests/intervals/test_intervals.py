@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import betabinom
 
-from pricing_dagster.intervals.calibration import needs_bands
-from pricing_dagster.intervals.conformal import conformal_bound, conformal_scores, invert
-from pricing_dagster.intervals.coverage import covered_distribution, judge_bins
-from pricing_dagster.intervals.summary import coverage_summary
+from pricing_dagster.stages.intervals.calibration import needs_bands
+from pricing_dagster.stages.intervals.conformal import conformal_bound, conformal_scores, invert
+from pricing_dagster.stages.intervals.coverage import covered_distribution, judge_bins
+from pricing_dagster.stages.intervals.summary import coverage_summary
 
 SCORES = ("raw", "pearson", "pearson_weighted", "deviance")
 

@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import edit_settings, review_in_memory
-from benchmarks.cells import by_cell, reviewed
-from benchmarks.segments import CARS, IS_YOUNG, Kind, injuries, simulate
-from pricing_dagster.losses.above_cap import Costs, course_above_cap
+from pricing_dagster.stages.losses.above_cap import Costs, course_above_cap
+from simulation.books import edit_settings, review_in_memory
+from simulation.cells import by_cell, reviewed
+from simulation.segments import CARS, IS_YOUNG, Kind, injuries, simulate
 
 c = pl.col
 

@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import review_in_memory
-from pricing_dagster.errors import SettingsError
-from pricing_dagster.losses.course import Series, fit_course
-from pricing_dagster.losses.trend import PRIORS
-from pricing_dagster.periods import Months
+from pricing_dagster.core.errors import SettingsError
+from pricing_dagster.core.periods import Months
+from pricing_dagster.stages.losses.course import Series, fit_course
+from pricing_dagster.stages.losses.trend import PRIORS
+from simulation.books import review_in_memory
 from tests.support import error_of, findings, ordinary
 
 MONTHS = Months.ending(date(2025, 12, 31), 60)

@@ -6,16 +6,16 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import VALUATION, edit_settings, make_project, review_in_memory
-from benchmarks.ordinary import FINAL, Troubles, write_book
 from pricing_dagster import Project
-from pricing_dagster.errors import DataError
-from pricing_dagster.losses.history import claim_history
-from pricing_dagster.losses.ladder import develop, link_ratios
-from pricing_dagster.losses.part_years import in_whole_years
-from pricing_dagster.losses.triangles import read_triangle, triangle_by_peril, triangle_pattern
-from pricing_dagster.periods import Quarter
+from pricing_dagster.core.errors import DataError
+from pricing_dagster.core.periods import Quarter
 from pricing_dagster.project.demo import simulate_book
+from pricing_dagster.stages.losses.history import claim_history
+from pricing_dagster.stages.losses.ladder import develop, link_ratios
+from pricing_dagster.stages.losses.part_years import in_whole_years
+from pricing_dagster.stages.losses.triangles import read_triangle, triangle_by_peril, triangle_pattern
+from simulation.books import VALUATION, edit_settings, make_project, review_in_memory
+from simulation.ordinary import FINAL, Troubles, write_book
 from tests.support import error_of, findings, ordinary
 
 QUICK = {"models": {"trials": 0}, "rates": {"frontier": []}}

@@ -5,17 +5,17 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import VALUATION, edit_settings, make_project, review_in_memory
-from pricing_dagster.errors import DataError, SettingsError
-from pricing_dagster.losses.adjusted import ultimate
-from pricing_dagster.losses.caps import capped
-from pricing_dagster.losses.ladder import link_errors, link_ratios
-from pricing_dagster.losses.projection import priced_date
-from pricing_dagster.losses.settings import Losses
-from pricing_dagster.losses.trend import log_linear_trend
-from pricing_dagster.losses.triangles import read_triangle, triangle_pattern
-from pricing_dagster.periods import in_years
+from pricing_dagster.core.errors import DataError, SettingsError
+from pricing_dagster.core.periods import in_years
 from pricing_dagster.project.demo import INFLATION, simulate_book
+from pricing_dagster.stages.losses.adjusted import ultimate
+from pricing_dagster.stages.losses.caps import capped
+from pricing_dagster.stages.losses.ladder import link_errors, link_ratios
+from pricing_dagster.stages.losses.projection import priced_date
+from pricing_dagster.stages.losses.settings import Losses
+from pricing_dagster.stages.losses.trend import log_linear_trend
+from pricing_dagster.stages.losses.triangles import read_triangle, triangle_pattern
+from simulation.books import VALUATION, edit_settings, make_project, review_in_memory
 from tests.support import real_book
 
 c = pl.col

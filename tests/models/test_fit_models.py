@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from pricing_dagster import PricingError, fit_models
-from pricing_dagster.models.explain import factor_table
-from pricing_dagster.models.pricing import Regression
+from pricing_dagster.stages.models.explain import factor_table
+from pricing_dagster.stages.models.pricing import Regression
 from tests.support import ROOT
 
 NUMERIC = ["a", "b", "c"]

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import VALUATION, make_project, review_in_memory
 from pricing_dagster.project.demo import INFLATION
+from simulation.books import VALUATION, make_project, review_in_memory
 
 c = pl.col
 IN_HOLDOUT = c("loss_date") >= date(VALUATION.year, 1, 1)

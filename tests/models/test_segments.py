@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import review_in_memory
-from benchmarks.faults import with_one_flat_load
-from benchmarks.segments import CARS, IS_YOUNG, KINDS, Kind, either, injuries, share_of_cost, simulate, write_book
 from pricing_dagster import fit_models
-from pricing_dagster.losses.caps import default_cap
-from pricing_dagster.models.explain import factor_table
+from pricing_dagster.stages.losses.caps import default_cap
+from pricing_dagster.stages.models.explain import factor_table
+from simulation.books import review_in_memory
+from simulation.faults import with_one_flat_load
+from simulation.segments import CARS, IS_YOUNG, KINDS, Kind, either, injuries, share_of_cost, simulate, write_book
 from tests.support import findings
 
 c = pl.col

@@ -5,13 +5,13 @@ import polars as pl
 import pytest
 from deltalake import DeltaTable
 
-from benchmarks.books import edit_settings
 from pricing_dagster import build_definitions
-from pricing_dagster.governance.verdicts import ADVICE
-from pricing_dagster.graph import model_steps
-from pricing_dagster.graph.steps import TABLES
+from pricing_dagster.engine.order import TABLES
 from pricing_dagster.orchestration.instance import open_instance
 from pricing_dagster.project.places import open_tracking
+from pricing_dagster.stages.governance.verdicts import ADVICE
+from pricing_dagster.stages.models import steps as models_steps
+from simulation.books import edit_settings
 from tests.support import pricing
 
 QUARTER = "2025Q4"
@@ -156,9 +156,9 @@ def test_any_step_runs_alone_and_changes_nothing(project, review):
 
 
 def test_a_failed_schema_check_is_reported_and_nothing_is_written(project, monkeypatch):
-    priced = model_steps.policy_predictions
+    priced = models_steps.policy_predictions
     monkeypatch.setattr(
-        model_steps, "policy_predictions", lambda *valid: priced(*valid).with_columns(severity=float("nan"))
+        models_steps, "policy_predictions", lambda *valid: priced(*valid).with_columns(severity=float("nan"))
     )
     result = materialise(project, "policy_predictions")
     assert [(check.check_name, check.passed) for check in result.get_asset_check_evaluations()] == [("schema", False)]
@@ -186,7 +186,7 @@ def test_two_projects_merge_into_a_teams_own_deployment(review):
 
 def test_a_step_cannot_read_what_it_does_not_declare(drafted):
     with pytest.raises(AttributeError, match="does not declare"):
-        _ = drafted.context(model_steps.fit_frequency).settings.models.trials
+        _ = drafted.context(models_steps.fit_frequency).settings.models.trials
 
 
 def test_dagster_s_event_log_keeps_its_compiled_queries(tmp_path):

@@ -8,11 +8,11 @@ import dagster as dg
 import polars as pl
 import pytest
 
-from benchmarks.books import edit_settings, make_project
 from pricing_dagster import build_definitions
+from pricing_dagster.core.periods import Quarter
 from pricing_dagster.orchestration.schedules import review_request
-from pricing_dagster.periods import Quarter
 from pricing_dagster.project.demo import simulate_book
+from simulation.books import edit_settings, make_project
 from tests.support import pricing
 
 TODAY = date.today()

@@ -7,12 +7,12 @@ import dagster as dg
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.books import make_project
-from benchmarks.processes import ask, backfill, eventually, serving
 from pricing_dagster import Project
+from pricing_dagster.core.periods import Quarter
 from pricing_dagster.orchestration.instance import open_instance
-from pricing_dagster.periods import Quarter
 from pricing_dagster.project.demo import simulate_book
+from simulation.books import make_project
+from simulation.processes import ask, backfill, eventually, serving
 from tests.browser import open_page
 from tests.support import ROOT
 

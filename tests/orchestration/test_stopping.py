@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from benchmarks.books import make_project
+from simulation.books import make_project
 from tests.support import pricing
 
 

@@ -4,7 +4,7 @@ import jsonschema
 import pytest
 import yaml
 
-from benchmarks.books import edit_settings, make_project
+from simulation.books import edit_settings, make_project
 from tests.support import pricing
 
 

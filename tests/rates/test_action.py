@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.books import edit_settings, review_in_memory
-from benchmarks.markets import random_market
-from benchmarks.segments import CARS, IS_YOUNG, Kind, simulate, write_book
 from pricing_dagster import Project
+from simulation.books import edit_settings, review_in_memory
+from simulation.markets import random_market
+from simulation.segments import CARS, IS_YOUNG, Kind, simulate, write_book
 from tests.support import astray
 
 c = pl.col

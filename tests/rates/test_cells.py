@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.cells import SETTINGS, by_cell, by_row, coarsely, outcome, reviewed
-from benchmarks.segments import injuries
 from pricing_dagster import Project
-from pricing_dagster.governance.verdicts import verdicts
+from pricing_dagster.stages.governance.verdicts import verdicts
+from simulation.cells import SETTINGS, by_cell, by_row, coarsely, outcome, reviewed
+from simulation.segments import injuries
 from tests.support import findings, write_files
 
 c = pl.col

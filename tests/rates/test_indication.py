@@ -4,14 +4,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import VALUATION, make_project, review_in_memory
-from pricing_dagster.errors import DataError
-from pricing_dagster.rates.current import parallelogram
-from pricing_dagster.rates.demand import fit_demand, read_offers
-from pricing_dagster.rates.distil import rebased
-from pricing_dagster.rates.indication import Basis, credibility, indicated_change
-from pricing_dagster.rates.settings import Demand, Expenses, RateChange
-from pricing_dagster.rates.tariff import Tariff
+from pricing_dagster.core.errors import DataError
+from pricing_dagster.stages.rates.current import parallelogram
+from pricing_dagster.stages.rates.demand import fit_demand, read_offers
+from pricing_dagster.stages.rates.distil import rebased
+from pricing_dagster.stages.rates.indication import Basis, credibility, indicated_change
+from pricing_dagster.stages.rates.settings import Demand, Expenses, RateChange
+from pricing_dagster.stages.rates.tariff import Tariff
+from simulation.books import VALUATION, make_project, review_in_memory
 from tests.support import real_book
 
 QUICK = {"models.trials": 0}

@@ -6,11 +6,11 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
-from benchmarks.markets import random_market
-from pricing_dagster.errors import SettingsError
-from pricing_dagster.rates.action import limit_rows
-from pricing_dagster.rates.limits import make_limits
-from pricing_dagster.rates.optimiser import solve
+from pricing_dagster.core.errors import SettingsError
+from pricing_dagster.stages.rates.action import limit_rows
+from pricing_dagster.stages.rates.limits import make_limits
+from pricing_dagster.stages.rates.optimiser import solve
+from simulation.markets import random_market
 
 LIMITS = {"volume_floor": 0.93, "level_bound": 0.08, "policy_bound": 0.16}
 
@@ -63,7 +63,7 @@ def test_it_matches_a_general_solver_on_the_plain_statement_of_the_problem(objec
 
 @pytest.mark.parametrize("objective", ["indicated", "margin"])
 def test_shadow_prices_match_a_re_solve_and_are_zero_when_slack(objective):
-    from pricing_dagster.rates.limits import Proposal
+    from pricing_dagster.stages.rates.limits import Proposal
 
     market, limits, names = posed(objective)
     solution = solve(market.cells, limits)

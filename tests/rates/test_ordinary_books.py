@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import review_in_memory
-from benchmarks.hard_books import HARD
-from benchmarks.indication import holds, reviewed
-from benchmarks.ordinary import Troubles
+from simulation.books import review_in_memory
+from simulation.hard_books import HARD
+from simulation.indication import holds, reviewed
+from simulation.ordinary import Troubles
 from tests.support import copy_of, error_of, findings, ordinary, real_book
 
 QUICK = (

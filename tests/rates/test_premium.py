@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import edit_settings, review_in_memory
-from pricing_dagster.columns import Columns
-from pricing_dagster.ingest.term_length import term_months
-from pricing_dagster.rates.exchange import export_files
-from pricing_dagster.rates.rate_level import measure_level
-from pricing_dagster.storage.files import write_folder
+from pricing_dagster.core.columns import Columns
+from pricing_dagster.stages.ingest.term_length import term_months
+from pricing_dagster.stages.rates.exchange import export_files
+from pricing_dagster.stages.rates.rate_level import measure_level
+from pricing_dagster.store.files import write_folder
+from simulation.books import edit_settings, review_in_memory
 from tests.support import error_of, findings, ordinary, pricing
 
 c = pl.col

@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.books import make_project, review_in_memory
-from pricing_dagster.errors import DataError
-from pricing_dagster.rates.distil import fit_relativities
-from pricing_dagster.rates.exchange import export_files, read_tariff
-from pricing_dagster.rates.tariff import MISSING, Factor, Tariff
-from pricing_dagster.storage.files import write_folder
+from pricing_dagster.core.errors import DataError
+from pricing_dagster.stages.rates.distil import fit_relativities
+from pricing_dagster.stages.rates.exchange import export_files, read_tariff
+from pricing_dagster.stages.rates.tariff import MISSING, Factor, Tariff
+from pricing_dagster.store.files import write_folder
+from simulation.books import make_project, review_in_memory
 
 c = pl.col
 
@@ -83,7 +83,7 @@ def test_a_separate_look_up_gets_our_premium_to_the_cent(awkward):
 
 @pytest.mark.parametrize("source", ["export", "export/tariff.json"])
 def test_last_quarters_export_is_this_quarters_current_tariff(source, awkward):
-    from benchmarks.books import edit_settings
+    from simulation.books import edit_settings
 
     folder, before, proposed = awkward
     edit_settings(folder, {"rates.current_tariff": source})

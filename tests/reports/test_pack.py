@@ -8,10 +8,10 @@ import openpyxl
 import polars as pl
 import pytest
 
-from benchmarks.books import make_project
 from pricing_dagster import Project
-from pricing_dagster.reports.walk import walk
-from pricing_dagster.reports.workbook import workbook
+from pricing_dagster.stages.reports.walk import walk
+from pricing_dagster.stages.reports.workbook import workbook
+from simulation.books import make_project
 from tests.browser import open_page
 
 HOSTILE = {
@@ -164,7 +164,7 @@ def test_an_exported_table_stays_text_in_a_spreadsheet(hostile, tmp_path):
 
 
 def test_a_table_too_long_for_one_sheet_goes_on_over_more(review, monkeypatch):
-    monkeypatch.setattr("pricing_dagster.reports.workbook.MOST_ROWS", 40)
+    monkeypatch.setattr("pricing_dagster.stages.reports.workbook.MOST_ROWS", 40)
     sheets = pl.read_excel(io.BytesIO(workbook(review, review.summary)), sheet_id=0, has_header=False)
     parts = [rows for name, rows in sheets.items() if name.startswith("Rating tables")]
     assert len(parts) > 1

@@ -6,9 +6,9 @@ from datetime import date
 import mlflow
 import polars as pl
 
-from benchmarks.books import edit_settings
 from pricing_dagster import Project
 from pricing_dagster.project.places import open_tracking
+from simulation.books import edit_settings
 from tests.support import pricing
 
 

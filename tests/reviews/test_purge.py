@@ -6,13 +6,13 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from benchmarks.books import edit_settings, make_project
 from pricing_dagster import PricingError, Project
-from pricing_dagster.audit.purges import ROW_LEVEL
-from pricing_dagster.graph import data_steps
-from pricing_dagster.graph.draft import Draft
-from pricing_dagster.graph.steps import STEPS
+from pricing_dagster.engine.draft import Draft
+from pricing_dagster.engine.order import STEPS
 from pricing_dagster.project.folder import load_choices
+from pricing_dagster.stages.ingest import steps as ingest_steps
+from pricing_dagster.store.purges import ROW_LEVEL
+from simulation.books import edit_settings, make_project
 from tests.support import pricing
 
 c = pl.col
@@ -40,7 +40,7 @@ def test_only_columns_that_are_read_are_stored(review, small_book, tmp_path):
             "\nTRANSFORMS.append(lambda rows: rows.with_columns(points=pl.sum_horizontal(pl.col('^points_.*$'))))"
         )
     draft = Draft(load_choices(folder), review.store, None, small_book.valuation_date)
-    stored = set(draft.build(data_steps.read_sources)["raw_policies"].columns)
+    stored = set(draft.build(ingest_steps.read_sources)["raw_policies"].columns)
     assert {"file_birth_date", "file_points_1", "file_points_2", "file_gender"} <= stored
     assert not {"file_email", "file_premium"} & stored
 

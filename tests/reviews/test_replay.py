@@ -6,10 +6,10 @@ import polars as pl
 import pytest
 from deltalake import DeltaTable
 
-from benchmarks.books import edit_settings, make_project
 from pricing_dagster import Project
-from pricing_dagster.audit.chain import append
-from pricing_dagster.storage.store import FORMAT
+from pricing_dagster.store.chain import append
+from pricing_dagster.store.store import FORMAT
+from simulation.books import edit_settings, make_project
 from tests.support import pricing
 
 c = pl.col

@@ -1,0 +1,1 @@
+"""What every stage uses: periods, levels, arrays, metrics, errors, and what a table and a setting are."""

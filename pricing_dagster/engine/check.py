@@ -1,0 +1,119 @@
+"""Everything that would stop a run, found at once. Nothing is fitted and nothing is written."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+import polars as pl
+
+from pricing_dagster.core.errors import PricingError
+from pricing_dagster.core.packing import packed
+from pricing_dagster.core.periods import Quarter
+from pricing_dagster.engine.draft import Draft
+from pricing_dagster.project.folder import Choices
+from pricing_dagster.stages.features import steps as features_steps
+from pricing_dagster.stages.folds import steps as folds_steps
+from pricing_dagster.stages.governance.projection import unstated_development
+from pricing_dagster.stages.governance.verdicts import ADVICE
+from pricing_dagster.stages.ingest import steps as ingest_steps
+from pricing_dagster.stages.ingest.reconciliation import REMEDIES, faults, totals_read
+from pricing_dagster.stages.ingest.windows import by_year
+from pricing_dagster.stages.losses import steps as losses_steps
+from pricing_dagster.stages.losses.projection import effective_date
+from pricing_dagster.stages.rates import steps as rates_steps
+from pricing_dagster.stages.rates.current import supplied_tariff
+from pricing_dagster.store.store import Store
+
+_LATER_STEPS = (
+    losses_steps.read_development_triangle,
+    rates_steps.read_current_tariff,
+    rates_steps.estimate_demand,
+    folds_steps.split_folds,
+    features_steps.derive_features,
+    features_steps.describe_features,
+    losses_steps.choose_caps,
+    losses_steps.cap_large_losses,
+    losses_steps.compare_extracts,
+    losses_steps.develop_claims,
+)
+
+
+@dataclass
+class Findings:
+    """A part is empty if a problem stopped the check before it."""
+
+    problems: list[str] = field(default_factory=list)
+    quarter: str | None = None
+    valuation_date: str | None = None
+    totals: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    reconciliation: list[dict[str, Any]] = field(default_factory=list)
+    set_aside: list[dict[str, Any]] = field(default_factory=list)
+    by_year: list[dict[str, Any]] = field(default_factory=list)
+
+    def attempt(self, work: Callable[[], object]) -> bool:
+        try:
+            work()
+        except PricingError as error:
+            self.problems += str(error).splitlines()
+            return False
+        return True
+
+
+def extract_notes(extract: dict[str, Any]) -> list[str]:
+    """What was worked out from the data, and the rows that were not data."""
+    notes = [
+        f"The extract runs to {extract['extract_date']} ({extract['extract_date_from']}).",
+        *json.loads(extract["notes"]),
+    ]
+    sources = json.loads(extract["sources"]).values()
+    return notes + [
+        f"{source['name']}: skipped {number:,} {what}."
+        for source in sources
+        for what, number in source["skipped"].items()
+    ]
+
+
+def check_project(choices: Choices, store: Store, quarter: Quarter | None, today: date) -> Findings:
+    found, draft = Findings(), Draft(choices, store, quarter, today)
+
+    def read() -> None:
+        extract = ingest_steps.extract_of(draft.context(ingest_steps.read_sources))
+        draft.put({name: getattr(extract, name) for name in ingest_steps.RAW})
+        found.problems += extract.problems
+        found.totals = totals_read(extract.raw_policies, extract.raw_claims)
+        found.notes = extract_notes(draft.table.row("extract"))
+        found.quarter = str(draft.settle_quarter())
+
+    def earn() -> None:
+        earned, problems = ingest_steps.earned_and_problems(draft.context(ingest_steps.earn_experience))
+        found.problems += problems
+        found.valuation_date = str(earned.periods["valuation_date"][0])
+        found.reconciliation = earned.reconciliation.to_dicts()
+        found.set_aside = (
+            faults(earned.set_aside, earned.reconciliation)
+            .select("file", "reason", "rows", "examples", meaning=pl.col("reason").replace(REMEDIES))
+            .to_dicts()
+        )
+        found.by_year = by_year(earned.periods).to_dicts()
+        if earned.experience.height and earned.used_claims["claim_amount"].sum() > 0:
+            draft.put({name: packed(frame) for name, frame in vars(earned).items()})
+        effective_date(earned.periods["valuation_date"][0], choices.settings.losses)
+
+    if found.attempt(read):
+        found.attempt(earn)
+    for step in _LATER_STEPS:
+        if set(step.inputs) <= set(draft.frames):
+            found.attempt(lambda step=step: draft.build(step))  # type: ignore[misc]
+    if {"supplied_tariff", "feature_spec"} <= set(draft.frames):
+        found.attempt(lambda: supplied_tariff(draft.table("supplied_tariff"), draft.table.spec("release")))
+    if "development" in draft.frames and (unsaid := unstated_development(draft.table("development"))):
+        found.notes.append(f"{unsaid} The release will stop there. {ADVICE['development']}")
+    if "cv_folds" in draft.frames:
+        found.notes += [
+            f"Fold {fold} ({role}): {note}"
+            for fold, role, note in draft.table("cv_folds").select("fold", "role", "note").rows()
+        ]
+    return found

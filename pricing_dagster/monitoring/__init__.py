@@ -1,1 +1,0 @@
-"""Watching the approved review against experience that it has not seen."""

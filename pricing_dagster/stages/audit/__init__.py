@@ -1,0 +1,1 @@
+"""What a sealed review records, and how one of any format is read."""

@@ -1,0 +1,152 @@
+"""Fitting the additive model: smooth effects first, then only the detail that the data insist on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pricing_dagster.core.arrays import Floats, total_by
+from pricing_dagster.stages.features.spec import Feature
+from pricing_dagster.stages.glm.additive import Additive, Interaction
+from pricing_dagster.stages.glm.rows import Rows
+from pricing_dagster.stages.glm.screening import any_promise, clearest_step, pair_terms, rough_terms
+from pricing_dagster.stages.glm.solver import Solver
+from pricing_dagster.stages.glm.terms import Term, main_term
+
+_MOST_ROUNDS = 8
+_ROOT = 3  # the cube root of a gamma variable is all but normal (Wilson and Hilferty, 1931)
+
+
+def flat(features: Sequence[Feature]) -> Additive:
+    nothing = tuple(np.zeros(feature.size) for feature in features)
+    return Additive(nothing, nothing)
+
+
+def fit_additive(rows: Rows, features: Sequence[Feature], *, detail: bool = True) -> Additive:
+    """Relativities that average 1 over the rows, feature by feature. The level is the caller's to set."""
+    solver = Solver(rows)
+    _fit_main_effects(solver, features)
+    if detail:
+        for _ in range(2):
+            effects = _main_effects(solver.terms, features)
+            found = rough_terms(solver, features) + pair_terms(solver, features, effects)
+            if not _fit_detail(solver, found, len(features)):
+                break
+    return _tabulate(solver, features)
+
+
+def fit_if_promising(rows: Rows, features: Sequence[Feature], offset: Floats, *, step: bool = False) -> Additive:
+    """Main effects on top of an offset that seldom leaves any. A quick test saves most of the fits.
+
+    Large costs are too noisy for a curve to bend sharply, so it would spread a small segment's over its neighbours.
+    The `step` that most divides the rows can be tried first.
+    """
+    if not any_promise(rows, rows.levelled_by_period(np.exp(offset)), features):
+        return flat(features)
+    solver = Solver(rows, offset)
+    if step:
+        _fit_detail(solver, clearest_step(solver, features), len(features))
+    _fit_main_effects(solver, features)
+    return _tabulate(solver, features)
+
+
+def fit_size(claims: Rows, features: Sequence[Feature]) -> Additive:
+    """The relative size of each risk's usual claim, from cube roots, which a few large claims hardly move.
+
+    Where cost = size x noise, the mean of its cube root is in proportion to the cube root of size.
+    """
+    roots = replace(claims, observed=claims.observed ** (1 / _ROOT))
+    return fit_additive(roots, features, detail=False).scaled(_ROOT)
+
+
+def _fit_main_effects(solver: Solver, features: Sequence[Feature]) -> None:
+    rows = solver.rows
+    candidates = (main_term(i, feature, rows.codes[i], rows.weight) for i, feature in enumerate(features))
+    terms = [term for term in candidates if term is not None]
+    solver.terms += terms
+    solver.measure()
+    solver.sweep(updates=3)
+    solver.sweep()
+    solver.measure()
+    solver.sweep(updates=5)
+    solver.sweep(updates=5)
+    for _ in range(_MOST_ROUNDS):
+        if not solver.is_stale:
+            break
+        solver.measure()
+        solver.sweep(updates=5)
+    solver.keep_credible(terms)
+    solver.measure()
+    solver.settle()
+
+
+def _fit_detail(solver: Solver, found: list[Term], features: int) -> bool:
+    """Fit the terms that screening found, keep those that bear it out, and say whether much was gained."""
+    if not found:
+        return False
+    solver.terms += found
+    solver.measure()
+    solver.sweep(updates=5)
+    solver.sweep(updates=5)
+    solver.weigh_evidence()
+    # Each was the best of many candidates, and must outweigh that.
+    weak = [term for term in found if term.evidence < 1 + 2 * np.log(features + 1)]
+    if weak:
+        solver.drop(weak)
+        solver.measure()
+    solver.settle()
+    return sum(term.evidence for term in found) > 50
+
+
+def _main_effects(terms: list[Term], features: Sequence[Feature]) -> list[Floats]:
+    effects = [np.zeros(feature.size) for feature in features]
+    for term in terms:
+        if len(term.features) == 1:
+            effects[term.features[0]] += term.table(term.coefficients)
+    return list(effects)
+
+
+def _tabulate(solver: Solver, features: Sequence[Feature]) -> Additive:
+    for block in solver.blocks:
+        block.record_uncertainty(solver.dispersion)
+    rows = solver.rows
+    weights = [total_by(codes, rows.weight, feature.size) for feature, codes in zip(features, rows.codes, strict=True)]
+    variances = [np.zeros(feature.size) for feature in features]
+    for term in solver.terms:
+        if len(term.features) == 1:
+            variances[term.features[0]] += term.uncertainty
+    ordered = _hold_monotone(solver, features, weights)
+    effects = []
+    for index, (feature, effect) in enumerate(zip(features, _main_effects(solver.terms, features), strict=True)):
+        effect = ordered.get(index, effect)
+        if effect.any():
+            effect = effect - np.log(np.average(np.exp(effect), weights=weights[index]))
+        effects.append(np.where(feature.never_shown(weights[index]), 0.0, effect))
+    interactions = (
+        Interaction(
+            (term.features[0], term.features[1]),
+            (term.bands[0], term.bands[1]),
+            term.table(term.coefficients).reshape(-1, term.columns),
+        )
+        for term in solver.terms
+        if len(term.features) == 2
+    )
+    return Additive(tuple(effects), tuple(variances), tuple(interactions))
+
+
+def _hold_monotone(solver: Solver, features: Sequence[Feature], weights: list[Floats]) -> dict[int, Floats]:
+    """Replace each declared feature's curve by the nearest that keeps its direction, and refit the rest around it."""
+    ordered = {}
+    for index, effect in enumerate(_main_effects(solver.terms, features)):
+        if features[index].monotone and effect.any():
+            from scipy.optimize import isotonic_regression  # slow to import, and seldom needed
+
+            increasing = features[index].monotone > 0
+            curve = isotonic_regression(effect[1:], weights=weights[index][1:] + 1e-9, increasing=increasing).x
+            ordered[index] = np.r_[effect[0], curve]
+            solver.drop([term for term in solver.terms if term.features == (index,)])
+            solver.add_offset(ordered[index].take(solver.rows.codes[index]))
+    if ordered:
+        solver.measure()
+        solver.settle()
+    return ordered

@@ -1,0 +1,52 @@
+"""Gates on whether the test was a fair one: the split and the scoring path."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pricing_dagster.stages.features.build import file_columns
+from pricing_dagster.stages.governance.evidence import Evidence
+from pricing_dagster.stages.governance.verdicts import Result
+
+
+def out_of_time(evidence: Evidence) -> Iterator[Result]:
+    fold = evidence.book.cv_folds.row(-1, named=True)
+    is_later = fold["split"] == "out_of_time" and fold["train_end"] < fold["valid_start"]
+    finding = (
+        f"The holdout, {fold['valid_start']} to {fold['valid_end']}, follows all training."
+        if is_later
+        else fold["note"]
+    )
+    yield Result("out_of_time", "pass" if is_later else "fail", finding)
+
+
+def split_overlap(evidence: Evidence) -> Iterator[Result]:
+    book, shared = evidence.book, 0
+    group, day = book.experience["group"].to_numpy(), book.experience["from_date"]
+    for (_, train, valid), split in zip(book.folds(), book.cv_folds["split"], strict=True):
+        trained, validated = train[book.block], valid[book.block]
+        if split == "by_group":
+            shared += int((np.bincount(group, trained)[group[validated]] > 0).sum())
+        else:
+            shared += int((day.filter(trained) >= day.filter(validated).min()).sum())
+    finding = (
+        f"{shared:,} rows share a group or a period with the other side of their fold."
+        if shared
+        else "No row or group is on both sides of a fold."
+    )
+    yield Result("split_overlap", "fail" if shared else "pass", finding, shared, 0)
+
+
+def train_serve_skew(evidence: Evidence) -> Iterator[Result]:
+    """Price some of the book's own rows as quotes, from the stored models, together and alone."""
+    released = evidence.predictions.where("basis", "release")
+    stored = released[np.arange(0, released.height, released.height // 90 + 1)].frame(["policy_row", "pure_premium"])
+    rows = file_columns(evidence.raw_policies, stored["policy_row"]).frame()
+    served = np.r_[evidence.scorer.score(rows)["pure_premium"], evidence.scorer.score(rows[-1:])["pure_premium"]]
+    gap = float(np.abs(served / np.r_[stored["pure_premium"], stored["pure_premium"][-1]] - 1).max())
+    finding = (
+        f"Quotes differ from the review's own prices by up to {gap:.2%}."
+        if gap > 1e-9
+        else "Quotes get the review's own prices."
+    )
+    yield Result("train_serve_skew", "pass" if gap <= 1e-9 else "fail", finding, gap, 1e-9)

@@ -1,0 +1,184 @@
+"""Holdout metrics, the gates on them, and the model against its rivals."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.core import metrics
+from pricing_dagster.core.arrays import Z90, Floats, Mask, total_by
+from pricing_dagster.stages.governance.evidence import Evidence
+from pricing_dagster.stages.governance.schemas import LIFT, PERFORMANCE
+from pricing_dagster.stages.governance.settings import METRICS, SCORES, Bound
+from pricing_dagster.stages.governance.verdicts import Result, clear, verdict
+from pricing_dagster.stages.models.validation import Validation
+
+LEAST_CLAIMS = 30
+BANDS = 10
+
+
+def measure(valid: Validation, metric: str, keep: Mask | None = None, *, flat: bool = False) -> float | None:
+    """One metric, on all terms or some. `flat` measures one price for all, at the model's level."""
+    at = slice(None) if keep is None else keep
+    exposure = valid.exposure[at]
+    if metric in ("gamma_deviance", "mape"):
+        claims = valid.claims
+        own = np.ones(len(claims.at), dtype=bool) if keep is None else keep[claims.at]
+        cost = claims.capped[own]
+        count = claims.count[own]
+        peril = claims.peril[own]
+        expected = claims.expected_capped[own]
+        if flat:
+            expected = (np.bincount(peril, count * expected) / np.maximum(np.bincount(peril, count), 1e-300))[peril]
+        return float(getattr(metrics, metric)(cost, expected, count)) if own.any() else None
+    if metric.endswith("gini"):
+        cost = valid.capped if metric == "capped_gini" else valid.amount
+        return 0.0 if flat else metrics.gini(cost[at], valid.prices.pure_premium[at], exposure)
+    actual, expected = (
+        (valid.count[at], valid.expected_count[at])
+        if metric == "poisson_deviance"
+        else (valid.amount[at], valid.expected_amount[at])
+    )
+    if flat:
+        expected = exposure * expected.sum() / exposure.sum()
+    if metric == "poisson_deviance":
+        return metrics.poisson_deviance(actual, expected, exposure)
+    return float(getattr(metrics, metric)(actual / exposure, expected / exposure, exposure))
+
+
+def performance(holdout: Validation, glm: Validation, folds: Mapping[str, Validation]) -> pl.DataFrame:
+    def row(basis: str, model: str, valid: Validation) -> dict[str, Any]:
+        flat = model == "flat"
+        expected = valid.exposure * valid.expected_count.sum() / valid.exposure.sum() if flat else valid.expected_count
+        figures = {metric: measure(valid, metric, flat=flat) for metric in METRICS} | metrics.murphy(
+            valid.count, expected, valid.exposure
+        )
+        return {
+            "basis": basis,
+            "model": model,
+            **figures,
+            "actual_over_expected": valid.capped.sum() / valid.expected_capped.sum(),
+        }
+
+    judged = [row("judged", "model", holdout), row("judged", "glm", glm), row("judged", "flat", holdout)]
+    return PERFORMANCE.from_rows(judged + [row(name, "model", valid.afresh()) for name, valid in folds.items()])
+
+
+def lift(holdout: Validation, glm: Validation, rates: Floats | None) -> pl.DataFrame:
+    price, exposure = holdout.prices.pure_premium, holdout.exposure
+    rivals = {"glm": glm.prices.pure_premium} | (
+        {} if rates is None else {"tariff": np.maximum(rates[holdout.terms], 1e-9)}
+    )
+
+    def banded(chart: str, name: str, by: Floats) -> list[dict[str, Any]]:
+        order = np.argsort(by.round(12), kind="stable")
+        middle = (np.cumsum(exposure[order]) - exposure[order] / 2) / exposure.sum()
+        band = (middle * BANDS).astype(int)[
+            np.searchsorted(by.round(12)[order], by.round(12))
+        ]  # equal risks share a band
+        rival = holdout.expected_capped / price * rivals[name]
+        columns = (
+            exposure,
+            holdout.capped,
+            holdout.expected_capped,
+            rival * holdout.expected_capped.sum() / rival.sum(),
+        )
+        years, actual, model, other = (total_by(band, values, BANDS) for values in columns)
+        return [
+            {"chart": chart, "rival": name, "band": number, "exposure": years[i] / exposure.sum()}
+            | {"actual": actual[i] / years[i], "model": model[i] / years[i], "rival_cost": other[i] / years[i]}
+            for number, i in enumerate(np.flatnonzero(years), 1)
+        ]
+
+    rows = banded("lift", "glm", price) + [
+        row for name, rival in rivals.items() for row in banded("double_lift", name, price / rival)
+    ]
+    for name, rate in {"model": price, **rivals}.items() if holdout.amount.sum() > 0 else ():
+        grid = np.linspace(0, 1, 51)
+        curve = np.interp(grid, *metrics.lorenz_curve(holdout.amount, rate, exposure))
+        rows += [
+            {"chart": "lorenz", "rival": name, "band": i, "exposure": grid[i], "actual": curve[i]}
+            for i in range(len(grid))
+        ]
+    return LIFT.from_rows(rows)
+
+
+def standard_error(valid: Validation, metric: str) -> float:
+    """By random groups: the scatter of the metric over twenty sets of policyholders, over the root of their number."""
+    parts = int(np.clip(valid.count.sum() // 15, 4, 20))
+    group = valid.column("group")
+    part = np.random.default_rng(0).integers(parts, size=group.max() + 1)[group]
+    values = [value for number in np.unique(part) if (value := measure(valid, metric, part == number)) is not None]
+    # The widening stands in for Student's t with so few parts.
+    return (
+        float(np.std(values, ddof=1) / np.sqrt(len(values)) * (1 + 2.5 / (len(values) - 1))) if len(values) > 1 else 1e9
+    )
+
+
+def _gini_noise(valid: Validation, cost: Floats, variance: Floats) -> float:
+    """From each term's variance of cost. Gini is the mean, by cost, of 2 x a risk's rank - 1."""
+    tie = np.unique(valid.prices.pure_premium, return_inverse=True)[1]
+    share = np.bincount(tie, valid.exposure) / valid.exposure.sum()
+    place = (2 * share.cumsum() - share - 1)[tie]
+    place -= place @ cost / cost.sum()
+    return float(np.sqrt(place**2 @ variance) / cost.sum())
+
+
+def _metric_error(valid: Validation, metric: str) -> float:
+    """A random group may hold only two or three cells, whose Gini cannot show what one large loss does."""
+    error = standard_error(valid, metric)
+    if metric != "lorenz_gini" or valid.amount.sum() <= 0:
+        return error
+    return max(error, _gini_noise(valid, valid.amount, (valid.amount - valid.expected_amount) ** 2))
+
+
+def metric_gates(evidence: Evidence) -> Iterator[Result]:
+    bounds = {"lorenz_gini": Bound(min_score=0), **evidence.settings.performance}
+    measured = evidence.table("performance").filter(basis="judged", model="model").row(0, named=True)
+    for metric in METRICS:
+        figure, bound = measured[metric], bounds.get(metric)
+        if bound is None:
+            yield Result(metric, "not_applicable", "No bound is set.", figure)
+        elif figure is None or evidence.holdout.count.sum() < LEAST_CLAIMS:
+            yield Result(metric, "insufficient_data", f"The holdout has under {LEAST_CLAIMS} claims.", figure)
+        else:
+            limit = (bound.min_score if metric in SCORES else bound.max_error) or 0.0
+            error = _metric_error(evidence.holdout, metric)
+            miss = limit - figure if metric in SCORES else figure - limit
+            finding = (
+                f"It is {figure:.4g} on the holdout, against a {'floor' if metric in SCORES else 'ceiling'} of "
+                f"{limit:g}."
+            )
+            found = verdict(miss >= 0, miss > clear(len(bounds)) * error)
+            yield Result(metric, found, finding, figure, limit, None, figure - Z90 * error, figure + Z90 * error)
+
+
+def _gini_error(evidence: Evidence, valid: Validation) -> float:
+    """A year's own scatter misses the large claims that it happened not to have, so the model's is a floor."""
+    modelled = _gini_noise(valid, valid.expected_capped, evidence.cost_variance_in(valid))
+    return max(standard_error(valid, "capped_gini"), modelled)
+
+
+def stability(evidence: Evidence) -> Iterator[Result]:
+    folds = ((name, valid.afresh()) for name, valid in evidence.folds.items())
+    gini = {name: measure(valid, "capped_gini") or 0.0 for name, valid in folds if valid.count.sum() >= LEAST_CLAIMS}
+    if len(gini) < 2:
+        yield Result("stability", "insufficient_data", f"Fewer than two folds validate on {LEAST_CLAIMS} claims.")
+        return
+    # A later fold has more to learn from, so only a fall is a sign of trouble.
+    names = list(gini)
+    earlier, later = max(
+        ((a, b) for i, a in enumerate(names) for b in names[i + 1 :]), key=lambda pair: gini[pair[0]] - gini[pair[1]]
+    )
+    fall, limit = max(gini[earlier] - gini[later], 0.0), evidence.settings.stability
+    errors = (_gini_error(evidence, evidence.folds[name].afresh()) for name in (earlier, later))
+    is_clear = fall > limit and fall > clear(len(names)) * math.hypot(*errors)
+    yield Result(
+        "stability",
+        verdict(fall > limit, is_clear),
+        f"Gini on capped cost, by fold, is {', '.join(f'{gini[name]:.3f}' for name in names)}.",
+        fall,
+        limit,
+    )

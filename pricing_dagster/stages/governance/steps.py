@@ -1,0 +1,85 @@
+"""Measuring the models, and judging the gates."""
+
+import polars as pl
+
+from pricing_dagster.core.errors import DataError
+from pricing_dagster.stages.features.build import file_columns
+from pricing_dagster.stages.governance import performance
+from pricing_dagster.stages.governance.evidence import Evidence
+from pricing_dagster.stages.governance.fairness import fairness_table
+from pricing_dagster.stages.governance.gates import run_gates
+from pricing_dagster.stages.governance.schemas import APPROVED_PRICES, FAIRNESS, GATES, LIFT, PERFORMANCE
+from pricing_dagster.stages.rates.scorer import SCORING_TABLES, Scorer
+from pricing_dagster.stages.rates.steps import RATED, current_rates
+from pricing_dagster.stages.step import Context, Frames, step
+from pricing_dagster.stages.tables import BOOK, PROJECTION
+
+
+@step([PERFORMANCE, LIFT], RATED)
+def measure_performance(context: Context) -> Frames:
+    t = context.table
+    measured = performance.performance(t.holdout, t.holdout_glm, t.folds())
+    return measured, performance.lift(t.holdout, t.holdout_glm, current_rates(context))
+
+
+@step([APPROVED_PRICES], [*BOOK, "raw_policies"], reads_outside=True)
+def price_as_approved(context: Context) -> pl.DataFrame:
+    book = context.table.book
+    approved = context.history.approved()
+    if approved is None or not book.is_dated or approved.valuation_date >= book.valuation_date:
+        return APPROVED_PRICES.from_rows([])
+    terms = book.experience["policy_row"].gather(book.first_row[book.terms_in(book.holdout)[0]])
+    try:
+        rows = file_columns(context.table.columns("raw_policies"), terms)
+        prices = pl.concat(approved.scorer.score(part)["pure_premium"] for part in rows.parts())
+    except DataError:
+        prices = pl.Series([None])
+    return APPROVED_PRICES.shaped(
+        pl.DataFrame({"pure_premium": prices}).with_columns(
+            review_id=pl.lit(approved.review_id), seen_to=approved.valuation_date
+        )
+    )
+
+
+@step(
+    [GATES, FAIRNESS],
+    [
+        *RATED,
+        *SCORING_TABLES,
+        "raw_policies",
+        "policy_predictions",
+        "performance",
+        "approved_prices",
+        "large_losses",
+        "development",
+        *PROJECTION,
+        "trend_points",
+        "premium_checks",
+        "indication",
+    ],
+    ["policies", "rates.premium_as_charged", "governance", "protected", "features"],
+)
+def judge_gates(context: Context) -> Frames:
+    evidence = evidence_of(context)
+    return run_gates(evidence), fairness_table(evidence)
+
+
+def evidence_of(context: Context) -> Evidence:
+    t, s = context.table, context.settings
+    scorer = Scorer.from_tables(t, s.policies.model_dump(), context.transforms)
+    return Evidence(
+        t,
+        t.columns("raw_policies"),
+        t.columns("features"),
+        t.columns("policy_predictions"),
+        t.holdout,
+        t.holdout_glm,
+        t.folds(),
+        t.release,
+        current_rates(context),
+        scorer,
+        s.protected,
+        s.governance,
+        s.policies.premium_is,
+        s.rates.premium_as_charged,
+    )

@@ -1,0 +1,117 @@
+"""One peril's experience on one basis, and the regression rows that it gives."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.core.arrays import Floats, Ints, Mask, of_terms, total_by
+from pricing_dagster.stages.features.spec import FeatureSpec
+from pricing_dagster.stages.folds.book import Book
+from pricing_dagster.stages.glm.rows import Rows
+
+TARGETS = ("frequency", "severity")
+
+
+@dataclass(frozen=True)
+class PerilExperience:
+    """Claims, and the factors by block that take a prediction at the priced level to what that block has reported."""
+
+    book: Book
+    claims: pl.DataFrame
+    count_factor: Floats
+    cost_factor: Floats
+
+    @cached_property
+    def row(self) -> Ints:
+        return self.claims["experience_row"].to_numpy()
+
+    @cached_property
+    def block(self) -> Ints:
+        return self.book.block[self.row]
+
+    @cached_property
+    def term(self) -> Ints:
+        return self.book.term[self.row]
+
+    @cached_property
+    def count(self) -> Floats:
+        return np.where(self.claims["catastrophe"], 0.0, self.claims["claim_count"])
+
+    @cached_property
+    def capped(self) -> Floats:
+        return self.claims["capped_amount"].to_numpy()
+
+    @cached_property
+    def amount(self) -> Floats:
+        return self.claims["claim_amount"].to_numpy()
+
+    @cached_property
+    def excess(self) -> Floats:
+        """Cost above the cap. A catastrophe has none, as it is loaded apart."""
+        return np.where(self.claims["catastrophe"], 0.0, self.amount - self.capped)
+
+    def by_block(self, values: Floats) -> Floats:
+        return total_by(self.block, values, self.book.block_count)
+
+    def by_term(self, values: Floats, blocks: Mask) -> Floats:
+        return total_by(self.term, values * blocks[self.block], self.book.term_count)
+
+    def paid(self, blocks: Mask) -> Mask:
+        """The claims in these blocks that a gamma model can take."""
+        return np.asarray(blocks[self.block] & (self.count > 0) & (self.capped > 0))
+
+    def priced_excess(self, blocks: Mask) -> Floats:
+        """For each severity row, its excess at the priced level."""
+        paid = self.paid(blocks)
+        return np.asarray(self.excess[paid] / self.cost_factor[self.block[paid]])
+
+    def rows(self, target: str, blocks: Mask, codes: Ints) -> Rows:
+        """A term's windows are one frequency row, which loses nothing as its features do not change."""
+        book = self.book
+        if target == "severity":
+            paid = self.paid(blocks)
+            cost = self.capped[paid] / self.count[paid] / self.cost_factor[self.block[paid]]
+            return Rows(
+                False,
+                codes.take(self.term[paid], axis=1),
+                cost,
+                self.count[paid],
+                book.period_of_block[self.block[paid]],
+            )
+        exposure = book.by_term(book.exposure, self.count_factor * blocks)
+        terms = np.flatnonzero(exposure)
+        frequency = self.by_term(self.count, blocks)[terms] / exposure[terms]
+        return Rows(
+            True,
+            of_terms(codes, terms),
+            frequency,
+            exposure[terms],
+            book.first_period[terms],
+        )
+
+
+@dataclass(frozen=True)
+class Training:
+    """What one basis's models learn from."""
+
+    book: Book
+    spec: FeatureSpec
+    codes: Ints
+    perils: Mapping[str, PerilExperience]
+
+    def rows(self, peril: str, target: str, blocks: Mask) -> Rows:
+        return self.perils[peril].rows(target, blocks, self.codes)
+
+
+def peril_experiences(
+    book: Book, capped_claims: pl.DataFrame, adjusted: pl.DataFrame, basis: str
+) -> dict[str, PerilExperience]:
+    found = {}
+    for (peril,), rows in adjusted.filter(basis=basis).partition_by("peril", as_dict=True).items():
+        factors = np.ones((2, book.block_count))
+        factors[:, rows["block"].to_numpy()] = rows.select("count_factor", "cost_factor").to_numpy().T
+        found[str(peril)] = PerilExperience(book, capped_claims.filter(basis=basis, peril=peril), *factors)
+    return found

@@ -1,0 +1,114 @@
+"""Claims capped, developed and brought to one level."""
+
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from pricing_dagster.stages.folds.book import BASES
+from pricing_dagster.stages.ingest.term_length import A_YEAR, term_months
+from pricing_dagster.stages.losses import schemas
+from pricing_dagster.stages.losses.adjusted import adjust_experience
+from pricing_dagster.stages.losses.development import fit_development
+from pricing_dagster.stages.losses.history import MOST_EXTRACTS, claim_history
+from pricing_dagster.stages.losses.large import Claimants, apply_caps, fit_caps
+from pricing_dagster.stages.losses.loads import fit_loads
+from pricing_dagster.stages.losses.projection import Projection
+from pricing_dagster.stages.losses.trend import Timing, fit_trend, unfinished_year
+from pricing_dagster.stages.losses.triangles import read_triangle
+from pricing_dagster.stages.step import Context, Frames, step
+from pricing_dagster.stages.tables import BOOK, CODES, PROJECTION
+
+
+@step([schemas.SUPPLIED_TRIANGLE], [], ["losses.development.triangle"], reads_outside=True)
+def read_development_triangle(context: Context) -> pl.DataFrame:
+    return read_triangle(context.folder, context.settings.losses.development.triangle)
+
+
+def _claimants(context: Context) -> Claimants:
+    t = context.table
+    specs = {basis: t.spec(basis) for basis in BASES}
+    build = partial(Claimants.of, t.book, t("used_claims"), t.columns("features"), specs)
+    return t.once("claimants", (*BOOK, *CODES, "used_claims"), build)
+
+
+@step([schemas.CAPS], [*BOOK, *CODES, "used_claims"], ["losses"])
+def choose_caps(context: Context) -> pl.DataFrame:
+    return fit_caps(context.table.book, context.table("used_claims"), _claimants(context), context.settings.losses)
+
+
+@step([schemas.CAPPED_CLAIMS], [*BOOK, *CODES, "used_claims", "caps"], ["losses"])
+def cap_large_losses(context: Context) -> pl.DataFrame:
+    return apply_caps(context.table("used_claims"), _claimants(context), context.table("caps"), context.settings.losses)
+
+
+@step(
+    [schemas.CLAIM_HISTORY],
+    [*BOOK, "extract", "raw_claims", "capped_claims"],
+    ["claims"],
+    reads_outside=True,
+)
+def compare_extracts(context: Context) -> pl.DataFrame:
+    claims = context.settings.claims
+    if claims.transaction_date:  # a ledger is its own history
+        return schemas.CLAIM_HISTORY.from_rows([])
+    earlier = context.history.extracts_before(context.quarter, claims.amount, MOST_EXTRACTS)
+    return claim_history(context.table.book, context.table, earlier)
+
+
+@step(
+    [schemas.DEVELOPMENT],
+    [*BOOK, "used_claims", "capped_claims", "supplied_triangle", "claim_history"],
+    ["losses"],
+)
+def develop_claims(context: Context) -> pl.DataFrame:
+    t = context.table
+    claims = t("used_claims"), t("capped_claims")
+    return fit_development(t.book, *claims, t("supplied_triangle"), t("claim_history"), context.settings.losses)
+
+
+def term_of(context: Context) -> float:
+    """How many months a policy runs."""
+    if stated := context.settings.losses.term_months:
+        return stated
+    has_dates = context.settings.policies.time == "dates"
+    return (
+        term_months(context.table.columns("raw_policies"), context.table.book.valuation_date) if has_dates else A_YEAR
+    )
+
+
+@step(
+    [schemas.TREND, schemas.TREND_POINTS, schemas.STEPS, schemas.SEASONS],
+    [*BOOK, *CODES, "raw_policies", "extract", "capped_claims", "development"],
+    ["losses", "policies"],
+)
+def estimate_trend(context: Context) -> Frames:
+    t, policies = context.table, context.settings.policies
+    months = term_of(context)
+    timing = Timing(months, by_year=policies.time == "year")
+    if policies.by_policy_year and not t.row("extract")["dated_claims"]:
+        timing = replace(timing, lag=months / 24, open_year=unfinished_year(t.book))
+    coded = {basis: (t.spec(basis), t.codes(basis)) for basis in BASES}
+    return fit_trend(t.book, t("capped_claims"), t("development"), coded, timing, context.settings.losses)
+
+
+@step(
+    [schemas.ADJUSTED_EXPERIENCE],
+    [*BOOK, "capped_claims", "development", *PROJECTION],
+    ["losses.development.method"],
+)
+def level_experience(context: Context) -> pl.DataFrame:
+    t = context.table
+    method = context.settings.losses.development.method
+    return adjust_experience(t.book, t("capped_claims"), t("development"), Projection.read(t), method)
+
+
+@step(
+    [schemas.LARGE_LOSSES],
+    [*BOOK, "caps", "capped_claims", "set_aside", "development", "adjusted_experience"],
+    ["losses"],
+)
+def load_large_losses(context: Context) -> pl.DataFrame:
+    t = context.table
+    levels = t("development"), t("adjusted_experience")
+    return fit_loads(t.book, t("caps"), t("capped_claims"), t("set_aside"), *levels, context.settings.losses)

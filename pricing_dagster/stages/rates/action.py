@@ -1,0 +1,199 @@
+"""The proposed tables, the limits that shaped them, and the frontier around them."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.core.arrays import Floats
+from pricing_dagster.stages.rates.impact import Customers, is_past
+from pricing_dagster.stages.rates.indication import loss_ratio_to_aim_at
+from pricing_dagster.stages.rates.limits import Proposal
+from pricing_dagster.stages.rates.market import Market
+from pricing_dagster.stages.rates.schemas import FRONTIER, PROPOSED_TABLES, RATE_ACTION, RATE_LIMITS
+from pricing_dagster.stages.rates.settings import Rates
+from pricing_dagster.stages.rates.tariff import DECIMALS, Tariff
+
+_BINDS = 1e-9
+_DRAWN_IN = 0.002  # bounds are tightened by up to this, so that rounding cannot cross them
+_SHOWN = 5e-4  # the least difference in a loss ratio that shows in print
+c = pl.col
+
+
+def _headline(proposal: Proposal) -> dict[str, Any]:
+    outcome = proposal.outcome
+    return {
+        "target_loss_ratio": proposal.limits.target,
+        "meets_target": proposal.meets_target,
+        "loss_ratio": outcome.loss_ratio,
+        "volume": outcome.volume,
+        "change": float(outcome.cells.weight @ np.expm1(outcome.change)),
+        "premium_change": float(outcome.cells.weight @ (np.exp(outcome.change) * outcome.cell_volume)) - 1,
+        "demand_counts": outcome.cells.counts,
+    }
+
+
+def limit_rows(proposal: Proposal, settings: Rates, against_charged: Floats) -> list[dict[str, Any]]:
+    """A shadow price is what the objective gains for a unit rise in the setting."""
+    solution, outcome = proposal.solution, proposal.outcome
+
+    def for_bound(multipliers: Floats, bound: float) -> float:
+        return float(np.maximum(multipliers, 0).sum() / (1 + bound) - np.minimum(multipliers, 0).sum() / (1 - bound))
+
+    moves = np.abs(np.expm1(solution.variables[1:]))
+    at_bound = moves >= settings.level_bound - _DRAWN_IN  # any other is held by its current or technical value
+    rows = [
+        ("target_loss_ratio", proposal.limits.target, outcome.loss_ratio, solution.target),
+        (
+            "level_bound",
+            settings.level_bound,
+            moves.max(initial=0),
+            for_bound(solution.bounds[1:] * at_bound, settings.level_bound),
+        ),
+    ]
+    if settings.volume_floor is not None:
+        rows.append(("volume_floor", settings.volume_floor, outcome.volume, solution.volume))
+    if settings.policy_bound is not None:
+        rows.append(
+            (
+                "policy_bound",
+                settings.policy_bound,
+                np.abs(against_charged).max(),
+                for_bound(solution.policy, settings.policy_bound),
+            )
+        )
+    for name in dict.fromkeys(proposal.order_names):
+        rows.append((name, None, None, solution.order[np.array(proposal.order_names) == name].sum()))  # type: ignore[arg-type]
+    # Out of reach of the target, multipliers price the miss and not the objective, so only their being above 0
+    # means anything.
+    return [
+        {"limit": name, "setting": setting, "reached": reached, "binds": abs(price) > _BINDS}
+        | {"shadow_price": (price if abs(price) > _BINDS else 0.0) if proposal.meets_target else None}
+        for name, setting, reached, price in rows
+    ]
+
+
+def _with_relativities(tables: pl.DataFrame, tariff: Tariff, forced_by: pl.Expr) -> pl.DataFrame:
+    is_base = c("kind") == "base"
+    tables = tables.with_columns(relativity=tariff.column(tables))
+    ends = "current", "technical"
+    outside = (c("relativity") - c("relativity").clip(pl.min_horizontal(ends), pl.max_horizontal(ends))).abs()
+    return PROPOSED_TABLES.shaped(
+        tables.with_columns(
+            premium_decimals=pl.when(is_base).then(tariff.premium_decimals),
+            forced_by=pl.when(~is_base, outside > 0.6 * 10.0**-DECIMALS).then(forced_by),
+        )
+    )
+
+
+def _forced_by(market: Market, proposal: Proposal) -> pl.Expr:
+    """The only setting that can take a row outside its current and technical relativities."""
+    if proposal.limits.most_margin:
+        return pl.lit("objective")
+    rules = {name: "monotone" for name, direction in market.directions.items() if direction}
+    if rule := market.settings.renewal_rule:
+        rules[rule.feature] = "renewal_rule"
+    return c("table").replace_strict(rules, default=None, return_dtype=pl.String)
+
+
+def _on_the_target(proposal: Proposal, limits: list[dict[str, Any]], stated: float) -> str:
+    aim, why = "target", ""
+    if abs(proposal.limits.target - stated) > _SHOWN:
+        aim, why = "aim", "The claims are only partly credible, so the aim is the indicated change and not the target. "
+    binding = " and ".join(row["limit"].replace("_", " ") for row in limits[1:] if row["binds"])
+    if proposal.meets_target:
+        return f"{why}The {aim} is met{f', within the {binding}' if binding else ' with no limit binding'}."
+    return (
+        f"{why}The {binding} block{'' if ' and ' in binding else 's'} the {aim} of {proposal.limits.target:.1%}. "
+        f"The best that can be reached is {proposal.outcome.loss_ratio:.1%}."
+    )
+
+
+def _on_demand(market: Market, proposal: Proposal) -> str:
+    if market.seen:
+        low, high = np.expm1(market.seen)
+        why = f"Demand was fitted to price changes of {low:+.0%} to {high:+.0%}"
+        if proposal.outcome.cells.counts:
+            return f"{why}, and margin is sought only among them." if proposal.limits.most_margin else ""
+        why += " and these go further"
+    elif market.cells.counts:
+        return ""
+    else:
+        why = "Demand is assumed"
+    if abs(proposal.solution.volume) > _BINDS:
+        return f"{why}, yet the volume floor rests on it. State rates.demand.elasticity, or remove the floor."
+    margin = ", and the tables follow the indication, not margin" * (market.settings.objective == "margin")
+    return f"{why}, so volume is only an illustration{margin}."
+
+
+def _on_forced_levels(proposed: pl.DataFrame) -> str:
+    forced = proposed.drop_nulls("forced_by").unique(["table", "cell"], maintain_order=True)
+    if "objective" in forced["forced_by"]:
+        return f"Seeking margin puts {forced.height} levels outside their current and technical relativities."
+    return " ".join(
+        f"The {'renewal rule' if rule == 'renewal_rule' else 'declared direction'} puts {count} "
+        f"level{'s' * (count > 1)} of {table} outside the range from current to technical."
+        for rule, table, count in forced.group_by("forced_by", "table", maintain_order=True).len().rows()
+    )
+
+
+def _on_the_policy_bound(customers: Customers, change: Floats, bound: float | None) -> str:
+    share = np.average(is_past(change, bound or np.inf), weights=customers.exposure)
+    if not share:
+        return ""
+    return (
+        f"The policy bound of {bound:.0%} holds against today's tariff, but {share:.{0 if share > 0.01 else 2}%} of "
+        "the book moves further from the premium that it was charged."
+    )
+
+
+def rate_action(
+    market: Market | None,
+    customers: Customers | None,
+    tables: pl.DataFrame,
+    indication: dict[str, Any],
+    assumed: list[str],
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """`rate_action`, `proposed_tables` and `rate_limits`."""
+    target = loss_ratio_to_aim_at(indication, market.settings) if market else None
+    if market is None or customers is None or target is None:
+        row: dict[str, Any] = {
+            "status": "not_applicable",
+            "note": "The book has no premium, so the tables hold technical pure premiums.",
+            "assumed": [],
+        }
+        technical = _with_relativities(tables, Tariff.from_frame(tables, "technical"), pl.lit(None))
+        return RATE_ACTION.from_rows([row]), technical, RATE_LIMITS.from_rows([])
+    proposal = market.aim_at(target)
+    change = customers.change(proposal.tariff)
+    limits = limit_rows(proposal, market.settings, change)
+    proposed = _with_relativities(tables, proposal.tariff, _forced_by(market, proposal))
+    notes = (
+        _on_the_target(proposal, limits, indication["target_loss_ratio"]),
+        _on_demand(market, proposal),
+        _on_forced_levels(proposed),
+        _on_the_policy_bound(customers, change, market.settings.policy_bound),
+    )
+    row = _headline(proposal) | {
+        "status": "met" if proposal.meets_target else "blocked",
+        "note": " ".join(filter(None, notes)),
+        "loss_ratio_today": market.loss_ratio,
+        "base_change": proposal.tariff.base / market.current.base - 1,
+        "assumed": assumed,
+    }
+    return RATE_ACTION.from_rows([row]), proposed, RATE_LIMITS.from_rows(limits)
+
+
+def frontier(market: Market | None, action: dict[str, Any]) -> pl.DataFrame:
+    """From the highest loss ratio down, each point starting from the last."""
+    if market is None:
+        return FRONTIER.from_rows([])
+    around = (round(market.loss_ratio + step, 2) for step in (-0.02, 0, 0.02))
+    rows, start = [], None
+    for target in sorted({target for target in (*market.settings.frontier, *around) if target > 0.01}, reverse=True):
+        proposal = market.aim_at(target, start)
+        start = proposal.solution
+        rows.append(
+            _headline(proposal) | {"volume_floor_binds": abs(start.volume) > _BINDS, "assumed": action["assumed"]}
+        )
+    return FRONTIER.from_rows(rows)

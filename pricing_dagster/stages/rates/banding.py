@@ -1,0 +1,132 @@
+"""Choosing a tariff's bands, groups of levels and two-way tables, so as to lose little of a model's price."""
+
+import re
+from collections.abc import Sequence
+from itertools import combinations, pairwise
+
+import numpy as np
+
+from pricing_dagster.core.arrays import Floats, Ints, total_by
+from pricing_dagster.stages.features.spec import Feature
+from pricing_dagster.stages.rates.tariff import MISSING, UNSEEN, Factor, Pair, Tariff
+
+OWN_LEVELS = 25  # a factor with no more levels than this keeps a relativity for each
+_LEAST_SHARE = 0.004
+_PAIR_GROUPS = 6
+
+
+def merge_neighbours(values: Floats, weight: Floats, most: int, tolerance: float, least_weight: float = 0) -> Ints:
+    """A group for each row of `values`.
+
+    Neighbours join, cheapest first, until few enough are left and the next would cost too much.
+    """
+    starts = rows = np.arange(len(weight))
+    values, weight = values.astype(float), weight + 1e-12
+    while len(starts) > 1:
+        joint = weight[:-1] + weight[1:]
+        cost = weight[:-1] * weight[1:] / joint * (np.diff(values, axis=0) ** 2).sum(axis=1)
+        if len(starts) <= most and cost.min() > tolerance:
+            thin = np.minimum(weight[:-1], weight[1:]) < least_weight
+            if not thin.any():
+                break
+            cost = np.where(thin, cost, np.inf)
+        at = int(cost.argmin())
+        values[at], weight[at] = weight[at : at + 2] @ values[at : at + 2] / joint[at], joint[at]
+        kept = np.arange(len(starts)) != at + 1
+        values, weight, starts = values[kept], weight[kept], starts[kept]
+    return np.searchsorted(starts, rows, side="right") - 1
+
+
+def roundest(above: float, up_to: float) -> float:
+    """The number with fewest digits that is over `above` and no more than `up_to`.
+
+    >>> roundest(14_730.0, 15_210.0), roundest(24.0, 25.0)
+    (15000.0, 25.0)
+    """
+    for digits in range(-15, 16):
+        for candidate in (round((above + up_to) / 2, digits), round(up_to, digits)):
+            if above < candidate <= up_to:
+                return float(candidate)
+    return up_to
+
+
+def _range_names(cuts: Sequence[float]) -> list[str]:
+    if not cuts:
+        return ["any"]
+    text = [f"{cut:.12g}" for cut in cuts]
+    return [f"under {text[0]}", *(f"{low} to under {high}" for low, high in pairwise(text)), f"{text[-1]} and over"]
+
+
+def numeric_factor(
+    feature: Feature, effects: Floats, share: Floats, most: int, tolerance: float, apart: float | None
+) -> Factor:
+    """`effects` has a row for each code, and a column for each price to be followed.
+
+    The value `apart` gets its own band.
+    """
+    points = np.array(feature.points)
+    changes = (
+        np.diff(merge_neighbours(effects[1:], share[1:], most, tolerance, _LEAST_SHARE)) != 0
+        if len(points)
+        else np.zeros(0, dtype=bool)
+    )
+    changes |= (points[:-1] == apart) | (points[1:] == apart)
+    cuts = tuple(roundest(float(points[at]), float(points[at + 1])) for at in np.flatnonzero(changes))
+    return Factor(feature.name, (*_range_names(cuts), MISSING), cuts)
+
+
+def level_factor(feature: Feature, effects: Floats, share: Floats, most: int, tolerance: float) -> Factor:
+    if len(feature.levels) <= OWN_LEVELS:
+        names = sorted(
+            feature.levels, key=lambda level: re.sub(r"\d+", lambda digits: digits[0].zfill(20), level)
+        )  # P2, P10
+        return Factor(feature.name, (*names, MISSING, UNSEEN), levels={level: band for band, level in enumerate(names)})
+    effects, share = effects[1:-1], share[1:-1] + 1e-12
+    order = np.argsort(effects[:, 0], kind="stable")
+    slot = np.arange(len(order)) * min(len(order), 250) // len(order)
+    weight = np.bincount(slot, share[order])
+    means = np.bincount(slot, (share * effects[:, 0])[order]) / weight
+    group = merge_neighbours(means[:, None], weight, most, tolerance / 4, _LEAST_SHARE)[slot]
+    levels = {feature.levels[level]: int(band) for level, band in zip(order, group, strict=True)}
+    return Factor(
+        feature.name, (*(f"group {band + 1}" for band in range(group.max() + 1)), MISSING, UNSEEN), levels=levels
+    )
+
+
+def best_pair(
+    tariff: Tariff, bands: Sequence[Ints], left: Floats, share: Floats, free: Sequence[int], least: float
+) -> Pair | None:
+    """The two-way table that would take up most of the log price `left` unexplained, if it takes `least` of
+    variance.
+    """
+    sizes, taken = tariff.sizes, {frozenset((pair.first, pair.second)) for pair in tariff.pairs}
+
+    def grid(first: int, second: int) -> tuple[Floats, Floats]:
+        cell, size = bands[first].astype(np.intp) * sizes[second] + bands[second], sizes[first] * sizes[second]
+        weight, total = (total_by(cell, values, size).reshape(sizes[first], -1) for values in (share, share * left))
+        return total / (weight + 5 * share.mean()), weight
+
+    grids = {pair: grid(*pair) for pair in combinations(free, 2) if frozenset(pair) not in taken}
+    gains = {pair: float((mean**2 * weight).sum()) for pair, (mean, weight) in grids.items()}
+    best = max(gains, key=gains.__getitem__, default=None)
+    if best is None or gains[best] < least:
+        return None
+    mean, weight = grids[best]
+    rows = _groups(tariff.factors[best[0]], mean, weight, gains[best])
+    columns = _groups(tariff.factors[best[1]], mean.T, weight.T, gains[best])
+    return Pair(best[0], best[1], rows[:, None] * (columns.max() + 1) + columns)
+
+
+def _groups(factor: Factor, mean: Floats, weight: Floats, gain: float) -> Ints:
+    """Bands that behave alike across the other factor.
+
+    Levels have no order, so they are put in that of their main pattern.
+    """
+    profile, size = mean * np.sqrt(weight.sum(axis=0)), weight.sum(axis=1)
+    order = np.arange(len(size))
+    if factor.levels is not None:
+        pattern = np.linalg.svd(profile * np.sqrt(size)[:, None], full_matrices=False)[2][0]
+        order = np.argsort(profile @ (pattern * np.sign(pattern[np.abs(pattern).argmax()])), kind="stable")
+    group = np.empty(len(size), dtype=int)
+    group[order] = merge_neighbours(profile[order], size[order], _PAIR_GROUPS, gain / 40)
+    return group

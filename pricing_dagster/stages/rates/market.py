@@ -1,0 +1,96 @@
+"""Today's book by rating cell, and the tables that best reach a loss ratio on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.core.columns import Columns
+from pricing_dagster.stages.models.validation import Validation
+from pricing_dagster.stages.rates.design import Design
+from pricing_dagster.stages.rates.limits import Proposal, make_limits, propose
+from pricing_dagster.stages.rates.optimiser import Cells, Limits, Solution
+from pricing_dagster.stages.rates.settings import Expenses, Rates
+from pricing_dagster.stages.rates.tariff import Tariff
+
+MOST_UNSEEN = 0.05  # of premium may move further than any change that demand was fitted to
+
+
+@dataclass(frozen=True)
+class Market:
+    """`seen` is the range of log price changes that demand was fitted to, if it was."""
+
+    cells: Cells
+    current: Tariff
+    technical: Tariff
+    directions: Mapping[str, int]
+    settings: Rates
+    seen: tuple[float, float] | None = None
+
+    @property
+    def loss_ratio(self) -> float:
+        return float(self.cells.cost.sum() / self.cells.premium.sum())
+
+    def aim_at(self, target: float, start: Solution | None = None) -> Proposal:
+        """Demand shapes the tables only if it is stated, or fitted to changes like those that it would bring."""
+        if self.cells.counts:
+            proposal = self._proposed(target, start, counts=True)
+            if self._is_vouched_for(proposal):
+                return proposal
+        return self._proposed(target, start, counts=False)
+
+    def _proposed(self, target: float, start: Solution | None, *, counts: bool) -> Proposal:
+        cells = replace(self.cells, indicated=self.cells.indicated - np.log(target), counts=counts)
+        vars(cells)["gram"] = self.cells.gram  # the same for every target
+        settings = self.settings if counts else self.settings.model_copy(update={"objective": "indicated"})
+        limits, names = make_limits(cells, self.current, self.technical, target, self.directions, settings)
+        return propose(cells, self.current, self._within_seen(limits), names, start)
+
+    def _within_seen(self, limits: Limits) -> Limits:
+        """The most margin is sought only among the changes seen."""
+        if not (limits.most_margin and self.seen):
+            return limits
+        low, high = limits.policy or self.seen
+        return replace(limits, policy=(max(low, self.seen[0]), min(high, self.seen[1])))
+
+    def _is_vouched_for(self, proposal: Proposal) -> bool:
+        if self.seen is None:
+            return True
+        if proposal.limits.most_margin:
+            return proposal.meets_target
+        change = proposal.outcome.change
+        return float(self.cells.weight @ ((change < self.seen[0]) | (change > self.seen[1]))) <= MOST_UNSEEN
+
+
+def market_of(
+    tables: pl.DataFrame, features: Columns, latest: Validation, demand: dict[str, Any], drift: float, settings: Rates
+) -> Market | None:
+    """None for a book without premium. `drift` is what the moving mix of risks will do to the loss ratio."""
+    if tables["current"].null_count():
+        return None
+    current, technical = Tariff.from_frame(tables, "current"), Tariff.from_frame(tables, "technical")
+    by_term = {str(number): cell for number, cell in enumerate(current.cells(features[latest.terms]))}
+    terms = pl.DataFrame(
+        {**by_term, "all": 0, "exposure": latest.exposure, "cost": latest.prices.pure_premium * latest.exposure}
+    )
+    grouped = terms.group_by("all", *by_term, maintain_order=True).sum()
+    cells, exposure = [grouped[name].to_numpy() for name in by_term], grouped["exposure"].to_numpy()
+    rate, expenses = current.rate(cells, grouped.height), settings.expenses or Expenses()
+    book = Cells(
+        Design(cells, current.sizes, grouped.height),
+        exposure,
+        rate * exposure,
+        grouped["cost"].to_numpy() * drift,
+        np.log(technical.rate(cells, grouped.height) * drift / rate),
+        demand["retention"],
+        demand["elasticity"],
+        (1 - expenses.variable) / (1 + expenses.claims_handling),
+        counts=demand["elasticity_from"] != "assumed",
+    )
+    directions = {feature.name: feature.monotone for feature in latest.models.spec.features}
+    seen = None
+    if demand["elasticity_from"] == "fitted":
+        seen = float(np.log1p(demand["seen_from"])), float(np.log1p(demand["seen_to"]))
+    return Market(book, current, technical, directions, settings, seen)

@@ -1,0 +1,138 @@
+"""The technical and current rating tables of a review, and how much of the models' skill they keep."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pricing_dagster.core.arrays import Z90, Floats, Ints, Mask, total_by
+from pricing_dagster.core.columns import Columns
+from pricing_dagster.core.metrics import gini, unit_deviance
+from pricing_dagster.stages.losses.noise import as_events
+from pricing_dagster.stages.models.pricing import TINY, PricingModels
+from pricing_dagster.stages.models.validation import Validation
+from pricing_dagster.stages.rates.distil import Priced, distil, fit_relativities, on_layout, rebased
+from pricing_dagster.stages.rates.schemas import RATING_TABLES, TABLE_FIT
+from pricing_dagster.stages.rates.settings import Rates
+from pricing_dagster.stages.rates.tariff import Tariff
+
+MOST_TERMS = 150_000  # the tables copy prices that have no noise, so a sample this large loses nothing
+
+
+def _priced(valid: Validation, features: Columns, blocks: Mask, rates: Floats | None = None) -> Priced:
+    terms, exposure = valid.book.terms_in(blocks)
+    picked = np.sort(np.random.default_rng(0).permutation(len(terms))[:MOST_TERMS])
+    terms, codes = terms[picked], valid.all_codes.take(terms[picked], axis=1)
+    return Priced(
+        features[terms],
+        codes,
+        exposure[picked],
+        valid.models.price(codes).pure_premium if rates is None else rates[terms],
+    )
+
+
+def rating_tables(
+    holdout: Validation,
+    release: Validation,
+    latest: Validation,
+    features: Columns,
+    rates: Floats | None,
+    supplied: Tariff | None,
+    settings: Rates,
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """`rating_tables` and `table_fit`."""
+    charged = None if rates is None else _priced(latest, features, latest.blocks, rates)
+    technical = distil(release.models, _priced(release, features, release.blocks), charged, supplied, settings)
+    cells = technical.cells(features)
+    today = [cell[latest.terms] for cell in cells]
+    fit, current = _skill_kept(holdout, features, supplied, settings), None
+    if supplied:
+        current, fit["current_from"] = on_layout(supplied, technical), "supplied"
+    elif rates is not None:
+        current = fit_relativities(technical, today, rates[latest.terms], latest.exposure, {})
+        fit["current_from"] = "inferred"
+    technical = _averaging_as(current or technical, technical, today, latest.exposure)
+    technical = rebased(technical, today, latest.prices.pure_premium, latest.exposure)
+    if current and latest.book.has_premium:
+        paid = latest.book.premium_by_term(latest.blocks)[latest.terms] / latest.exposure
+        fit |= _agreement(
+            current.rate(today, len(paid)), paid if supplied or rates is None else rates[latest.terms], latest.exposure
+        )
+    return _frame(technical, current, cells, release), TABLE_FIT.from_rows([fit])
+
+
+def _averaging_as(other: Tariff, tariff: Tariff, cells: list[Ints], exposure: Floats) -> Tariff:
+    """Each table scaled to the other's average on today's book, so that their relativities compare level by level."""
+    relativities = []
+    for own, theirs, cell in zip(tariff.relativities, other.relativities, cells, strict=True):
+        weight = total_by(cell, exposure, len(own))
+        relativities.append(own * (weight @ theirs) / (weight @ own))
+    return replace(tariff, relativities=tuple(relativities)).rounded()
+
+
+def _frame(technical: Tariff, current: Tariff | None, cells: list[Ints], release: Validation) -> pl.DataFrame:
+    layout = technical.layout()
+
+    def totals(values: Floats) -> Floats:
+        return technical.spread(
+            layout,
+            values.sum(),
+            [total_by(cell, values, size) for cell, size in zip(cells, technical.sizes, strict=True)],
+        )
+
+    # Compound Poisson: the variance of a band's cost is its expected claims times the mean square of a claim.
+    expected, relativity = totals(release.expected_count), technical.column(layout)
+    variance = min(release.claims.spread, 100) / np.maximum(expected, 1)
+    if any(model.large for model in release.models.severity.values()):
+        whole = np.maximum(totals(release.expected_amount), TINY)
+        above_cap = np.maximum(1 - totals(release.expected_capped) / whole, 0)
+        one_loss = release.excess.sum() / as_events(release.excess).sum()
+        variance = variance * (1 - above_cap) ** 2 + above_cap * np.minimum(one_loss / whole, 1)
+    reach = np.where(expected >= 1, np.exp(Z90 * np.sqrt(variance)), np.nan)
+    columns = {"exposure": totals(release.exposure), "claims": totals(release.count), "technical": relativity}
+    flat = totals(release.flat_cost)
+    for name, cost in (("observed", release.loaded), ("modelled", release.expected_amount)):
+        columns[name] = totals(cost) / np.where(flat > 0, flat, np.nan) / (cost.sum() / flat[0])
+    columns |= {"technical_lower": relativity / reach, "technical_upper": relativity * reach}
+    return RATING_TABLES.shaped(
+        layout.with_columns(**columns, current=current.column(layout) if current else None).fill_nan(None)
+    )
+
+
+def _skill_kept(holdout: Validation, features: Columns, supplied: Tariff | None, settings: Rates) -> dict[str, Any]:
+    """Tables made in the same way from the judged models, and judged beside them."""
+    models: PricingModels = holdout.models
+    tariff = distil(models, _priced(holdout, features, holdout.book.training("judged")), None, supplied, settings)
+    modelled = holdout.prices.pure_premium
+    tabled = tariff.rate(tariff.cells(features[holdout.terms]), len(modelled))
+    cost, volume = np.maximum(holdout.capped, 0), holdout.expected_capped / modelled
+
+    def deviance(rate: Floats) -> float:
+        return float(
+            holdout.exposure
+            @ unit_deviance(
+                cost / holdout.exposure, rate * volume * max(cost.sum(), 1e-9) / (rate @ volume) / holdout.exposure, 1.5
+            )
+        )
+
+    flat = deviance(holdout.flat_cost / volume)
+    model_skill, table_skill = 1 - deviance(modelled) / flat, 1 - deviance(tabled) / flat
+    return {
+        "model_skill": model_skill,
+        "table_skill": table_skill,
+        "skill_kept": table_skill / model_skill if model_skill > 1e-4 else None,
+        "model_gini": gini(cost, modelled, holdout.exposure),
+        "table_gini": gini(cost, tabled, holdout.exposure),
+    }
+
+
+def _agreement(tariff: Floats, charged: Floats, exposure: Floats) -> dict[str, float]:
+    paid = charged > 0
+    error, logs, weight = np.log(tariff[paid] / charged[paid]), np.log(charged[paid]), exposure[paid]
+    spread = float(np.average((logs - np.average(logs, weights=weight)) ** 2, weights=weight))
+    explained = 1 - float(np.average(error**2, weights=weight)) / spread if spread > 1e-12 else 1.0
+    return {
+        "current_r2": explained,
+        "current_within_10": float(np.average(np.abs(np.expm1(error)) <= 0.1, weights=weight)),
+    }

@@ -1,0 +1,153 @@
+"""What this book's own data say a reader should be wary of, most serious first."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from pricing_dagster.core import words
+from pricing_dagster.stages.audit.sealed import Sealed
+from pricing_dagster.stages.rates.schemas import IN_THE_FILE
+from pricing_dagster.stages.rates.settings import ASSUMED
+
+SKILL_TARGET = 0.9
+_NOTABLE = 0.002
+_LONG_TAIL = 0.02
+_TRACE = 1e-4
+c = pl.col
+
+
+def assumptions(review: Sealed) -> str:
+    def value(name: str) -> str:
+        return words.decimal(ASSUMED[name], 0) if name == "elasticity" else words.percent(ASSUMED[name], 0)
+
+    return words.listed([f"{words.spaced(name)} {value(name)}" for name in review.results["assumed"]])
+
+
+def limitations(review: Sealed) -> list[str]:
+    return [*_worse_than_flat(review), *_of_the_data(review), *_of_the_rates(review), *_of_the_models(review)]
+
+
+def _worse_than_flat(review: Sealed) -> Iterator[str]:
+    judged = {row["model"]: row for row in review.table("performance").filter(basis="judged").to_dicts()}
+    worse = [
+        name
+        for name, key in (("the number of claims", "poisson_deviance"), ("the cost of a claim", "gamma_deviance"))
+        if judged["model"][key] is not None and judged["model"][key] > judged["flat"][key] * (1 + _TRACE)
+    ]
+    if worse:
+        yield f"On the holdout the models are worse than a flat rate at predicting {words.listed(worse)}."
+
+
+def _of_the_data(review: Sealed) -> Iterator[str]:
+    if review.superseded_version:
+        yield (
+            f"Version {review.superseded_version} sealed this review, and its methods for development, trend, "
+            "premium, large losses and the rate action have since been corrected. Run the review again before "
+            "relying on its rate change or tables."
+        )
+    if review.results["assumed"]:
+        yield f"These are assumed and not given: {assumptions(review)}."
+    if review.results["holdout"]["split"] != "out_of_time":
+        yield "The models could not be tested on a later year."
+    money = review.table("reconciliation").filter(measure="claim_amount").row(0, named=True)
+    if abs(money["set_aside"]) > _NOTABLE * abs(money["read"]):
+        loaded = float(review.table("set_aside").filter(treatment="loaded")["claim_amount"].sum()) / money["set_aside"]
+        fate = (
+            "spread over the book"
+            if loaded > 0.99
+            else "left out of the price"
+            if loaded < 0.01
+            else "partly spread over the book"
+        )
+        yield (
+            f"Claims making up {words.percent(money['set_aside'] / money['read'])} of cost were set aside, and "
+            f"are {fate}."
+        )
+    yield from _of_development(review)
+    for row in review.table("premium_checks").filter(c("check").is_in(IN_THE_FILE)).to_dicts():
+        if row["effect"] > _NOTABLE:
+            yield f"{words.percent(row['effect'])} of the latest year's premium is in question: {row['finding']}"
+
+
+def _of_development(review: Sealed) -> Iterator[str]:
+    """Where nothing speaks of development, its gate has failed and says so."""
+    latest = review.table("development").filter(basis="release", age=0)
+    for reason in latest.filter(source="final")["reason"].unique(maintain_order=True):
+        yield f"Reported claims are taken as final, on this statement: {reason.rstrip('.')}."
+    tails = latest.filter(c("tail") == c("estimated_tail"), (c("tail") - 1).abs() > _LONG_TAIL)
+    if tails.height:
+        tail = tails.sort((c("tail") - 1).abs())["tail"][-1]
+        yield f"Claims still move at the oldest age, and a fitted tail of {words.decimal(tail, 2)} carries them on."
+
+
+def _of_the_rates(review: Sealed) -> Iterator[str]:
+    results = review.results
+    if results["priced_date"] is None:
+        yield "With no dates there is no trend, so prices are at the data's own cost level."
+    steps = review.table("steps").filter(c("reason").is_null(), basis="release", weight=1)
+    for step in steps.sort(c("change").abs(), descending=True).head(2).to_dicts():
+        whose = f"{step['peril']} " if review.table("trend")["peril"].n_unique() > 1 else ""
+        change, chance = words.change(step["change"], 0), words.percent(step["chance"], 0)
+        subject = f"{whose}{step['target']} in {step['date']:%Y-%m}"
+        if step["kind"] == "turn":
+            yield f"The trend in {subject} turned by {change} a year (chance {chance}), and the later one is projected."
+        else:
+            yield f"A step of {change} in {subject} (chance {chance}) is taken as one-off and lasting."
+    if results["rate_change"] is None:
+        return
+    lower, upper = results["rate_change_interval"]
+    if lower < 0 < upper:
+        yield (
+            f"The indication could be anywhere from {words.change(lower)} to {words.change(upper)}, so even its "
+            "direction is uncertain."
+        )
+    fit = review.table("table_fit").row(0, named=True)
+    if fit["current_within_10"] is not None and fit["current_within_10"] < 0.8:
+        yield (
+            f"The {fit['current_from']} current tariff is within 10% of the premium charged for only "
+            f"{words.percent(fit['current_within_10'], 0)} of the book, so customers' own changes vary more."
+        )
+    if drift := drift_in_words(review):
+        yield drift
+
+
+def drift_in_words(review: Sealed) -> str:
+    cost, premium = review.table("indication").select("cost_drift", "premium_drift").row(0)
+    if premium in (None, 1):
+        return ""
+    causes = [] if cost == 1 else ["the drifting mix of risks"]
+    if declared := review.record["settings"]["rates"]["premium_trend"]:
+        causes.append(f"a declared trend of {words.change(declared['value'])} a year ({declared['reason']})")
+    return (
+        f"By the time the new rates are sold, {words.listed(causes)} will move premium by "
+        f"{words.change(premium - 1)} and cost by {words.change(cost - 1)}."
+    )
+
+
+def _of_the_models(review: Sealed) -> Iterator[str]:
+    kept = review.table("table_fit")["skill_kept"][0]
+    if kept is not None and kept < SKILL_TARGET:
+        yield (
+            f"The rating tables keep {words.percent(kept, 0)} of the models' skill, short of the {SKILL_TARGET:.0%} "
+            "aimed at."
+        )
+    notes = pl.concat(
+        review.table(name).filter(c("note").is_not_null(), basis="release")["peril"]
+        for name in ("frequency_model", "severity_model")
+    )
+    if thin := notes.unique(maintain_order=True).to_list():
+        yield f"There are few claims for {words.listed(thin)}, and they leave its frequency or severity flat."
+    losses = review.table("large_losses").filter(basis="release")
+    if (share := float(losses["excess"].sum()) / float(losses["total"].sum())) > 0.03:
+        yield (
+            f"{words.percent(share, 0)} of cost is above the cap, and only the large claims, "
+            f"{words.count(float(losses['claims_capped'].sum()))} in all, can say who brings it."
+        )
+    if (looks := review.record["holdout_looks"]) > 1:
+        yield f"This holdout has now judged {looks} sets of choices, which flatters its figures."
+    if warned := [words.spaced(gate) for gate, verdict in review.results["gates"].items() if verdict == "warn"]:
+        yield f"Warnings stand on {words.listed(warned)}."
+    if untested := [
+        words.spaced(gate) for gate, verdict in review.results["gates"].items() if verdict == "insufficient_data"
+    ]:
+        yield f"There is too little data to test {words.listed(untested)}."

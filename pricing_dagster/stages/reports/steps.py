@@ -1,0 +1,27 @@
+"""Drawing a review's charts, so that an unchanged rerun need not."""
+
+from dataclasses import asdict
+
+import polars as pl
+
+from pricing_dagster.stages.reports.exhibit import EXHIBITS, SOURCES, Exhibit
+from pricing_dagster.stages.step import Context, step
+from pricing_dagster.stages.tables import Tables
+
+
+def drawn(table: Tables, name: str, currency: str) -> list[Exhibit]:
+    """One kind of chart, drawn once for both its asset's page in the UI and the pack."""
+    from pricing_dagster.stages.reports.charts import draw  # Matplotlib loads only when needed
+
+    return table.once((name, currency), SOURCES[name], lambda: draw(name, table, currency))
+
+
+@step([EXHIBITS], [asset for assets in SOURCES.values() for asset in assets], ["reports"])
+def draw_exhibits(context: Context) -> pl.DataFrame:
+    return EXHIBITS.from_rows(
+        [
+            asdict(exhibit)
+            for name in SOURCES
+            for exhibit in drawn(context.table, name, context.settings.reports.currency)
+        ]
+    )
