@@ -15,8 +15,8 @@ from pricing_dagster.engine.draft import Draft
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.stages.features import steps as features_steps
 from pricing_dagster.stages.folds import steps as folds_steps
+from pricing_dagster.stages.governance.gates import advice_by_gate
 from pricing_dagster.stages.governance.projection import unstated_development
-from pricing_dagster.stages.governance.verdicts import ADVICE
 from pricing_dagster.stages.ingest import steps as ingest_steps
 from pricing_dagster.stages.ingest.reconciliation import REMEDIES, faults, totals_read
 from pricing_dagster.stages.ingest.windows import by_year
@@ -110,7 +110,7 @@ def check_project(choices: Choices, store: Store, quarter: Quarter | None, today
     if {"supplied_tariff", "feature_spec"} <= set(draft.frames):
         found.attempt(lambda: supplied_tariff(draft.table("supplied_tariff"), draft.table.spec("release")))
     if "development" in draft.frames and (unsaid := unstated_development(draft.table("development"))):
-        found.notes.append(f"{unsaid} The release will stop there. {ADVICE['development']}")
+        found.notes.append(f"{unsaid} The release will stop there. {advice_by_gate(None)['development']}")
     if "cv_folds" in draft.frames:
         found.notes += [
             f"Fold {fold} ({role}): {note}"

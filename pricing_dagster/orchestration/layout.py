@@ -14,8 +14,9 @@ from pricing_dagster.orchestration import metadata
 from pricing_dagster.orchestration.session import FRESH_TAG, Context, Session
 from pricing_dagster.project.deployment import Deployment
 from pricing_dagster.project.folder import Choices
+from pricing_dagster.stages.governance.gates import advice_by_gate
 from pricing_dagster.stages.governance.schemas import GATES
-from pricing_dagster.stages.governance.verdicts import ADVICE, verdicts
+from pricing_dagster.stages.governance.verdicts import verdicts
 from pricing_dagster.store.chain import AUDIT_RECORD
 
 SCHEMA_CHECK = "schema"
@@ -73,7 +74,10 @@ class Layout:
     def check_specs(self, tables: Sequence[Table]) -> list[dg.AssetCheckSpec]:
         checks = [(t.name, SCHEMA_CHECK, "The pandera schema, checked before the table is written.") for t in tables]
         if any(table is GATES for table in tables):
-            checks += [(GATES.name, gate, f"If it fails: {advice}") for gate, advice in ADVICE.items()]
+            checks += [
+                (GATES.name, gate, f"If it fails: {advice}")
+                for gate, advice in advice_by_gate(self.choices.gates).items()
+            ]
         return [
             dg.AssetCheckSpec(check, asset=self.key(asset), description=words, partitions_def=self.partitions)
             for asset, check, words in checks

@@ -9,7 +9,7 @@ from pricing_dagster import build_definitions
 from pricing_dagster.engine.order import TABLES
 from pricing_dagster.orchestration.instance import open_instance
 from pricing_dagster.project.places import open_tracking
-from pricing_dagster.stages.governance.verdicts import ADVICE
+from pricing_dagster.stages.governance.gates import advice_by_gate
 from pricing_dagster.stages.models import steps as models_steps
 from simulation.books import edit_settings
 from tests.support import pricing
@@ -57,7 +57,7 @@ def test_a_run_shows_in_dagster_with_its_checks_and_metadata(review):
         == {check.asset_key.path[0] for check in checks if check.check_name == "schema"}
     )
     assert all(check.passed for check in checks)
-    assert set(ADVICE) < {check.check_name for check in checks}
+    assert set(advice_by_gate(None)) < {check.check_name for check in checks}
     for name, version in review.assets.items():
         assert (shown[name]["dagster/row_count"].value, shown[name]["delta_version"].value) == (
             review.table(name).height,
