@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from pricing_dagster.core.errors import DataError
 from pricing_dagster.stages.ingest.schemas import RECONCILIATION
-from tests.support import DATED, earned, with_changes, write_files
+from tests.support import DATED, earned, pricing, with_changes, write_files
 
 TWO_YEARS = "id,start,end,age\nA,2023-01-01,2024-01-01,30\nA,2024-01-01,2025-01-01,31\n"
 ONE_CLAIM = "id,day,cost\nA,2023-03-01,100\n"
@@ -171,6 +171,53 @@ def test_a_fault_is_counted_under_the_limit_and_stops_the_run_over_it(tmp_path, 
     assert (found.set_aside.filter(reason=reason)["source_row"].to_list(), problems) == ([201], [])
     assert reason in book(tmp_path, *many(policy, claim, size=50), **mapped)[1][0]
     assert not book(tmp_path, *many(policy, claim, size=50), **mapped, data_quality={"accept": [reason]})[1]
+
+
+@pytest.mark.parametrize(
+    ("policy", "claim", "columns"),
+    [
+        (",2024-01-01,2025-01-01,30,1\n", "", ["id"]),
+        ("X,2024-02-31,2025-01-01,30,1\n", "", ["start"]),
+        ("X,2024-01-01,soon,30,1\n", "", ["end"]),
+        ("X,2024-01-01,9999-12-31,30,1\n", "", ["end"]),
+        ("X,2024-06-01,2024-01-01,30,1\n", "", ["start, end"]),
+        ("X,2024-01-01,2025-01-01,30,abc\n", "X,2024-03-01,100\n", ["years", None]),
+        ("X,2024-01-01,2025-01-01,30,0\n", "X,2024-03-01,100\n", [None, None]),
+        ("P1,2024-01-01,2025-01-01,30,0.5\n", "", [None]),
+        ("", "X,2024-03-01,100\n", ["id"]),
+        ("", "P1,2023-03-01,100\n", ["day"]),
+        ("", "P1,2024-03-01,abc\n", ["cost"]),
+        ("", "P1,,\n", ["day, cost"]),
+    ],
+)
+def test_a_row_set_aside_names_the_column_at_fault(tmp_path, policy, claim, columns):
+    found, _ = book(tmp_path, *many(policy, claim), policies_={"exposure": "years * 1.0"})
+    assert found.set_aside.select("source_row", "column").rows() == [(201, column) for column in columns]
+
+
+def test_claims_in_the_policy_file_name_their_own_perils_column(tmp_path):
+    rows = ["1,100,0,0,50"] * 200 + ["1.5,100,0,0,50", "0,0,1,,50", "0,0,0,70,50", "0,0,0,0,"]
+    settings = DATED | {
+        "policies": {"source": "policies.csv", "exposure": "1", "premium": "paid"},
+        "claims": {
+            "per_policy": {name: {"count": f"{name}_n", "amount": f"{name}_cost"} for name in ("fire", "theft")}
+        },
+    }
+    policies = "age,fire_n,fire_cost,theft_n,theft_cost,paid\n" + "".join(f"30,{row}\n" for row in rows)
+    found, _ = book(tmp_path, policies, settings=settings)
+    assert dict(found.set_aside.select("source_row", "column").rows()) == {
+        201: "fire_n",
+        202: "theft_cost",
+        203: "theft_n, theft_cost",
+        204: "paid",
+    }
+
+
+def test_check_names_each_examples_row_and_column(tmp_path):
+    book(tmp_path, *many(extra_claims="P1,2024-03-01,secret\nP2,,5\nP3,2024-03-01,\n", size=400))
+    shown = pricing("check", tmp_path).out
+    assert "such as row 401, 403 in column cost and row 402 in column day" in shown
+    assert "secret" not in shown
 
 
 def test_money_alone_can_pass_the_limit_and_a_recovery_does_not_hide_it(tmp_path):

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from pricing_dagster.stages.audit.format_1 import with_old_level_names
+from pricing_dagster.stages.ingest import schemas as ingest
 from pricing_dagster.stages.losses import schemas as losses
 from pricing_dagster.stages.models import schemas as models
 from pricing_dagster.stages.rates import schemas as rates
@@ -27,6 +28,7 @@ ADDED = {
 _WIDENED = {
     table.name: table
     for table in (
+        ingest.SET_ASIDE,
         losses.CAPPED_CLAIMS,
         losses.DEVELOPMENT,
         losses.TREND,

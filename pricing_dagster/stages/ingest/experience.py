@@ -1,5 +1,6 @@
 """Earned exposure, premium and claims by term and window, and the account of everything else."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
@@ -11,10 +12,11 @@ import polars as pl
 from pricing_dagster.core.arrays import total_by
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.periods import DAY, Quarter, month_start
+from pricing_dagster.stages.ingest.fault_columns import claim_columns, term_columns
 from pricing_dagster.stages.ingest.matching import match_claims
 from pricing_dagster.stages.ingest.reconciliation import read_and_unearned, reconcile, set_aside_rows
 from pricing_dagster.stages.ingest.schemas import EXPERIENCE, USED_CLAIMS
-from pricing_dagster.stages.ingest.settings import DataQuality, Policies
+from pricing_dagster.stages.ingest.settings import Claims, DataQuality, Policies
 from pricing_dagster.stages.ingest.sources import PART_ROWS
 from pricing_dagster.stages.ingest.terms import assess_terms
 from pricing_dagster.stages.ingest.windows import make_periods, valuation_date
@@ -36,18 +38,24 @@ def earn(
     raw_claims: pl.DataFrame,
     extract: dict[str, Any],
     policies: Policies,
+    claim_settings: Claims,
     quality: DataQuality,
     quarter: Quarter,
     buffer_months: int,
 ) -> Earned:
-    valuation, dated = valuation_date(extract, quarter), extract["dated_claims"]
+    """Cut the book at the valuation date, and account for each row as used, not yet earned or set aside."""
+    valuation = valuation_date(extract, quarter)
+    dated = extract["dated_claims"]
     terms = assess_terms(raw_policies, policies, extract, valuation)
     claims = match_claims(raw_claims, terms.with_columns(raw_policies["match_key"]), dated, valuation)
+    term_column = term_columns(policies, _headings(extract, "policies"))
+    claims_file = "policies" if claim_settings.per_policy else "claims"
+    claim_column = claim_columns(policies, claim_settings, _headings(extract, claims_file))
+    aside = set_aside_rows(terms, claims, quality, term_column, claim_column)
     terms = terms.drop("end_date", "cover_end", "term_share", "elapsed")
     usable = _usable(terms.with_columns(raw_policies["group"]))
     first_day = usable.select(c("start_date").min()).item()
     last_day = valuation if dated else _last_day_in_full(terms, usable, valuation)
-    aside = set_aside_rows(terms, claims, quality)
     read = read_and_unearned(terms, claims)
     del terms
     periods = make_periods(policies.time, first_day, last_day, valuation, buffer_months)
@@ -56,6 +64,10 @@ def earn(
     used = _place_claims(claims.filter(c("fault").is_null() & ~c("later")), pl.concat(parts), periods, dated)
     experience = pl.concat(_with_claims(parts, used))
     return Earned(_with_totals(periods, experience), experience, used, aside, reconcile(read, experience, used, aside))
+
+
+def _headings(extract: dict[str, Any], file: str) -> list[str]:
+    return list(json.loads(extract["sources"])[file]["reading"]["kinds"])
 
 
 def _with_claims(parts: list[pl.DataFrame], used: pl.DataFrame) -> Iterator[pl.DataFrame]:

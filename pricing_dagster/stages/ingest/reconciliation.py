@@ -9,6 +9,7 @@ from pricing_dagster.stages.ingest.schemas import MEASURES, RECONCILIATION, SET_
 from pricing_dagster.stages.ingest.settings import ControlTotals, DataQuality
 
 LIMIT = 0.01
+_EXAMPLES = 5  # rows named for each fault
 _UNNUMBERED_REPEATS = 0.4  # with no claim number, two like rows are usually two claims
 _LEAST_TO_COMPARE = 40  # claims
 _APART = 100  # times the next claim. A Pareto tail of index 1.5 leaves such a gap once in a thousand books.
@@ -40,10 +41,19 @@ REMEDIES = {
 c = pl.col
 
 
-def set_aside_rows(terms: pl.DataFrame, claims: pl.DataFrame, quality: DataQuality) -> pl.DataFrame:
+def set_aside_rows(
+    terms: pl.DataFrame, claims: pl.DataFrame, quality: DataQuality, term_column: pl.Expr, claim_column: pl.Expr
+) -> pl.DataFrame:
+    """The `set_aside` table. The two expressions name the column that holds a term's fault, and a claim's."""
     in_policies = {"file": pl.lit("policies"), "treatment": pl.lit("left out")}
     whole = terms.filter(c("fault").is_not_null()).select(
-        "source_row", "exposure", "premium", reason=c("fault").cast(pl.String), policy_rows=1.0, **in_policies
+        "source_row",
+        "exposure",
+        "premium",
+        column=term_column,
+        reason=c("fault").cast(pl.String),
+        policy_rows=1.0,
+        **in_policies,
     )
     overlaps = terms.filter(c("fault").is_null() & (c("overlap") > 0)).select(
         "source_row",
@@ -59,6 +69,7 @@ def set_aside_rows(terms: pl.DataFrame, claims: pl.DataFrame, quality: DataQuali
         "claim_amount",
         claim_rows=1.0,
         file=pl.lit("claims"),
+        column=claim_column,
         reason="fault",
         treatment=pl.when(c("fault").is_in(loaded)).then(pl.lit("loaded")).otherwise(pl.lit("left out")),
     )
@@ -111,14 +122,21 @@ def faults(set_aside: pl.DataFrame, reconciliation: pl.DataFrame) -> pl.DataFram
     """For each reason: its rows, a few examples, and its share of each measure. Refunds do not offset costs."""
     due = dict(reconciliation.select("measure", (c("read") - c("not_yet_earned")).abs().clip(1e-9)).rows())
     shares = (c(measure).abs().sum() / due[measure] for measure in MEASURES)
-    grouped = set_aside.group_by("file", "reason").agg(*shares, rows=pl.len(), examples=c("source_row").sort().head(5))
+    examples = pl.struct("source_row", "column").sort().head(_EXAMPLES)
+    grouped = set_aside.group_by("file", "reason").agg(*shares, rows=pl.len(), examples=examples)
     return grouped.sort("file", "reason", descending=[True, False])
 
 
 def describe_fault(fault: dict[str, Any]) -> str:
-    examples = ", ".join(map(str, fault["examples"]))
+    """A row of `faults` in words: how many rows, where to find a few, and what to do."""
+    rows_by_column: dict[str | None, list[str]] = {}
+    for example in fault["examples"]:
+        rows_by_column.setdefault(example["column"], []).append(str(example["source_row"]))
+    places = [
+        f"row {', '.join(rows)}" + (f" in column {column}" if column else "") for column, rows in rows_by_column.items()
+    ]
     return (
-        f"{fault['reason']}: {fault['rows']:,} rows of {fault['file']}, such as row {examples} "
+        f"{fault['reason']}: {fault['rows']:,} rows of {fault['file']}, such as {' and '.join(places)} "
         f"({REMEDIES[fault['reason']]})"
     )
 

@@ -111,6 +111,10 @@ SET_ASIDE = Table(
     {
         "file": text("Where the row came from.", one_of=("policies", "claims")),
         "source_row": _FILE_ROW,
+        "column": text(
+            "The heading of the column that holds the fault, or of each that may. Empty where no column is at fault.",
+            nullable=True,
+        ),
         "reason": text("The fault. no_exposure is ordinary data.", one_of=(*get_args(Fault), "no_exposure")),
         "treatment": text("Whether its cost is spread over the book.", one_of=("loaded", "left out")),
         "policy_rows": number("1 for a whole term, and 0 for a claim or part of a term.", least=0),

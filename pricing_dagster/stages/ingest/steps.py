@@ -56,6 +56,7 @@ def earned_and_problems(context: Context) -> tuple[Earned, list[str]]:
         claims,
         context.table.row("extract"),
         context.settings.policies,
+        context.settings.claims,
         quality,
         context.quarter,
         context.settings.folds.ibnr_buffer_months,
@@ -76,7 +77,7 @@ def earned_and_problems(context: Context) -> tuple[Earned, list[str]]:
 @step(
     [schemas.EXPERIENCE, schemas.USED_CLAIMS, schemas.PERIODS, schemas.SET_ASIDE, schemas.RECONCILIATION],
     RAW,
-    ["policies", "claims.source", "data_quality", "folds.ibnr_buffer_months"],
+    ["policies", "claims", "data_quality", "folds.ibnr_buffer_months"],
 )
 def earn_experience(context: Context) -> Frames:
     earned, problems = earned_and_problems(context)
