@@ -19,6 +19,10 @@ class DataError(PricingError):
     """A mistake in the policies, the claims or the rows to be scored."""
 
 
+class NoExtractError(DataError):
+    """The extract has not come yet: its file is absent, or ends before the quarter. Waiting may put it right."""
+
+
 class StoreError(PricingError):
     """The store is damaged, out of date, or lacks what was asked for."""
 

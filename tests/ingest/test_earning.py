@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pricing_dagster.core.errors import DataError
+from pricing_dagster.core.errors import DataError, NoExtractError, PricingError, SettingsError
 from pricing_dagster.stages.ingest.schemas import RECONCILIATION
 from tests.support import DATED, earned, pricing, with_changes, write_files
 
@@ -133,8 +133,27 @@ def test_the_default_valuation_date_is_never_an_end_date(tmp_path):
 
 
 def test_an_extract_that_ends_before_the_quarter_is_refused(tmp_path):
-    with pytest.raises(DataError, match=r"runs to 2024-12-31 .* before 2025Q1 begins"):
+    with pytest.raises(NoExtractError, match=r"runs to 2024-12-31 .* before 2025Q1 begins"):
         book(tmp_path, quarter="2025Q1")
+
+
+@pytest.mark.parametrize(
+    ("files", "kind"),
+    [
+        ({}, NoExtractError),
+        ({"policies_csv": TWO_YEARS}, NoExtractError),
+        ({"claims_csv": ONE_CLAIM}, NoExtractError),
+        ({"claims_csv": ONE_CLAIM.replace("cost", "paid")}, SettingsError),
+        ({"policies_csv": TWO_YEARS.replace("start", "began"), "claims_csv": ONE_CLAIM}, SettingsError),
+        ({"claims_csv": "id,day,cost\n"}, DataError),
+        ({"policies_csv": TWO_YEARS.replace("31", "old")}, DataError),
+    ],
+)
+@pytest.mark.parametrize("source", ["policies.csv", "polic*.csv"])
+def test_an_extract_is_awaited_only_if_nothing_that_has_come_is_broken(tmp_path, source, files, kind):
+    with pytest.raises(PricingError) as raised:
+        earned(write_files(tmp_path, with_changes(DATED, policies={"source": source}), **files))
+    assert raised.type is kind
 
 
 @pytest.mark.parametrize(("exposure", "unit"), [(365, "days"), (12, "months")])

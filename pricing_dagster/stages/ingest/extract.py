@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from pricing_dagster.core.columns import Columns
-from pricing_dagster.core.errors import DataError, PricingError, SettingsError, raise_all
+from pricing_dagster.core.errors import DataError, NoExtractError, PricingError, SettingsError, raise_all
 from pricing_dagster.core.packing import release_memory
 from pricing_dagster.core.periods import Quarter
 from pricing_dagster.stages.ingest.cells import Reading, Typed, type_columns
@@ -151,8 +151,17 @@ def _read_both(
         roles = [_Role("claims.match", ours, "date" if theirs in dates else "text") for ours, theirs in match.items()]
         claim_file = read("claims", claims, roles + _roles(claims, "claims", _CLAIM_KINDS), Uses([], [], []))
     if policy_file is None or mistakes:
-        raise type(mistakes[0])("\n".join([*map(str, mistakes), *problems]))
+        raise _one_error(mistakes, problems)
     return policy_file, claim_file, problems
+
+
+def _one_error(mistakes: list[PricingError], problems: list[str]) -> PricingError:
+    """It is a `NoExtractError` only if nothing else is wrong, since waiting would not mend a broken file."""
+    message = "\n".join([*map(str, mistakes), *problems])
+    broken = [mistake for mistake in mistakes if not isinstance(mistake, NoExtractError)]
+    if broken:
+        return type(broken[0])(message)
+    return DataError(message) if problems else NoExtractError(message)
 
 
 def _for_quarter(source: str | Query, quarter: Quarter) -> str | Query:

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.core.columns import Columns
-from pricing_dagster.core.errors import DataError, SettingsError, suggestion
+from pricing_dagster.core.errors import DataError, NoExtractError, SettingsError, suggestion
 from pricing_dagster.core.packing import packed_parts
 from pricing_dagster.core.section import plain_name
 from pricing_dagster.stages.ingest.delimited import HEAD_ROWS, MAX_CELL, header_row, read_delimited, require_few_columns
@@ -69,7 +69,7 @@ def read_parts(
         return
     if not (paths := files_named(folder, source)):
         beside = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
-        raise DataError(f"There is no file {source!r} in {folder.resolve()}. {suggestion(path.name, beside)}")
+        raise NoExtractError(f"There is no file {source!r} in {folder.resolve()}. {suggestion(path.name, beside)}")
     above = 0
     for each in paths:
         for header, part in _file_parts(each, form, wanted, setting):

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from pricing_dagster.core.errors import DataError
+from pricing_dagster.core.errors import NoExtractError
 from pricing_dagster.core.periods import DAY, Quarter, month_start
 from pricing_dagster.stages.ingest.schemas import PERIODS
 
@@ -15,7 +15,7 @@ def valuation_date(extract: dict[str, Any], quarter: Quarter) -> date:
     """The day a review of `quarter` is as at: the quarter's end, or the extract's if that is sooner."""
     last: date = extract["extract_date"]
     if last < quarter.start:
-        raise DataError(
+        raise NoExtractError(
             f"The extract runs to {last} ({extract['extract_date_from']}), before {quarter} begins. "
             f"Load a newer extract, or review {Quarter.of(last)}."
         )
