@@ -8,15 +8,19 @@ if TYPE_CHECKING:
     from pricing_dagster.core.errors import PricingError
     from pricing_dagster.orchestration.definitions import build_definitions
     from pricing_dagster.reviews.review import Review
+    from pricing_dagster.stages.governance.definition import gate
+    from pricing_dagster.stages.governance.verdicts import Result
     from pricing_dagster.stages.models.frames import fit_models
 
-__all__ = ["PricingError", "Project", "Review", "build_definitions", "fit_models"]
+__all__ = ["PricingError", "Project", "Result", "Review", "build_definitions", "fit_models", "gate"]
 _MODULES = {
     "PricingError": "core.errors",
     "Project": "api",
+    "Result": "stages.governance.verdicts",
     "Review": "reviews.review",
     "build_definitions": "orchestration.definitions",
     "fit_models": "stages.models.frames",
+    "gate": "stages.governance.definition",
 }
 
 

@@ -67,7 +67,7 @@ def tables_page() -> str:
         _MADE,
         "",
     ]
-    made = [(step.group, table) for step in STEPS for table in step.outputs]
+    made = [(step.stage, table) for step in STEPS for table in step.outputs]
     for group, table in [*made, ("audit", AUDIT_RECORD), ("reports", COMMITTEE_PACK)]:
         lines += [
             f"## `{table.name}`",

@@ -1,4 +1,4 @@
-"""Loading a project's `review.yaml` and `transforms.py`."""
+"""Loading a project's `review.yaml`, and the Python files that it names."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from pricing_dagster.project.yaml_files import SETTINGS_FILE, read_text, read_ya
 
 @dataclass(frozen=True)
 class Choices:
-    """A project's settings and its transforms' text, read once so that a run sees one version of each."""
+    """A project's settings and the text of its Python files, read once so that a run sees one version of each."""
 
     folder: Path
     settings: Settings
@@ -25,10 +25,14 @@ def load_settings(folder: Path) -> Settings:
 
 def load_choices(folder: Path) -> Choices:
     settings = load_settings(folder)
-    if (name := settings.features.transforms) is None:
-        return Choices(folder, settings, None)
+    transforms = _python_text(folder, "features.transforms", settings.features.transforms)
+    gates = _python_text(folder, "governance.gates", settings.governance.gates)
+    return Choices(folder, settings, transforms, gates)
+
+
+def _python_text(folder: Path, key: str, name: str | None) -> str | None:
+    if name is None:
+        return None
     if not name.endswith(".py") or Path(name).is_absolute() or ".." in Path(name).parts:
-        raise SettingsError(
-            f"{SETTINGS_FILE}: features.transforms must name a .py file inside the project. Move {name} there."
-        )
-    return Choices(folder, settings, read_text(folder / name, "Check features.transforms"))
+        raise SettingsError(f"{SETTINGS_FILE}: {key} must name a .py file inside the project. Move {name} there.")
+    return read_text(folder / name, f"Check {key}")

@@ -1,12 +1,13 @@
 """The files that a project reads or keeps, which no command may write over."""
 
 import glob
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatch
 from pathlib import Path, PurePath
 from typing import Any
 
-from pricing_dagster.core.errors import DataError
+from pricing_dagster.core.errors import DataError, SettingsError
 from pricing_dagster.project.yaml_files import SETTINGS_FILE, read_text, read_yaml
 from pricing_dagster.stages.features.transforms import quoted_names
 from pricing_dagster.stages.ingest.sources import files_named
@@ -18,7 +19,8 @@ _SOURCE_KEYS = (
     "rates.current_tariff",
     "rates.demand.offers.source",
 )
-_KEPT = ("store", "reviews")
+_PYTHON_KEYS = {"transforms": "features.transforms", "gates": "governance.gates"}
+_KEPT_FOLDERS = ("store", "reviews")
 
 
 def _setting(settings: Any, key: str) -> Any:
@@ -51,27 +53,43 @@ def is_read_as(path: Path, folder: Path, source: str) -> bool:
 
 def require_free(out: Path, project: Path, reviewed: Iterable[Mapping[str, Any]]) -> None:
     """Refuse a file of this project, or of any project that it would be in. `reviewed` are past reviews' settings."""
-    paths = {out.resolve(), out.absolute().parent.resolve() / out.name}  # a link, and the file that it points to
-    for path in paths:
+    project = project.resolve()
+    past_settings = list(reviewed)
+    link = out.absolute().parent.resolve() / out.name
+    for path in {link, out.resolve()}:
         around = (folder for folder in path.parents if (folder / SETTINGS_FILE).exists() or _has_store(folder))
-        for folder in {project.resolve(), *around}:
-            for name in _KEPT:
-                if path.is_relative_to((folder / name).resolve()):
-                    raise DataError(f"--out names {out}, which is in the project's {name} folder. Name another file.")
-            current = read_yaml(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).exists() else {}
-            every = (current, *(reviewed if folder == project.resolve() else ()))
-            for key, source in dict.fromkeys(named for settings in every for named in sources_in(settings)):
-                if is_read_as(path, folder, source):
-                    raise DataError(f"--out names {out}, which {key} ({source}) reads. Name another file.")
-            if path.exists() and path.name in _named_in_transforms(folder, current):
-                raise DataError(f"--out names {out}, which the transforms name. Name another file.")
+        for folder in {project, *around}:
+            use = _use_of(path, folder, past_settings if folder == project else [])
+            if use:
+                raise DataError(f"--out names {out}, which {use}. Name another file.")
 
 
-def _named_in_transforms(folder: Path, settings: Mapping[str, Any]) -> set[str]:
-    name = _setting(settings, "features.transforms")
-    if not isinstance(name, str) or not (folder / name).is_file():
-        return set()
-    return {PurePath(text).name for text in quoted_names(read_text(folder / name, "Check features.transforms"))}
+def _use_of(path: Path, folder: Path, past_settings: list[Mapping[str, Any]]) -> str | None:
+    """What the project in `folder` needs this file for, if anything."""
+    for name in _KEPT_FOLDERS:
+        if path.is_relative_to((folder / name).resolve()):
+            return f"is in the project's {name} folder"
+    current = read_yaml(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).exists() else {}
+    sources = dict.fromkeys(source for settings in (current, *past_settings) for source in sources_in(settings))
+    for key, source in sources:
+        if is_read_as(path, folder, source):
+            return f"{key} ({source}) reads"
+    for contents, key in _PYTHON_KEYS.items():
+        name = _setting(current, key)
+        if not isinstance(name, str) or not (folder / name).is_file():
+            continue
+        if path == (folder / name).resolve():
+            return f"{key} ({name}) reads"
+        if path.exists() and path.name in _files_quoted(read_text(folder / name, f"Check {key}")):
+            return f"the {contents} name"
+    return None
+
+
+def _files_quoted(python: str) -> set[str]:
+    try:
+        return {PurePath(text).name for text in quoted_names(python)}
+    except SettingsError:  # Scoring uses the recorded text, so a file that is half edited does not stop it.
+        return set(re.findall(r"[^/'\"\n]+", python))
 
 
 def _has_store(folder: Path) -> bool:

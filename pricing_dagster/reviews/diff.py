@@ -96,6 +96,7 @@ def diff(before: Sealed, after: Sealed) -> dict[str, Any]:
         "claims": _row_changes(_claims(before), _claims(after), ["match_key", *_TERM, "claim_id", "date", "peril"]),
         "settings": _changed(before.record["settings"], after.record["settings"]),
         "transforms_changed": before.record["transforms"] != after.record["transforms"],
+        "gates_changed": before.record.get("gates") != after.record.get("gates"),
         "libraries": _changed(before.record["libraries"], after.record["libraries"]),
         "features": {
             "added": [f for f in features[1] if f not in features[0]],

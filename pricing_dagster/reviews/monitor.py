@@ -13,7 +13,7 @@ from pricing_dagster.stages.audit.sealed import Sealed
 from pricing_dagster.stages.features.spec import apply_spec, unfamiliar
 from pricing_dagster.stages.governance.behaviour import drift_of, drift_results
 from pricing_dagster.stages.governance.settings import Governance
-from pricing_dagster.stages.governance.verdicts import clear, surprise
+from pricing_dagster.stages.governance.significance import critical_z, z_score
 from pricing_dagster.stages.intervals.conformal import steadied
 from pricing_dagster.stages.intervals.coverage import FALSE_ALARMS, judge_bins
 from pricing_dagster.stages.losses.noise import claim_squares
@@ -89,10 +89,10 @@ def monitor(review: Sealed, fresh: Fresh | None, settings: Governance) -> Monito
 def _level(overall: dict[str, float], dispersion: float, doubt: float, settings: Governance) -> list[str]:
     gap = overall["cost_ratio"] - 1
     surprises = (
-        surprise(overall["cost"], overall["expected_cost"], dispersion, doubt),
-        surprise(overall["count"], overall["expected_count"], 1.2, doubt),
+        z_score(overall["cost"], overall["expected_cost"], dispersion, doubt),
+        z_score(overall["count"], overall["expected_count"], 1.2, doubt),
     )
-    is_off = abs(gap) > settings.calibration and max(np.sign(gap) * z for z in surprises) > clear(2)
+    is_off = abs(gap) > settings.calibration and max(np.sign(gap) * z for z in surprises) > critical_z(2)
     return [
         f"Cost is {overall['cost_ratio']:.0%} of expected, after the review's development, trend and any seasons."
     ] * bool(is_off)
@@ -140,11 +140,11 @@ def _mix(
         claim_size = row["expected_cost"] / row["expected_count"] * overall["expected_count"] / overall["expected_cost"]
         # The segment's price had sampling error of its own, allowed for as half as much again.
         surprises = [
-            surprise(row[name], row[f"expected_{name}"] * overall[f"{name}_ratio"], 1.5 * spread)
+            z_score(row[name], row[f"expected_{name}"] * overall[f"{name}_ratio"], 1.5 * spread)
             for name, spread in (("cost", dispersion * max(claim_size, 1)), ("count", 1.2))
         ]
         row["departs"] = bool(
-            abs(gap) > settings.calibration_by_band and max(np.sign(gap) * z for z in surprises) > clear(tests)
+            abs(gap) > settings.calibration_by_band and max(np.sign(gap) * z for z in surprises) > critical_z(tests)
         )
         reasons += [
             f"{row['feature']} {row['band']} costs {gap:+.0%} against expected, beyond the book's own change."
@@ -162,7 +162,7 @@ def _ranking(fresh: Fresh, by_term: dict[str, Floats], found: Monitoring) -> lis
         "cost": gini(by_term["cost"], fresh.prices.pure_premium, exposure),
     }
     # Each claim's rank is near uniform, so the Gini's variance is about 1 / (3 x claims).
-    fell = expected - actual > GINI_FALL + clear() * np.sqrt(1 / (3 * max(found.overall["count"], 1)))
+    fell = expected - actual > GINI_FALL + critical_z() * np.sqrt(1 / (3 * max(found.overall["count"], 1)))
     return [f"The Gini of claim counts is {actual:.3f}, where {expected:.3f} was expected."] * bool(fell)
 
 

@@ -65,11 +65,8 @@ class Replay:
 
 
 def recorded_choices(review: Sealed) -> Choices:
-    return Choices(
-        Path(),
-        checked(Settings, review.record["settings"], f"The settings of review {review.review_id}"),
-        review.transforms,
-    )
+    settings = checked(Settings, review.record["settings"], f"The settings of review {review.review_id}")
+    return Choices(Path(), settings, review.transforms, review.record.get("gates"))
 
 
 def difference(recorded: Tabular, replayed: Tabular, ignored: Collection[str] = _SAVED_FORMS) -> str | None:

@@ -8,10 +8,10 @@ import pytest
 
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.stages.governance import behaviour
-from pricing_dagster.stages.governance.gates import run_gates
+from pricing_dagster.stages.governance.gates import advice_by_gate, run_gates
 from pricing_dagster.stages.governance.settings import METRICS, SCORES, Governance
 from pricing_dagster.stages.governance.steps import evidence_of, judge_gates
-from pricing_dagster.stages.governance.verdicts import ADVICE, verdicts
+from pricing_dagster.stages.governance.verdicts import verdicts
 from pricing_dagster.stages.models.validation import Validation
 from simulation.books import make_project, review_in_memory
 from simulation.faults import GATE_OF, faults_in_the_data, faults_in_the_review, is_flagged
@@ -49,7 +49,7 @@ def with_effect(valid, feature, effect):
 
 def test_a_sound_review_fails_no_gate_and_each_says_what_to_do(drafted):
     gates = drafted.frames["gates"]
-    assert set(gates["gate"]) == set(ADVICE)
+    assert gates["gate"].unique(maintain_order=True).to_list() == list(advice_by_gate(None))
     assert "fail" not in gates["verdict"]
     assert verdicts(gates)["challenger_approved"] == "not_applicable"
 

@@ -7,15 +7,18 @@ import numpy as np
 from pricing_dagster.core.arrays import Floats, Ints, total_by
 from pricing_dagster.core.metrics import stability_index
 from pricing_dagster.stages.features.spec import Feature, as_numbers
+from pricing_dagster.stages.governance.definition import gate
 from pricing_dagster.stages.governance.evidence import Evidence
 from pricing_dagster.stages.governance.settings import Governance
-from pricing_dagster.stages.governance.verdicts import Result, clear, verdict
+from pricing_dagster.stages.governance.significance import critical_z, verdict
+from pricing_dagster.stages.governance.verdicts import Result
 from pricing_dagster.stages.models.explain import display_bands, sample_by_exposure
 from pricing_dagster.stages.rates.tariff import Tariff
 
 NUDGE = 0.02
 
 
+@gate(advice="Smooth or band the feature, or declare its direction under features.monotone.")
 def robustness(evidence: Evidence) -> Iterator[Result]:
     release, limit = evidence.release, evidence.settings.robustness
     sample = sample_by_exposure(release.exposure, 1_000)
@@ -32,11 +35,10 @@ def robustness(evidence: Evidence) -> Iterator[Result]:
                 np.abs(release.models.price(moved).pure_premium / np.tile(price, 2) - 1).mean()
             )
     if not changes:
-        yield Result("robustness", "not_applicable", "There is no numeric feature.")
+        yield Result("not_applicable", "There is no numeric feature.")
         return
     worst = max(changes, key=changes.__getitem__)
     yield Result(
-        "robustness",
         verdict(changes[worst] > limit, True),
         f"Moving {worst} by 2% moves prices most, by {changes[worst]:.1%} on average.",
         changes[worst],
@@ -44,6 +46,7 @@ def robustness(evidence: Evidence) -> Iterator[Result]:
     )
 
 
+@gate(advice="Check the direction under features.monotone against the one-way chart.")
 def monotonicity(evidence: Evidence) -> Iterator[Result]:
     declared = [
         (index, feature)
@@ -51,7 +54,7 @@ def monotonicity(evidence: Evidence) -> Iterator[Result]:
         if feature.monotone and len(feature.points) > 1
     ]
     if not declared:
-        yield Result("monotonicity", "not_applicable", "No direction is declared.")
+        yield Result("not_applicable", "No direction is declared.")
     for index, feature in declared:
         broken = (
             _breaks_in_model(evidence, index, feature)
@@ -60,7 +63,6 @@ def monotonicity(evidence: Evidence) -> Iterator[Result]:
         )
         way = "rises" if feature.monotone > 0 else "falls"
         yield Result(
-            "monotonicity",
             "fail" if broken else "pass",
             broken or f"The price only {way} with it, in the models and in the tables.",
             subject=feature.name,
@@ -99,7 +101,7 @@ def _data_disagree(evidence: Evidence, index: int, feature: Feature, tests: int)
     cost_slope = feature.monotone * float(
         (release.capped - release.expected_capped) @ rank / (release.expected_capped @ rank**2)
     )
-    if max(slope, cost_slope) < -0.1 and -slope * np.sqrt(information / evidence.counts.dispersion) > clear(tests):
+    if max(slope, cost_slope) < -0.1 and -slope * np.sqrt(information / evidence.counts.dispersion) > critical_z(tests):
         return f"Claims clearly run the other way, by {-cost_slope:.0%} of cost from one end to the other."
     return None
 
@@ -119,7 +121,6 @@ def drift_results(drifts: dict[str, tuple[float, bool]], settings: Governance) -
         index, is_clear = drifts[name]
         found = verdict(index >= settings.drift_warn, is_clear and index >= settings.drift)
         yield Result(
-            "drift",
             found,
             f"The stability index of its mix against the training years is {index:.3f}.",
             index,
@@ -128,10 +129,11 @@ def drift_results(drifts: dict[str, tuple[float, bool]], settings: Governance) -
         )
 
 
+@gate(advice="Check that the feature is coded as before, and that the change of mix is real.")
 def drift(evidence: Evidence) -> Iterator[Result]:
     holdout, book = evidence.holdout, evidence.book
     if book.cv_folds["split"][-1] != "out_of_time":
-        yield Result("drift", "not_applicable", "The holdout is no later than the training rows.")
+        yield Result("not_applicable", "The holdout is no later than the training rows.")
         return
     trained = book.by_term(book.exposure, ~book.holdout)
     drifts = {

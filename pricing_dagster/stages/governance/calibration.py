@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.core.arrays import Z90, Floats, weighted_quantile
+from pricing_dagster.stages.governance.definition import gate
 from pricing_dagster.stages.governance.evidence import Evidence
 from pricing_dagster.stages.governance.large_losses import underpriced_book, underpriced_segments
-from pricing_dagster.stages.governance.performance import LEAST_CLAIMS
-from pricing_dagster.stages.governance.verdicts import Result, clear, surprise, verdict
+from pricing_dagster.stages.governance.significance import LEAST_CLAIMS, critical_z, verdict, z_score
+from pricing_dagster.stages.governance.verdicts import Result
 from pricing_dagster.stages.intervals.coverage import TOLERANCE
 from pricing_dagster.stages.intervals.summary import coverage_summary
 from pricing_dagster.stages.models.validation import Claims
@@ -18,6 +19,7 @@ from pricing_dagster.stages.models.validation import Claims
 _BANDS = 5
 
 
+@gate(advice="Do not quote the intervals: find what changed in the holdout, or try another intervals.score.")
 def coverage(evidence: Evidence) -> Iterator[Result]:
     table = evidence.table("coverage")
     summary, failed = coverage_summary(table), table.filter(verdict="fail").sort("chance")
@@ -28,20 +30,20 @@ def coverage(evidence: Evidence) -> Iterator[Result]:
         finding = (
             f"{_named(row)} cover {row['coverage']:.1%} in risk band {row['decile']}, more than noise can explain."
         )
-        yield Result("coverage", "fail", finding, row["coverage"], floor)
+        yield Result("fail", finding, row["coverage"], floor)
     elif low.height:
         row = low.row(0, named=True)
         finding = f"{_named(row)} cover only {row['marginal']:.1%}, though there are too few claims to rule out noise."
-        yield Result("coverage", "warn", finding, row["marginal"], floor)
+        yield Result("warn", finding, row["marginal"], floor)
     elif summary["verdict"] == "pass":
         finding = (
             f"Claim-cost intervals cover {summary['marginal']:.1%}, and at least {summary['min_decile']:.1%} in each "
             "risk band."
         )
-        yield Result("coverage", "pass", finding, summary["min_decile"], floor)
+        yield Result("pass", finding, summary["min_decile"], floor)
     else:
         finding = "There are too few single claims to measure coverage."
-        yield Result("coverage", "insufficient_data", finding, summary["marginal"], floor)
+        yield Result("insufficient_data", finding, summary["marginal"], floor)
 
 
 def _named(row: dict[str, Any]) -> str:
@@ -90,7 +92,7 @@ def level_surprises(evidence: Evidence) -> tuple[float, float, list[float]]:
         trend_doubt(evidence, "frequency", claims_by_peril),
     )
     found = [
-        float(surprise(total.actual.sum(), total.expected.sum(), total.dispersion * more, doubt))
+        float(z_score(total.actual.sum(), total.expected.sum(), total.dispersion * more, doubt))
         for total, doubt in zip((evidence.costs, evidence.counts), doubts, strict=True)
     ]
     # A peril whose claims all cost much the same shows a wrong level soonest, so it weighs most.
@@ -102,7 +104,7 @@ def level_surprises(evidence: Evidence) -> tuple[float, float, list[float]]:
         doubt = trend_doubt(evidence, "severity", by_peril) + _development_doubt(evidence, by_peril)
         doubt += _balance_doubt(claims, by_peril) * evidence.learning_share
         found.append(
-            float(surprise(float(weight @ (claims.capped / claims.expected_capped)), weight.sum(), more, doubt))
+            float(z_score(float(weight @ (claims.capped / claims.expected_capped)), weight.sum(), more, doubt))
         )
     costs = evidence.costs
     return (
@@ -112,16 +114,16 @@ def level_surprises(evidence: Evidence) -> tuple[float, float, list[float]]:
     )
 
 
+@gate(advice="Find what moved the level, and select the trend, step or development that explains it.")
 def calibration(evidence: Evidence) -> Iterator[Result]:
     if evidence.holdout.expected_count.sum() < LEAST_CLAIMS:
-        yield Result("calibration", "insufficient_data", f"The holdout should have under {LEAST_CLAIMS} claims.")
+        yield Result("insufficient_data", f"The holdout should have under {LEAST_CLAIMS} claims.")
         return
     (ratio, error, surprises), limit = level_surprises(evidence), evidence.settings.calibration
-    is_clear = max(np.sign(ratio - 1) * z for z in surprises) > clear(2)
+    is_clear = max(np.sign(ratio - 1) * z for z in surprises) > critical_z(2)
     counts = evidence.counts.actual.sum() / evidence.counts.expected.sum()
     finding = f"Capped holdout cost is {ratio:.1%} of expected, and claim numbers {counts:.1%}."
     yield Result(
-        "calibration",
         verdict(abs(ratio - 1) > limit, is_clear),
         finding,
         ratio - 1,
@@ -133,13 +135,12 @@ def calibration(evidence: Evidence) -> Iterator[Result]:
     yield from underpriced_book(evidence)
 
 
+@gate(advice="Look at the band that is off in the lift chart, or at its large losses, and for a feature missing there.")
 def calibration_by_band(evidence: Evidence) -> Iterator[Result]:
     holdout, limit = evidence.holdout, evidence.settings.calibration_by_band
     yield from underpriced_segments(evidence)
     if holdout.count.sum() < _BANDS * LEAST_CLAIMS:
-        yield Result(
-            "calibration_by_band", "insufficient_data", f"The holdout has under {_BANDS * LEAST_CLAIMS} claims."
-        )
+        yield Result("insufficient_data", f"The holdout has under {_BANDS * LEAST_CLAIMS} claims.")
         return
     price = holdout.prices.pure_premium
     band = np.searchsorted(weighted_quantile(price, holdout.exposure, np.arange(1, _BANDS) / _BANDS), price)
@@ -148,12 +149,12 @@ def calibration_by_band(evidence: Evidence) -> Iterator[Result]:
         actual, expected, dispersion = (values[used] for values in total.by(band, _BANDS))
         expected = expected * actual.sum() / expected.sum()
         ratios.append(actual / expected - 1)
-        surprises.append(surprise(actual, expected, dispersion * (1 + evidence.learning_share)))
+        surprises.append(z_score(actual, expected, dispersion * (1 + evidence.learning_share)))
     gap = ratios[0]
-    failed = (np.abs(gap) > limit) & ((np.sign(gap) * surprises).max(axis=0) > clear(2 * _BANDS))
+    failed = (np.abs(gap) > limit) & ((np.sign(gap) * surprises).max(axis=0) > critical_z(2 * _BANDS))
     worst = int(np.argmax(np.abs(gap) + 100 * failed))
     finding = (
         f"The fifth of risks furthest out, number {used[worst] + 1} from the cheapest, costs {gap[worst]:+.1%} against "
         "expected."
     )
-    yield Result("calibration_by_band", verdict(abs(gap[worst]) > limit, failed.any()), finding, gap[worst], limit)
+    yield Result(verdict(abs(gap[worst]) > limit, failed.any()), finding, gap[worst], limit)

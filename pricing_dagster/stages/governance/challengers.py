@@ -7,9 +7,10 @@ import numpy as np
 
 from pricing_dagster.core import metrics
 from pricing_dagster.core.arrays import Z90, Floats
+from pricing_dagster.stages.governance.definition import gate
 from pricing_dagster.stages.governance.evidence import Evidence
-from pricing_dagster.stages.governance.performance import LEAST_CLAIMS
-from pricing_dagster.stages.governance.verdicts import Result, clear, verdict
+from pricing_dagster.stages.governance.significance import LEAST_CLAIMS, critical_z, verdict
+from pricing_dagster.stages.governance.verdicts import Result
 from pricing_dagster.stages.models.validation import Validation
 
 _ALIKE = 1e-9
@@ -71,11 +72,11 @@ def _natural_parameter(rate: Floats, power: float) -> Floats:
     return np.log(rate) if power == 1 else rate ** (1 - power) / (1 - power)
 
 
-def _judged(evidence: Evidence, gate: str, name: str, contests: list[_Contest]) -> Result:
+def _judged(evidence: Evidence, name: str, contests: list[_Contest]) -> Result:
     """The worst contest gives the verdict. One in which both sides price alike says nothing."""
     limit = evidence.settings.challenger
     contests = sorted(contests, key=lambda each: (abs(each.gap) <= _ALIKE, -each.gap))
-    failed = [each for each in contests if each.gap - limit > clear(len(contests)) * each.error]
+    failed = [each for each in contests if each.gap - limit > critical_z(len(contests)) * each.error]
     shown = (failed or contests)[0]
     finding = f"The model prices as {name} does."
     if abs(shown.gap) > _ALIKE:
@@ -83,11 +84,11 @@ def _judged(evidence: Evidence, gate: str, name: str, contests: list[_Contest]) 
         finding = f"On {shown.words}, the model's deviance is {abs(shown.gap):.2%} {way} {name}'s."
     reach = Z90 * shown.error
     judged = verdict(shown.gap > limit, bool(failed))
-    return Result(gate, judged, finding, shown.gap, limit, None, shown.gap - reach, shown.gap + reach)
+    return Result(judged, finding, shown.gap, limit, None, shown.gap - reach, shown.gap + reach)
 
 
 def _challenge(
-    evidence: Evidence, gate: str, name: str, rival: Floats, seen: tuple[Floats, Floats, Floats] | None = None
+    evidence: Evidence, name: str, rival: Floats, seen: tuple[Floats, Floats, Floats] | None = None
 ) -> Result:
     """On capped cost, which is steady, and on whole cost, which shows who brings large losses.
 
@@ -96,25 +97,26 @@ def _challenge(
     holdout = evidence.holdout
     share, capped, excess = seen or (np.ones(len(rival)), holdout.capped, holdout.excess)
     if holdout.count @ share < LEAST_CLAIMS or np.maximum(capped, 0).sum() <= 0:
-        return Result(gate, "insufficient_data", f"Under {LEAST_CLAIMS} claims are new to both sides.")
+        return Result("insufficient_data", f"Under {LEAST_CLAIMS} claims are new to both sides.")
     price, years = holdout.prices.pure_premium, holdout.exposure * share
     spread = evidence.cost_variance / holdout.expected_capped
     outcomes = [_Outcome("capped cost", capped, years, holdout.expected_capped / price * share, spread)]
     if excess.any():
         outcomes.append(_Outcome("cost with large losses", capped + excess, years, holdout.flat_cost * share, spread))
-    return _judged(evidence, gate, name, [_contest(evidence, outcome, price, rival) for outcome in outcomes])
+    return _judged(evidence, name, [_contest(evidence, outcome, price, rival) for outcome in outcomes])
 
 
+@gate(advice="The models found patterns that did not last: find what changed, or use fewer features.")
 def challenger_flat(evidence: Evidence) -> Iterator[Result]:
     """Frequency and severity apart, since skill in one can hide harm in the other."""
     holdout = evidence.holdout
     if holdout.count.sum() < LEAST_CLAIMS:
-        yield Result("challenger_flat", "insufficient_data", f"The holdout has under {LEAST_CLAIMS} claims.")
+        yield Result("insufficient_data", f"The holdout has under {LEAST_CLAIMS} claims.")
         return
     frequency, flat = np.maximum(holdout.prices.frequency, 1e-300), np.ones(len(holdout.terms))
     counts = _Outcome("claim numbers", holdout.count, holdout.exposure, holdout.expected_count / frequency, flat, 1)
     contests = [_contest(evidence, counts, frequency, flat), *_severity_contest(holdout)]
-    yield _judged(evidence, "challenger_flat", "a flat rate", contests)
+    yield _judged(evidence, "a flat rate", contests)
 
 
 def _severity_contest(holdout: Validation) -> Iterator[_Contest]:
@@ -136,17 +138,20 @@ def _severity_contest(holdout: Validation) -> Iterator[_Contest]:
         yield _Contest("the cost of a claim", worse.sum() / whole, np.sqrt(worse @ worse) / whole)
 
 
+@gate(advice="The trees cost accuracy on the holdout: set models.trials to 0 to release the GLM.")
 def challenger_glm(evidence: Evidence) -> Iterator[Result]:
-    yield _challenge(evidence, "challenger_glm", "the GLM", evidence.glm.prices.pure_premium)
+    yield _challenge(evidence, "the GLM", evidence.glm.prices.pure_premium)
 
 
+@gate(advice="Today's tariff ranks risks better: add the rating factors that it has and the model lacks.")
 def challenger_tariff(evidence: Evidence) -> Iterator[Result]:
     if evidence.rates is None:
-        yield Result("challenger_tariff", "not_applicable", "The book has no premium.")
+        yield Result("not_applicable", "The book has no premium.")
     else:
-        yield _challenge(evidence, "challenger_tariff", "today's tariff", evidence.rates[evidence.holdout.terms])
+        yield _challenge(evidence, "today's tariff", evidence.rates[evidence.holdout.terms])
 
 
+@gate(advice="Keep the approved review, or restore the features that it had.")
 def challenger_approved(evidence: Evidence) -> Iterator[Result]:
     approved, book, holdout = evidence.table("approved_prices"), evidence.book, evidence.holdout
     if approved.is_empty() or approved["pure_premium"].null_count():
@@ -155,7 +160,7 @@ def challenger_approved(evidence: Evidence) -> Iterator[Result]:
             if approved.height
             else "No approved review is older than the holdout's end."
         )
-        yield Result("challenger_approved", "not_applicable", why)
+        yield Result("not_applicable", why)
         return
     seen_to, dated = approved["seen_to"][0], evidence.table("extract")["dated_claims"][0]
     unseen = book.share_after(seen_to, dated)
@@ -166,4 +171,4 @@ def challenger_approved(evidence: Evidence) -> Iterator[Result]:
         capped += own.by_term(own.capped * is_new, book.holdout)[holdout.terms]
         excess += own.by_term(own.excess * is_new, book.holdout)[holdout.terms]
     name, prices = f"review {approved['review_id'][0]}", approved["pure_premium"].to_numpy()
-    yield _challenge(evidence, "challenger_approved", name, prices, (share, capped, excess))
+    yield _challenge(evidence, name, prices, (share, capped, excess))

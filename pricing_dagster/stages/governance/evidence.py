@@ -10,6 +10,7 @@ import polars as pl
 from pricing_dagster.core.arrays import Floats, Ints, total_by
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.stages.folds.book import Book
+from pricing_dagster.stages.governance.protected import Groups, groups_of
 from pricing_dagster.stages.governance.settings import Governance
 from pricing_dagster.stages.losses.projection import Projection
 from pricing_dagster.stages.models.validation import Validation
@@ -83,6 +84,10 @@ class Evidence:
     def subject(self, peril: str) -> str | None:
         """A finding names its peril only where there are several."""
         return peril if len(self.release.perils) > 1 else None
+
+    @cached_property
+    def protected_groups(self) -> list[Groups]:
+        return [groups_of(self.raw_policies, column, self.holdout) for column in self.protected]
 
     @cached_property
     def group(self) -> Ints:

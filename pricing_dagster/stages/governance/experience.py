@@ -9,9 +9,11 @@ import polars as pl
 
 from pricing_dagster.core.arrays import Floats, total_by
 from pricing_dagster.stages.governance.calibration import level_surprises
+from pricing_dagster.stages.governance.definition import gate
 from pricing_dagster.stages.governance.evidence import Evidence
 from pricing_dagster.stages.governance.projection import CLEAR_STEP, is_wild
-from pricing_dagster.stages.governance.verdicts import Result, clear, surprise, verdict
+from pricing_dagster.stages.governance.significance import critical_z, verdict, z_score
+from pricing_dagster.stages.governance.verdicts import Result
 from pricing_dagster.stages.ingest.reconciliation import SURELY_SOME
 from pricing_dagster.stages.losses.development import BY_YEAR
 from pricing_dagster.stages.losses.peril import TARGETS
@@ -66,7 +68,7 @@ def _last_quarter(monthly: _Monthly, dispersion: float) -> tuple[float, float] |
     if min(due, before, due_before) < _LEAST_CLAIMS * dispersion:
         return None
     due = due * before / due_before
-    return float(recent / due), float(surprise(recent, due, dispersion, dispersion / before + monthly.doubt))
+    return float(recent / due), float(z_score(recent, due, dispersion, dispersion / before + monthly.doubt))
 
 
 def _has_months(evidence: Evidence) -> bool:
@@ -75,10 +77,11 @@ def _has_months(evidence: Evidence) -> bool:
     return bool(((young["cost_share"] - 1).abs() < evidence.settings.maturity / 4).all())
 
 
+@gate(advice="Load the missing claims, give development under losses, or set an earlier valuation_date.")
 def maturity(evidence: Evidence) -> Iterator[Result]:
     extract, limit = evidence.table("extract").row(0, named=True), evidence.settings.maturity
     if extract["time"] == "none":
-        yield Result("maturity", "not_applicable", "The book has no dates.")
+        yield Result("not_applicable", "The book has no dates.")
         return
     tests = {}
     if (extract["dated_claims"] or extract["time"] == "dates") and _has_months(evidence):
@@ -90,25 +93,23 @@ def maturity(evidence: Evidence) -> Iterator[Result]:
                 tests[f"{subject} {found[0]:.0%} of the {words} that the nine months before would suggest"] = found
     for words, (ratio, z) in tests.items():
         # Undated claims cannot be cut at the valuation date. Any that came after it swell the youngest terms most.
-        if not extract["dated_claims"] and ratio > _OVERRUN and z > clear(len(tests)):
+        if not extract["dated_claims"] and ratio > _OVERRUN and z > critical_z(len(tests)):
             finding = (
                 f"{words}, as if the claims ran past the valuation date. If so, set valuation_date to their last day."
             )
-            yield Result("maturity", "fail", finding, 1 - ratio, limit)
+            yield Result("fail", finding, 1 - ratio, limit)
             return
     if evidence.book.cv_folds["split"][-1] == "out_of_time" and evidence.holdout.expected_count.sum() >= 30:
         ratio, _, surprises = level_surprises(evidence)
         tests[f"The last year has {ratio:.0%} of the cost that earlier years would suggest"] = ratio, min(surprises)
     if not tests:
-        yield Result("maturity", "insufficient_data", "There are too few recent claims to tell.")
+        yield Result("insufficient_data", "There are too few recent claims to tell.")
         return
-    failed = [words for words, (ratio, z) in tests.items() if ratio < 1 - limit and -z > clear(len(tests))]
+    failed = [words for words, (ratio, z) in tests.items() if ratio < 1 - limit and -z > critical_z(len(tests))]
     worst = min(failed or tests, key=lambda words: tests[words][0])
     is_final = (evidence.table("development")["cost_share"] == 1).all()
     final = ", and claims are taken as final" if is_final else ", after development"
-    yield Result(
-        "maturity", verdict(tests[worst][0] < 1 - limit, bool(failed)), f"{worst}{final}.", 1 - tests[worst][0], limit
-    )
+    yield Result(verdict(tests[worst][0] < 1 - limit, bool(failed)), f"{worst}{final}.", 1 - tests[worst][0], limit)
 
 
 def _years_without_claims(evidence: Evidence, perils: list[str]) -> Iterator[str]:
@@ -156,26 +157,26 @@ def _moves(evidence: Evidence, peril: str, target: str) -> Iterator[_Move]:
         yield _Move(peril, f"{target} moved {change:+.0%} in {day:%Y-%m}", np.log1p(change), np.log1p(change), error)
 
 
+@gate(advice="Find the cause. Correct the data, or declare a real step under losses.selections.")
 def unexplained_experience(evidence: Evidence) -> Iterator[Result]:
     limit = evidence.settings.unexplained_experience
     if finding := next(_years_without_claims(evidence, evidence.sizeable_perils), None):
-        yield Result("unexplained_experience", "fail", finding, -1.0, limit)
+        yield Result("fail", finding, -1.0, limit)
         return
     moves = [
         move for peril in evidence.sizeable_perils for target in TARGETS for move in _moves(evidence, peril, target)
     ]
     if not moves:
         yield Result(
-            "unexplained_experience",
             "insufficient_data" if evidence.book.is_dated else "not_applicable",
             "There are not two years to compare.",
         )
         return
     beyond, error = np.array([(abs(move.beyond), move.error) for move in moves]).T
     material = beyond > np.log1p(limit)
-    failed = material & (beyond - _ORDINARY_YEAR > clear(2 * len(moves)) * error)
+    failed = material & (beyond - _ORDINARY_YEAR > critical_z(2 * len(moves)) * error)
     worst = int(np.argmax(beyond + 100 * failed))
     move = moves[worst]
     words = f"For {move.peril}, {move.words}" if evidence.subject(move.peril) else move.words.capitalize()
     judged = verdict(material[worst], failed.any())
-    yield Result("unexplained_experience", judged, f"{words}, net of mix.", float(np.expm1(move.size)), limit)
+    yield Result(judged, f"{words}, net of mix.", float(np.expm1(move.size)), limit)

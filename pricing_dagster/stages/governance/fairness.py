@@ -1,23 +1,22 @@
-"""Gates on how each protected group is priced. Protected columns are read here and nowhere else."""
+"""Gates on how each protected group is priced, and the table of the groups' figures."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from pricing_dagster.core.arrays import Floats, Ints, total_by
-from pricing_dagster.core.levels import level_names
-from pricing_dagster.stages.features.spec import fit_spec
+from pricing_dagster.core.arrays import Floats
+from pricing_dagster.stages.governance.definition import gate
 from pricing_dagster.stages.governance.evidence import Evidence
+from pricing_dagster.stages.governance.protected import LEAST_TERMS, Groups
 from pricing_dagster.stages.governance.schemas import FAIRNESS
-from pricing_dagster.stages.governance.verdicts import Result, clear, verdict
-from pricing_dagster.stages.ingest.schemas import FILE_PREFIX
-from pricing_dagster.stages.models.explain import display_bands, log_factors, sample_by_exposure
+from pricing_dagster.stages.governance.significance import critical_z, verdict
+from pricing_dagster.stages.governance.verdicts import Result
+from pricing_dagster.stages.models.explain import log_factors, sample_by_exposure
 
-LEAST_TERMS = 30
-NAMES = ("loss_ratio_parity", "group_mean_gap", "calibration_parity", "error_parity", "proxy")
-_MOST_VALUES = 12
+_LEAST_SAMPLED_TERMS = 100  # for a group's mean SHAP value
+_LEAST_EFFECT = 0.01  # a feature that moves the log price less cannot carry a group into it
 
 
 def parity_gap(values: Floats, overall: float) -> float:
@@ -29,121 +28,135 @@ def parity_gap(values: Floats, overall: float) -> float:
     return float(np.ptp(values) / overall)
 
 
-def _groups(evidence: Evidence, column: str) -> tuple[Ints, list[str]]:
-    """A number with many values, such as age, is put in bands."""
-    cells = evidence.raw_policies[FILE_PREFIX + column].gather(evidence.holdout.column("policy_row"))
-    numbers = level_names(cells).cast(pl.Float64, strict=False)
-    if numbers.count() == cells.count() and cells.n_unique() > _MOST_VALUES:
-        feature = fit_spec(numbers.to_frame(), [cells.name], [], {}).features[0]
-        codes = feature.encode(numbers)
-        band, names = display_bands(feature, total_by(codes, evidence.holdout.exposure, feature.size), 5)
-        return band[codes], names
-    feature = fit_spec(cells.to_frame(), [], [cells.name], {}).features[0]
-    return feature.encode(cells), feature.labels
+class _Ratio(NamedTuple):
+    """Each is given for each holdout term."""
+
+    numerator: Floats
+    denominator: Floats
 
 
-def _ratios(evidence: Evidence) -> dict[str, tuple[Floats, Floats]]:
-    """Each figure of the fairness table, as a numerator and a denominator for each term."""
-    holdout, book, costs = evidence.holdout, evidence.book, evidence.costs
+def _ratios(evidence: Evidence) -> dict[str, _Ratio]:
+    """The figures of the fairness table, by column."""
+    holdout = evidence.holdout
+    costs = evidence.costs
     price = holdout.prices.pure_premium * holdout.exposure
     ratios = {
-        "mean_price": (price, holdout.exposure),
-        "actual_over_expected": (costs.actual, costs.expected),
-        "relative_error": (np.abs(costs.actual - costs.expected), costs.expected),
+        "mean_price": _Ratio(price, holdout.exposure),
+        "actual_over_expected": _Ratio(costs.actual, costs.expected),
+        "relative_error": _Ratio(np.abs(costs.actual - costs.expected), costs.expected),
     }
-    if book.has_premium:
-        ratios["premium_over_expected"] = (
-            evidence.charged[holdout.terms] * holdout.exposure,
-            price,
-        )
+    if evidence.book.has_premium:
+        ratios["premium_over_expected"] = _Ratio(evidence.charged[holdout.terms] * holdout.exposure, price)
     return ratios
 
 
 def fairness_table(evidence: Evidence) -> pl.DataFrame:
-    rows: list[dict[str, Any]] = []
-    for column in evidence.protected:
-        group, names = _groups(evidence, column)
-        terms = np.bincount(group, minlength=len(names))
-        exposure = total_by(group, evidence.holdout.exposure, len(names))
-        totals = {
-            name: [total_by(group, part, len(names)) for part in parts] for name, parts in _ratios(evidence).items()
-        }
-        rows += [
-            {"column": column, "group": names[i], "terms": terms[i], "exposure": exposure[i]}
-            | {name: a[i] / b[i] for name, (a, b) in totals.items()}
-            for i in np.flatnonzero(terms)
-        ]
+    rows = []
+    for groups in evidence.protected_groups:
+        exposure = groups.total(evidence.holdout.exposure)
+        totals = {name: [groups.total(part) for part in ratio] for name, ratio in _ratios(evidence).items()}
+        for at in np.flatnonzero(groups.terms):
+            size = {"terms": groups.terms[at], "exposure": exposure[at]}
+            figures = {name: numerator[at] / denominator[at] for name, (numerator, denominator) in totals.items()}
+            rows.append({"column": groups.column, "group": groups.names[at], **size, **figures})
     return FAIRNESS.from_rows(rows)
 
 
-def fairness_gates(evidence: Evidence) -> Iterator[Result]:
+def _for_each_column(evidence: Evidence, test: Callable[[Groups], Result]) -> Iterator[Result]:
     if not evidence.protected:
-        yield from (Result(gate, "not_applicable", "No protected column is named.") for gate in NAMES)
-    for column in evidence.protected:
-        group, names = _groups(evidence, column)
-        scored = np.flatnonzero(np.bincount(group) >= LEAST_TERMS)
-        if len(scored) < 2:
-            yield from (
-                Result(gate, "insufficient_data", f"Fewer than two groups have {LEAST_TERMS} terms.", subject=column)
-                for gate in NAMES
-            )
+        yield Result("not_applicable", "No protected column is named.")
+    for groups in evidence.protected_groups:
+        if len(groups.scored) < 2:
+            yield Result("insufficient_data", f"Fewer than two groups have {LEAST_TERMS} terms.", subject=groups.column)
         else:
-            yield from _parities(evidence, column, group, names, scored)
-            yield _proxy(evidence, column, group, scored)
+            yield test(groups)
 
 
-def _parities(evidence: Evidence, column: str, group: Ints, names: list[str], scored: Ints) -> Iterator[Result]:
-    ratios, share = _ratios(evidence), evidence.learning_share
-    # The variance of each group's log cost in the holdout. The models learned that cost with `share` times as much.
-    _, expected, dispersion = evidence.costs.by(group, len(names))
-    noise = dispersion[scored] / expected[scored]
-    gates = (
-        ("loss_ratio_parity", "premium_over_expected", "Premium over expected cost", noise * share),
-        ("group_mean_gap", "mean_price", "The mean price", None),
-        ("calibration_parity", "actual_over_expected", "Actual over expected cost", noise * (1 + share)),
-        ("error_parity", "relative_error", "Error for each unit of expected cost", noise * (1 + share) / 2),
-    )
-    for gate, name, words, variance in gates:
-        if name not in ratios or ratios[name][0].sum() <= 0:
-            yield Result(
-                gate,
-                "not_applicable",
-                "The holdout has no premium." if gate == NAMES[0] else "The holdout has no cost.",
-                subject=column,
-            )
-            continue
-        top, bottom = (total_by(group, part, len(names))[scored] for part in ratios[name])
-        values, limit = top / bottom / (top.sum() / bottom.sum()), getattr(evidence.settings, gate)
-        is_clear, gaps = False, values[:, None] - values
-        if variance is not None:  # square roots, on which scale a small group's chance excess is not so lopsided
-            roots = 2 * np.sqrt(np.maximum(values, 0))
-            z = (roots[:, None] - roots) / np.sqrt(variance[:, None] + variance)
-            is_clear = bool(
-                ((gaps > limit) & (z > clear(len(scored) * (len(scored) - 1) * len(evidence.protected)))).any()
-            )
-        gap = parity_gap(values, 1.0)
-        finding = (
-            f"{words} is {gap:.1%} higher for {names[scored[values.argmax()]]} than for "
-            f"{names[scored[values.argmin()]]}, relative to the book."
-        )
-        yield Result(gate, verdict(gap > limit, is_clear), finding, gap, limit, column)
+def _parity(evidence: Evidence, figure: str, words: str, limit: float, noise: float | None) -> Iterator[Result]:
+    """The gap in a figure between groups, relative to the book.
+
+    `noise` is the figure's variance as a multiple of that of a group's holdout cost. With None the gate only warns.
+    """
+
+    def test(groups: Groups) -> Result:
+        ratio = _ratios(evidence).get(figure)
+        if ratio is None or ratio.numerator.sum() <= 0:
+            lacking = "premium" if figure == "premium_over_expected" else "cost"
+            return Result("not_applicable", f"The holdout has no {lacking}.", subject=groups.column)
+        numerator = groups.total(ratio.numerator)[groups.scored]
+        denominator = groups.total(ratio.denominator)[groups.scored]
+        relative = numerator / denominator / (numerator.sum() / denominator.sum())
+        gap = parity_gap(relative, 1.0)
+        is_significant = noise is not None and _some_pair_differs(evidence, groups, relative, limit, noise)
+        highest = groups.names[groups.scored[relative.argmax()]]
+        lowest = groups.names[groups.scored[relative.argmin()]]
+        finding = f"{words} is {gap:.1%} higher for {highest} than for {lowest}, relative to the book."
+        return Result(verdict(gap > limit, is_significant), finding, gap, limit, groups.column)
+
+    return _for_each_column(evidence, test)
 
 
-def _proxy(evidence: Evidence, column: str, group: Ints, scored: Ints) -> Result:
-    """A feature that hardly moves the price cannot carry a group into it, and is passed over."""
-    holdout, limit = evidence.holdout, evidence.settings.proxy
+def _some_pair_differs(evidence: Evidence, groups: Groups, relative: Floats, limit: float, noise: float) -> bool:
+    """Groups are compared by 2 x the square root, on which scale a small group's chance excess is less skewed."""
+    _, expected, dispersion = evidence.costs.by(groups.of_term, len(groups.names))
+    variance = dispersion[groups.scored] / expected[groups.scored] * noise
+    roots = 2 * np.sqrt(np.maximum(relative, 0))
+    z = (roots[:, None] - roots) / np.sqrt(variance[:, None] + variance)
+    pairs = len(relative) * (len(relative) - 1) * len(evidence.protected)
+    is_material = relative[:, None] - relative > limit
+    return bool((is_material & (z > critical_z(pairs))).any())
+
+
+@gate(advice="Find why today's premium loads one group more, and correct the tariff or justify it.")
+def loss_ratio_parity(evidence: Evidence) -> Iterator[Result]:
+    """Premium is known, so the only noise is the models' own sampling error."""
+    limit = evidence.settings.loss_ratio_parity
+    return _parity(evidence, "premium_over_expected", "Premium over expected cost", limit, evidence.learning_share)
+
+
+@gate(advice="Record which risk factors explain the gap.")
+def group_mean_gap(evidence: Evidence) -> Iterator[Result]:
+    """Lawful risk factors may explain a gap in the mean price, so this only warns."""
+    return _parity(evidence, "mean_price", "The mean price", evidence.settings.group_mean_gap, noise=None)
+
+
+@gate(advice="The model misprices a group: look for a lawful feature that explains the difference.")
+def calibration_parity(evidence: Evidence) -> Iterator[Result]:
+    """Actual over expected capped cost, which has the noise of both the holdout and the models."""
+    noise = 1 + evidence.learning_share
+    limit = evidence.settings.calibration_parity
+    return _parity(evidence, "actual_over_expected", "Actual over expected cost", limit, noise)
+
+
+@gate(advice="The model is less accurate for one group: look for a feature missing there.")
+def error_parity(evidence: Evidence) -> Iterator[Result]:
+    """Sum of |actual - expected| over expected cost, which is taken to have half the variance of their ratio."""
+    noise = (1 + evidence.learning_share) / 2
+    limit = evidence.settings.error_parity
+    return _parity(evidence, "relative_error", "Error for each unit of expected cost", limit, noise)
+
+
+@gate(advice="Justify the feature as a risk factor in its own right, or remove it.")
+def proxy(evidence: Evidence) -> Iterator[Result]:
+    """The range over groups of a feature's mean SHAP value, over its mean absolute value. It only warns."""
+    return _for_each_column(evidence, lambda groups: _strongest_proxy(evidence, groups))
+
+
+def _strongest_proxy(evidence: Evidence, groups: Groups) -> Result:
+    holdout = evidence.holdout
+    limit = evidence.settings.proxy
     sample = sample_by_exposure(holdout.exposure)
     shap = log_factors(holdout.models, holdout.codes[:, sample])[1]
     shap -= shap.mean(axis=1, keepdims=True)
-    size = np.abs(shap).mean(axis=1)
-    means = [
-        shap[:, group[sample] == number].mean(axis=1) for number in scored if (group[sample] == number).sum() >= 100
-    ]
-    gaps = np.where(size > 0.01, np.ptp(means, axis=0) / np.maximum(size, 0.01), 0) if means else np.zeros(len(size))
+    effect = np.abs(shap).mean(axis=1)
+    members = (groups.of_term[sample] == group for group in groups.scored)
+    means = [shap[:, inside].mean(axis=1) for inside in members if inside.sum() >= _LEAST_SAMPLED_TERMS]
+    gaps = np.zeros(len(effect))
+    if means:
+        gaps = np.where(effect > _LEAST_EFFECT, np.ptp(means, axis=0) / np.maximum(effect, _LEAST_EFFECT), 0)
     worst = int(gaps.argmax())
-    finding = (
-        f"{holdout.models.spec.names[worst]} differs most between groups, by {gaps[worst]:.2f} of its mean effect."
-        if gaps.any()
-        else "No feature's effect differs between groups."
-    )
-    return Result("proxy", verdict(gaps[worst] > limit, False), finding, gaps[worst], limit, column)
+    finding = "No feature's effect differs between groups."
+    if gaps.any():
+        feature = holdout.models.spec.names[worst]
+        finding = f"{feature} differs most between groups, by {gaps[worst]:.2f} of its mean effect."
+    return Result(verdict(gaps[worst] > limit, is_significant=False), finding, gaps[worst], limit, groups.column)

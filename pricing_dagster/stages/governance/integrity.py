@@ -5,10 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from pricing_dagster.stages.features.build import file_columns
+from pricing_dagster.stages.governance.definition import gate
 from pricing_dagster.stages.governance.evidence import Evidence
 from pricing_dagster.stages.governance.verdicts import Result
 
 
+@gate(advice="Give the policies dates or a year, and at least two years of them, or waive this gate.")
 def out_of_time(evidence: Evidence) -> Iterator[Result]:
     fold = evidence.book.cv_folds.row(-1, named=True)
     is_later = fold["split"] == "out_of_time" and fold["train_end"] < fold["valid_start"]
@@ -17,9 +19,10 @@ def out_of_time(evidence: Evidence) -> Iterator[Result]:
         if is_later
         else fold["note"]
     )
-    yield Result("out_of_time", "pass" if is_later else "fail", finding)
+    yield Result("pass" if is_later else "fail", finding)
 
 
+@gate(advice="Check policies.id and policies.group, and materialise cv_folds again.")
 def split_overlap(evidence: Evidence) -> Iterator[Result]:
     book, shared = evidence.book, 0
     group, day = book.experience["group"].to_numpy(), book.experience["from_date"]
@@ -34,9 +37,10 @@ def split_overlap(evidence: Evidence) -> Iterator[Result]:
         if shared
         else "No row or group is on both sides of a fold."
     )
-    yield Result("split_overlap", "fail" if shared else "pass", finding, shared, 0)
+    yield Result("fail" if shared else "pass", finding, shared, 0)
 
 
+@gate(advice="Make every transform depend on its own row alone, and run the review again.")
 def train_serve_skew(evidence: Evidence) -> Iterator[Result]:
     """Price some of the book's own rows as quotes, from the stored models, together and alone."""
     released = evidence.predictions.where("basis", "release")
@@ -49,4 +53,4 @@ def train_serve_skew(evidence: Evidence) -> Iterator[Result]:
         if gap > 1e-9
         else "Quotes get the review's own prices."
     )
-    yield Result("train_serve_skew", "pass" if gap <= 1e-9 else "fail", finding, gap, 1e-9)
+    yield Result("pass" if gap <= 1e-9 else "fail", finding, gap, 1e-9)

@@ -9,7 +9,8 @@ import polars as pl
 from pricing_dagster.core.arrays import Floats, Mask, total_by
 from pricing_dagster.stages.features.spec import Feature
 from pricing_dagster.stages.governance.evidence import Evidence
-from pricing_dagster.stages.governance.verdicts import Result, clear, surprise, verdict
+from pricing_dagster.stages.governance.significance import critical_z, verdict, z_score
+from pricing_dagster.stages.governance.verdicts import Result
 from pricing_dagster.stages.losses.noise import as_events
 from pricing_dagster.stages.models.explain import display_bands
 from pricing_dagster.stages.models.validation import Validation
@@ -41,9 +42,11 @@ def underpriced_book(evidence: Evidence) -> Iterator[Result]:
     gap = (holdout.capped.sum() + actual) / (holdout.expected_capped.sum() + expected) - 1
     one_loss = float(past @ past / past.sum())
     plausible = max(expected, one_loss * evidence.learning_share)  # years with no large loss might well have had one
-    if gap > limit and surprise(actual, plausible, one_loss * (1 + evidence.learning_share), _GEARING**2) > clear(2):
+    if gap > limit and z_score(actual, plausible, one_loss * (1 + evidence.learning_share), _GEARING**2) > critical_z(
+        2
+    ):
         finding = f"With what is above the cap, holdout cost is {1 + gap:.0%} of expected."
-        yield Result("calibration", "fail", finding, gap, limit, "large losses")
+        yield Result("fail", finding, gap, limit, "large losses")
 
 
 def segments(feature: Feature, exposure: Floats) -> tuple[list[str], Mask]:
@@ -97,7 +100,7 @@ def _segments_of(valid: Validation, peril: str, load: float, when: str) -> Itera
         for at in np.flatnonzero(priced > 0):
             times = cost[at] / priced[at]
             words = f"{when}, {feature.name} {names[at]} has {times:.1f} times the large losses that it is priced for"
-            z = float(surprise(seen[at], chance[at], 1.0))
+            z = float(z_score(seen[at], chance[at], 1.0))
             yield _Segment(feature.name, words, (cost[at] - priced[at]) / whole[at], z, larger[at])
 
 
@@ -111,10 +114,10 @@ def underpriced_segments(evidence: Evidence) -> Iterator[Result]:
         for segment in _segments_of(valid, peril, load, f"{when}{f' for {peril}' if evidence.subject(peril) else ''}")
     ]
     limit = evidence.settings.calibration_by_band
-    short = [segment for segment in found if segment.gap > limit and segment.surprise > clear()]
+    short = [segment for segment in found if segment.gap > limit and segment.surprise > critical_z()]
     # One segment among so many will be short by chance, so its total or its losses' sizes must single it out.
-    failed = [segment for segment in short if max(segment.surprise, segment.larger) > clear(2 * len(found))]
+    failed = [segment for segment in short if max(segment.surprise, segment.larger) > critical_z(2 * len(found))]
     if short:
         worst = max(failed or short, key=lambda segment: segment.surprise)
         finding = f"{worst.words}, which adds {worst.gap:.0%} to its cost."
-        yield Result("calibration_by_band", verdict(True, bool(failed)), finding, worst.gap, limit, worst.feature)
+        yield Result(verdict(True, bool(failed)), finding, worst.gap, limit, worst.feature)

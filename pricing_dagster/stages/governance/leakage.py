@@ -10,9 +10,10 @@ import polars as pl
 from pricing_dagster.core.arrays import Floats, Ints, Mask, total_by
 from pricing_dagster.core.metrics import cover_with_claims, gini
 from pricing_dagster.stages.features.spec import Feature, as_numbers
+from pricing_dagster.stages.governance.definition import gate
 from pricing_dagster.stages.governance.evidence import Evidence
-from pricing_dagster.stages.governance.performance import LEAST_CLAIMS
-from pricing_dagster.stages.governance.verdicts import Result, clear, surprise
+from pricing_dagster.stages.governance.significance import LEAST_CLAIMS, critical_z, z_score
+from pricing_dagster.stages.governance.verdicts import Result
 
 DETERMINES = 0.75  # of a perfect ranking of claimants
 _SAMPLE = 20_000
@@ -58,6 +59,7 @@ def knows_the_outcome(outcomes: Outcomes, codes: Ints, feature: Feature) -> tupl
     return power, _rules_claims_out(outcomes, codes, feature) or _promises_a_claim(outcomes, codes, feature)
 
 
+@gate(advice="Remove the feature, or replace it with its value as known when the term began.")
 def leakage(evidence: Evidence) -> Iterator[Result]:
     release, book = evidence.release, evidence.book
     trained = book.by_term(book.exposure, book.holdout) == 0
@@ -70,11 +72,11 @@ def leakage(evidence: Evidence) -> Iterator[Result]:
         if why is None and feature.is_numeric:
             why = _copies_cost(evidence, index) or _copies_a_price(evidence, index, feature)
         if why:
-            found.append(Result("leakage", "fail", why, subject=feature.name))
+            found.append(Result("fail", why, subject=feature.name))
         elif why := _marks_claimants(outcomes, release.codes[index], feature):
-            found.append(Result("leakage", "warn" if premium is None else "fail", why, subject=feature.name))
+            found.append(Result("warn" if premium is None else "fail", why, subject=feature.name))
     finding = f"The strongest feature ranks claimants {strongest:.0%} as well as the outcome does."
-    yield from found or [Result("leakage", "pass", finding, strongest, DETERMINES)]
+    yield from found or [Result("pass", finding, strongest, DETERMINES)]
 
 
 def _gini_beyond_premium(outcomes: Outcomes, codes: Ints, size: int) -> float:
@@ -107,7 +109,7 @@ def _rules_claims_out(outcomes: Outcomes, codes: Ints, feature: Feature) -> str 
     quiet = learned < 4 * limit * learned_years * learned.sum() / max(learned_years.sum(), 1e-300)
     due = min(_at_the_others_rate(outcomes, codes, quiet, claims, years))
     seen = claims[quiet].sum()
-    if due < LEAST_CLAIMS or seen > limit * due or -surprise(seen, 3 * limit * due, 1.0) < clear():
+    if due < LEAST_CLAIMS or seen > limit * due or -z_score(seen, 3 * limit * due, 1.0) < critical_z():
         return None
     return (
         f"Holdout terms with {_commonest(feature, quiet, years)} have {seen:,.0f} claims where the rest would suggest "
@@ -122,7 +124,7 @@ def _marks_claimants(outcomes: Outcomes, codes: Ints, feature: Feature) -> str |
     loud = learned > _LOUD * learned_years * learned.sum() / max(learned_years.sum(), 1e-300)
     due = max(_at_the_others_rate(outcomes, codes, loud, claims, years))
     seen = claims[loud].sum()
-    if seen < LEAST_CLAIMS or not 0 < _UNPRICED * due < seen or surprise(seen, _UNPRICED / 2 * due, 1.0) < clear():
+    if seen < LEAST_CLAIMS or not 0 < _UNPRICED * due < seen or z_score(seen, _UNPRICED / 2 * due, 1.0) < critical_z():
         return None
     ignored = "" if outcomes.premium is None else ", even for their premium,"
     return (
@@ -142,7 +144,7 @@ def _promises_a_claim(outcomes: Outcomes, codes: Ints, feature: Feature) -> str 
     exposure = outcomes.exposure[chosen]
     due = float(np.exp(-exposure * outcomes.count[chosen].sum() / exposure.sum()).sum())
     free = (terms - claimants)[sure].sum()
-    if free >= _ALL_CLAIM * due or -surprise(free, due, 1.0) < 2 * clear():
+    if free >= _ALL_CLAIM * due or -z_score(free, due, 1.0) < 2 * critical_z():
         return None
     return (
         f"Of {terms[sure].sum():,.0f} holdout terms with {_commonest(feature, sure, terms)}, "

@@ -9,13 +9,14 @@ import polars as pl
 
 from pricing_dagster.core import metrics
 from pricing_dagster.core.arrays import Z90, Floats, Mask, total_by
+from pricing_dagster.stages.governance.definition import Gate, gate
 from pricing_dagster.stages.governance.evidence import Evidence
 from pricing_dagster.stages.governance.schemas import LIFT, PERFORMANCE
-from pricing_dagster.stages.governance.settings import METRICS, SCORES, Bound
-from pricing_dagster.stages.governance.verdicts import Result, clear, verdict
+from pricing_dagster.stages.governance.settings import METRICS, SCORES, Bound, Metric
+from pricing_dagster.stages.governance.significance import LEAST_CLAIMS, critical_z, verdict
+from pricing_dagster.stages.governance.verdicts import Result
 from pricing_dagster.stages.models.validation import Validation
 
-LEAST_CLAIMS = 30
 BANDS = 10
 
 
@@ -134,25 +135,32 @@ def _metric_error(valid: Validation, metric: str) -> float:
     return max(error, _gini_noise(valid, valid.amount, (valid.amount - valid.expected_amount) ** 2))
 
 
-def metric_gates(evidence: Evidence) -> Iterator[Result]:
-    bounds = {"lorenz_gini": Bound(min_score=0), **evidence.settings.performance}
-    measured = evidence.table("performance").filter(basis="judged", model="model").row(0, named=True)
-    for metric in METRICS:
-        figure, bound = measured[metric], bounds.get(metric)
-        if bound is None:
-            yield Result(metric, "not_applicable", "No bound is set.", figure)
-        elif figure is None or evidence.holdout.count.sum() < LEAST_CLAIMS:
-            yield Result(metric, "insufficient_data", f"The holdout has under {LEAST_CLAIMS} claims.", figure)
-        else:
-            limit = (bound.min_score if metric in SCORES else bound.max_error) or 0.0
-            error = _metric_error(evidence.holdout, metric)
-            miss = limit - figure if metric in SCORES else figure - limit
-            finding = (
-                f"It is {figure:.4g} on the holdout, against a {'floor' if metric in SCORES else 'ceiling'} of "
-                f"{limit:g}."
-            )
-            found = verdict(miss >= 0, miss > clear(len(bounds)) * error)
-            yield Result(metric, found, finding, figure, limit, None, figure - Z90 * error, figure + Z90 * error)
+def _metric_gate(metric: Metric) -> Gate[Evidence]:
+    @gate(name=metric, advice="Improve the features, or review the bound under governance.performance.")
+    def within_bound(evidence: Evidence) -> Result:
+        bounds = {"lorenz_gini": Bound(min_score=0), **evidence.settings.performance}
+        figure = evidence.table("performance").filter(basis="judged", model="model")[metric][0]
+        if metric not in bounds:
+            return Result("not_applicable", "No bound is set.", figure)
+        if figure is None or evidence.holdout.count.sum() < LEAST_CLAIMS:
+            return Result("insufficient_data", f"The holdout has under {LEAST_CLAIMS} claims.", figure)
+        is_score = metric in SCORES
+        limit = (bounds[metric].min_score if is_score else bounds[metric].max_error) or 0.0
+        miss = limit - figure if is_score else figure - limit
+        error = _metric_error(evidence.holdout, metric)
+        return Result(
+            verdict(miss >= 0, miss > critical_z(len(bounds)) * error),
+            f"It is {figure:.4g} on the holdout, against a {'floor' if is_score else 'ceiling'} of {limit:g}.",
+            figure,
+            limit,
+            lower=figure - Z90 * error,
+            upper=figure + Z90 * error,
+        )
+
+    return within_bound
+
+
+METRIC_GATES = tuple(_metric_gate(metric) for metric in METRICS)
 
 
 def _gini_error(evidence: Evidence, valid: Validation) -> float:
@@ -161,11 +169,12 @@ def _gini_error(evidence: Evidence, valid: Validation) -> float:
     return max(standard_error(valid, "capped_gini"), modelled)
 
 
+@gate(advice="Find what changed between the folds' years before relying on the ranking.")
 def stability(evidence: Evidence) -> Iterator[Result]:
     folds = ((name, valid.afresh()) for name, valid in evidence.folds.items())
     gini = {name: measure(valid, "capped_gini") or 0.0 for name, valid in folds if valid.count.sum() >= LEAST_CLAIMS}
     if len(gini) < 2:
-        yield Result("stability", "insufficient_data", f"Fewer than two folds validate on {LEAST_CLAIMS} claims.")
+        yield Result("insufficient_data", f"Fewer than two folds validate on {LEAST_CLAIMS} claims.")
         return
     # A later fold has more to learn from, so only a fall is a sign of trouble.
     names = list(gini)
@@ -174,9 +183,8 @@ def stability(evidence: Evidence) -> Iterator[Result]:
     )
     fall, limit = max(gini[earlier] - gini[later], 0.0), evidence.settings.stability
     errors = (_gini_error(evidence, evidence.folds[name].afresh()) for name in (earlier, later))
-    is_clear = fall > limit and fall > clear(len(names)) * math.hypot(*errors)
+    is_clear = fall > limit and fall > critical_z(len(names)) * math.hypot(*errors)
     yield Result(
-        "stability",
         verdict(fall > limit, is_clear),
         f"Gini on capped cost, by fold, is {', '.join(f'{gini[name]:.3f}' for name in names)}.",
         fall,

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from pricing_dagster.stages.governance.definition import gate
 from pricing_dagster.stages.governance.evidence import Evidence
-from pricing_dagster.stages.governance.verdicts import Result, clear, verdict
+from pricing_dagster.stages.governance.significance import critical_z, verdict
+from pricing_dagster.stages.governance.verdicts import Result
 from pricing_dagster.stages.rates.schemas import IN_THE_FILE
 
 _OUT_OF_SCALE = 5.0  # times the target loss ratio, either way
@@ -20,43 +22,49 @@ def _scale_doubt(evidence: Evidence) -> Iterator[Result]:
     term = evidence.table("trend")["term_months"][0]
     finding = f"The loss ratio at current rates is {indication['loss_ratio']:.0%}"
     if needed <= 0 or abs(np.log(needed)) > np.log(_OUT_OF_SCALE):
-        yield Result("premium", "fail", f"{finding}, as if premium and claims were in different units.", needed - 1)
+        yield Result("fail", f"{finding}, as if premium and claims were in different units.", needed - 1)
         return
     years = np.log(term / 12)
     # A year's premium taken as a term's is out by the term's length, and so is the reverse.
     misread = {"written": years, "earned": years, "annual": -years}[evidence.premium_is]
     if not evidence.as_charged.short_terms and abs(years) > _UNLIKE_A_YEAR and np.log(needed) / misread > 0.6:
         finding += f" on terms of {term:g} months, as if policies.premium_is were not {evidence.premium_is}."
-        yield Result("premium", "fail", finding, needed - 1)
+        yield Result("fail", finding, needed - 1)
 
 
+@gate(advice="Correct policies.premium or policies.premium_is, or say why it is real under rates.premium_as_charged.")
 def premium(evidence: Evidence) -> Iterator[Result]:
     limit = evidence.settings.premium
     if not evidence.book.has_premium:
-        yield Result("premium", "not_applicable", "The book has no premium.")
+        yield Result("not_applicable", "The book has no premium.")
     else:
         checks = evidence.table("premium_checks").filter(pl.col("check").is_in(IN_THE_FILE))
         results = [
-            Result("premium", "fail" if effect > limit and not reason else "pass", finding, effect, limit)
+            Result("fail" if effect > limit and not reason else "pass", finding, effect, limit)
             for effect, reason, finding in checks.select("effect", "reason", "finding").rows()
         ]
         results += _scale_doubt(evidence)
-        yield from results or [Result("premium", "pass", "Premium fits its terms and like risks.", 0.0, limit)]
+        yield from results or [Result("pass", "Premium fits its terms and like risks.", 0.0, limit)]
 
 
-def _reconciled(evidence: Evidence, gate: str, otherwise: str) -> Result:
-    checks, limit = evidence.table("premium_checks").filter(check=gate), getattr(evidence.settings, gate)
+def _reconciled(evidence: Evidence, check: str, otherwise: str) -> Result:
+    checks, limit = evidence.table("premium_checks").filter(check=check), getattr(evidence.settings, check)
     if checks.is_empty():
-        return Result(gate, "not_applicable", otherwise)
+        return Result("not_applicable", otherwise)
     effect, error, finding = checks.select("effect", "standard_error", "finding").row(0)
     if abs(effect) <= limit < error:
-        return Result(gate, "insufficient_data", f"{finding} It could be {error:.0%} out.", effect, limit)
-    return Result(gate, verdict(abs(effect) > limit, abs(effect) > clear(2) * error), finding, effect, limit)
+        return Result("insufficient_data", f"{finding} It could be {error:.0%} out.", effect, limit)
+    return Result(verdict(abs(effect) > limit, abs(effect) > critical_z(2) * error), finding, effect, limit)
 
 
+@gate(
+    advice="Give every change of the last two years in rates.rate_changes, as it worked out on the book, and any"
+    " indexation that no feature shows in rates.premium_trend."
+)
 def rate_level(evidence: Evidence) -> Iterator[Result]:
     yield _reconciled(evidence, "rate_level", "It needs premium, and dates or a year.")
 
 
+@gate(advice="Supply the tariff in force, or give the change that brought it in under rates.rate_changes.")
 def current_tariff(evidence: Evidence) -> Iterator[Result]:
     yield _reconciled(evidence, "current_tariff", "It needs both a supplied tariff and premium.")

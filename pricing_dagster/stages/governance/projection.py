@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from pricing_dagster.stages.governance.definition import gate
 from pricing_dagster.stages.governance.evidence import Evidence
-from pricing_dagster.stages.governance.verdicts import Result, clear, verdict
+from pricing_dagster.stages.governance.significance import critical_z, verdict
+from pricing_dagster.stages.governance.verdicts import Result
 from pricing_dagster.stages.losses.course import LASTING_MONTHS
 
 LEAST_MONTHS = 18  # of experience; with fewer, a trend cannot be told from seasons
@@ -39,7 +41,7 @@ def _development_doubts(evidence: Evidence, row: dict[str, Any]) -> Iterator[tup
     limit = evidence.settings.development
     if row["source"] == "final" and row["estimated_from"] not in ("none", "reports"):
         gap = float(np.log(row["cost_share"] / row["estimated_cost_share"]))
-        if abs(gap) > max(limit, clear(2) * row["estimated_cost_error"]):
+        if abs(gap) > max(limit, critical_z(2) * row["estimated_cost_error"]):
             known = f"{row['estimated_cost_share']:.0%} of the last year's cost is known"
             yield f"Claims are stated to be final, but by the {row['estimated_from']}, {known}.", gap
     if row["source"] == "factors" and row["tail_error"] > limit:
@@ -51,14 +53,18 @@ def _development_doubts(evidence: Evidence, row: dict[str, Any]) -> Iterator[tup
         yield f"The last year's development is known only to within {row['cost_error']:.0%}.", row["cost_error"]
 
 
+@gate(
+    advice="Give claims.valued_on or claims.transaction_date, or a triangle or factors under losses.development;"
+    " select a tail; or if claims do not move, say why in losses.development.final."
+)
 def development(evidence: Evidence) -> Iterator[Result]:
     limit = evidence.settings.development
     if unstated := unstated_development(evidence.table("development")):
-        yield Result("development", "fail", unstated)
+        yield Result("fail", unstated)
         return
     rows = {peril: _last_year(evidence, peril) for peril in evidence.sizeable_perils}
     doubts = [
-        Result("development", "fail", finding, figure, limit, evidence.subject(peril))
+        Result("fail", finding, figure, limit, evidence.subject(peril))
         for peril, row in rows.items()
         for finding, figure in _development_doubts(evidence, row)
     ]
@@ -66,7 +72,7 @@ def development(evidence: Evidence) -> Iterator[Result]:
     row = rows[peril]
     origin = f"as stated ({row['reason']})" if row["source"] == "final" else f"by the {row['source']}"
     finding = f"{row['cost_share']:.0%} of the last year's cost is known, {origin}."
-    yield from doubts or [Result("development", "pass", finding, row["tail_error"], limit, evidence.subject(peril))]
+    yield from doubts or [Result("pass", finding, row["tail_error"], limit, evidence.subject(peril))]
 
 
 def is_wild(yearly: float, limit: float) -> bool:
@@ -84,14 +90,14 @@ def _trend_doubts(evidence: Evidence, peril: str) -> Iterator[Result]:
     estimated = dict(own.trend.filter(c("reason").is_null()).select("target", "estimate").rows())
     if estimated and (months := _months_of_experience(evidence)) < LEAST_MONTHS:
         finding = f"A trend in {' or '.join(estimated)} needs {LEAST_MONTHS} months of claims, and there are {months}."
-        yield Result("trend", "fail", finding)
+        yield Result("fail", finding)
         return
     if len(estimated) > 1 and not any(is_wild(yearly, limit) for yearly in estimated.values()):
         estimated = {"cost": float(np.prod(1 + np.array(list(estimated.values()))) - 1)}
     for target, yearly in estimated.items():
         if is_wild(yearly, limit):
             finding = f"{target.capitalize()} is moving {yearly:+.0%} a year, which is too steep to project."
-            yield Result("trend", "fail", finding, yearly, limit, subject)
+            yield Result("fail", finding, yearly, limit, subject)
     for step in own.steps.filter(c("reason").is_null(), weight=0).to_dicts():
         finding = (
             f"{step['target'].capitalize()} moved {step['change']:+.0%} in {step['date']:%Y-%m}. Under "
@@ -99,16 +105,17 @@ def _trend_doubts(evidence: Evidence, peril: str) -> Iterator[Result]:
         )
         if abs(step["change"]) > evidence.settings.calibration:
             judged = verdict(True, step["chance"] > CLEAR_STEP)
-            yield Result("trend", judged, finding, step["change"], evidence.settings.calibration, subject)
+            yield Result(judged, finding, step["change"], evidence.settings.calibration, subject)
 
 
+@gate(advice="Check that no claims are missing, then select the trend or the step under losses.selections.")
 def trend(evidence: Evidence) -> Iterator[Result]:
     if not evidence.book.is_dated:
-        yield Result("trend", "not_applicable", "The book has no dates, so prices are at its own cost level.")
+        yield Result("not_applicable", "The book has no dates, so prices are at its own cost level.")
         return
     doubts = dict.fromkeys(doubt for peril in evidence.sizeable_perils for doubt in _trend_doubts(evidence, peril))
     trends = evidence.table("trend").filter(c("peril").is_in(evidence.sizeable_perils), basis="release")
     steepest = trends.sort(c("selected").abs(), maintain_order=True).row(-1, named=True)
     finding = f"The steepest trend is {steepest['selected']:+.1%} a year, in {steepest['target']}."
     subject = evidence.subject(steepest["peril"])
-    yield from doubts or [Result("trend", "pass", finding, steepest["selected"], evidence.settings.trend, subject)]
+    yield from doubts or [Result("pass", finding, steepest["selected"], evidence.settings.trend, subject)]

@@ -21,6 +21,7 @@ class Bound(Section):
 class Governance(Section):
     """Each gate's threshold. A gate fails only where the departure is also statistically clear."""
 
+    gates: str | None = Field(None, description="A Python file in the project that defines gates of its own.")
     performance: dict[Metric, Bound] = Field(
         {}, description="Bounds on holdout metrics. lorenz_gini has a floor of 0 unless given."
     )

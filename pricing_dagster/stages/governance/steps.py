@@ -7,7 +7,7 @@ from pricing_dagster.stages.features.build import file_columns
 from pricing_dagster.stages.governance import performance
 from pricing_dagster.stages.governance.evidence import Evidence
 from pricing_dagster.stages.governance.fairness import fairness_table
-from pricing_dagster.stages.governance.gates import run_gates
+from pricing_dagster.stages.governance.gates import run_gates, run_own_gates
 from pricing_dagster.stages.governance.schemas import APPROVED_PRICES, FAIRNESS, GATES, LIFT, PERFORMANCE
 from pricing_dagster.stages.rates.scorer import SCORING_TABLES, Scorer
 from pricing_dagster.stages.rates.steps import RATED, current_rates
@@ -41,27 +41,31 @@ def price_as_approved(context: Context) -> pl.DataFrame:
     )
 
 
-@step(
-    [GATES, FAIRNESS],
-    [
-        *RATED,
-        *SCORING_TABLES,
-        "raw_policies",
-        "policy_predictions",
-        "performance",
-        "approved_prices",
-        "large_losses",
-        "development",
-        *PROJECTION,
-        "trend_points",
-        "premium_checks",
-        "indication",
-    ],
-    ["policies", "rates.premium_as_charged", "governance", "protected", "features"],
+# What the gates may read, the project's own included. Only those read the rate action and its impact.
+_EVIDENCE = (
+    *RATED,
+    *SCORING_TABLES,
+    *PROJECTION,
+    "raw_policies",
+    "policy_predictions",
+    "performance",
+    "approved_prices",
+    "large_losses",
+    "development",
+    "trend_points",
+    "premium_checks",
+    "indication",
+    "rate_action",
+    "proposed_tables",
+    "impact",
 )
+
+
+@step([GATES, FAIRNESS], _EVIDENCE, ["policies", "rates.premium_as_charged", "governance", "protected", "features"])
 def judge_gates(context: Context) -> Frames:
     evidence = evidence_of(context)
-    return run_gates(evidence), fairness_table(evidence)
+    own = run_own_gates(context.gates, context.table, _EVIDENCE)
+    return pl.concat([run_gates(evidence), own]), fairness_table(evidence)
 
 
 def evidence_of(context: Context) -> Evidence:
