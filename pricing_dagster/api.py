@@ -44,12 +44,21 @@ class Project:
         )
 
     def run(
-        self, quarter: str | None = None, *, fresh: bool = False, progress: Callable[[str], None] = lambda line: None
+        self,
+        quarter: str | None = None,
+        *,
+        fresh: bool = False,
+        progress: Callable[[str], None] = lambda line: None,
+        on_step: Callable[[], None] = lambda: None,
     ) -> Review:
-        """Review a quarter, by default the one that the extract runs to. A failed gate is recorded, not raised."""
-        from pricing_dagster.orchestration.launch import run_review
+        """Review a quarter, by default the one that the extract runs to. A failed gate is recorded, not raised.
 
-        return run_review(self.folder, Quarter.parse(quarter) if quarter else None, fresh, progress)
+        `progress` is given a line now and then, and `on_step` is called as each step is finished or reused.
+        """
+        from pricing_dagster.orchestration.launch import run_review
+        from pricing_dagster.orchestration.progress import Progress
+
+        return run_review(self.folder, Quarter.parse(quarter) if quarter else None, fresh, Progress(progress, on_step))
 
     def review(self, review_id: str | None = None) -> Review:
         """By id, or `latest`. By default the approved review or, before any approval, a latest that failed no gate."""

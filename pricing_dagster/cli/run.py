@@ -1,6 +1,9 @@
 """pricing run"""
 
 import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,8 +20,25 @@ from pricing_dagster.cli.shared import (
 )
 
 
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[], None]]:
+    """On a terminal, below the lines of progress. Yields what moves it on by a step."""
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from pricing_dagster.engine.order import STEPS
+
+    with Progress(console=Console(file=sys.stderr), transient=True) as bar:
+        task = bar.add_task("Reviewing", total=len(STEPS))
+        yield lambda: bar.advance(task)
+
+
 def review_and_report(project: Path, quarter: str | None, fresh: bool, as_json: bool) -> NoReturn:
-    review = open_project(project).run(quarter, fresh=fresh, progress=note)
+    with _progress_bar() as advance:
+        review = open_project(project).run(quarter, fresh=fresh, progress=note, on_step=advance)
     result = {
         "review_id": review.review_id,
         "quarter": review.quarter,

@@ -89,7 +89,7 @@ class Table:
         except SchemaError as error:
             breaks_a_rule = getattr(error.check, "name", "") == _RULES
             why = _first_broken(rules, frame) if breaks_a_rule else str(error).splitlines()[0]
-            raise DataError(f"Table {self.name} failed its check and was not written: {why}.") from None
+            raise DataError(f"Table {self.name} failed its check: {why}.") from None
 
     def _rules(self) -> dict[str, pl.Expr]:
         rules = {} if self.may_be_empty else {"the table has rows": pl.len() > 0}

@@ -63,3 +63,8 @@ def listed(items: list[str], most: int = 6) -> str:
 def markdown(text: str) -> str:
     """Text that Markdown will show as it is, on one line."""
     return re.sub(r"([\\`*_\[\]<>|#&~$]|:(?=//)|(?<=www)\.)", r"\\\1", " ".join(text.split()))
+
+
+def safe_name(name: str) -> str:
+    """Users' text as part of a file's, a parameter's or an op's name."""
+    return re.sub(r"[^A-Za-z0-9]+", "_", name)[:60]

@@ -18,7 +18,7 @@ from pricing_dagster.store.hashing import json_hash
 
 PACKAGE = Path(__file__).parents[1]
 _UNDER_EVERY_STAGE = ("core/**/*.py", "engine/running.py", "stages/*.py", "stages/glm/*.py")
-_NO_RESULT = "views.py"  # what a table shows in the UI and MLflow
+_NO_RESULT = ("view.py", "views.py")  # what a table shows in the UI and MLflow
 
 
 def _digest(path: Path) -> str:
@@ -28,7 +28,7 @@ def _digest(path: Path) -> str:
 
 @cache
 def _sources_hash(pattern: str) -> str:
-    paths = (path for path in PACKAGE.glob(pattern) if path.name != _NO_RESULT)
+    paths = (path for path in PACKAGE.glob(pattern) if path.name not in _NO_RESULT)
     return json_hash({path.relative_to(PACKAGE).as_posix(): _digest(path) for path in paths})
 
 

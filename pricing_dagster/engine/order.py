@@ -6,6 +6,7 @@ from importlib import import_module
 
 from pricing_dagster.stages import STAGES
 from pricing_dagster.stages.step import Step
+from pricing_dagster.stages.view import View
 
 
 def in_order(steps: Iterable[Step]) -> tuple[Step, ...]:
@@ -33,3 +34,8 @@ def _steps_of(stage: str) -> list[Step]:
 STEPS = in_order(step for stage in STAGES for step in _steps_of(stage))
 STEP_OF = {asset: step for step in STEPS for asset in step.assets}
 TABLES = {table.name: table for step in STEPS for table in step.outputs}
+VIEWS: dict[str, View] = {
+    name: view
+    for stage in STAGES
+    for name, view in import_module(f"pricing_dagster.stages.{stage}.views").VIEWS.items()
+}

@@ -3,36 +3,34 @@
 import re
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
-from pricing_dagster.core.errors import SettingsError, require_extra
+from pricing_dagster.core.errors import SettingsError, StoreError, require_extra
 from pricing_dagster.core.periods import Quarter
-from pricing_dagster.orchestration.assets import review_assets
+from pricing_dagster.engine.order import STEPS
+from pricing_dagster.engine.sealing import needs_doing
+from pricing_dagster.orchestration.assets import step_assets
 from pricing_dagster.orchestration.by_peril import NothingPassed
 from pricing_dagster.orchestration.layout import Layout
+from pricing_dagster.orchestration.quarters import Quarters, covered_quarters
+from pricing_dagster.orchestration.release import release_assets
 from pricing_dagster.orchestration.session import Session, session_resource
+from pricing_dagster.orchestration.tables import TablesManager
 from pricing_dagster.project.deployment import load_deployment
 from pricing_dagster.project.folder import Choices, load_choices
 from pricing_dagster.project.places import open_store
 
 JOB = "rate_review"
-_FIRST = Quarter(date(2000, 1, 1))
 
 
-def layout_of(choices: Choices, in_use: Iterable[Quarter], prefix: str = "") -> Layout:
-    """Partitions run from 2000 to the last completed quarter, and to any beyond that are in use.
-
-    They are static because a time-window key cannot spell a quarter.
-    """
-    valuation = choices.settings.valuation_date
-    known = [_FIRST, Quarter.last_completed(date.today()), *in_use, *([Quarter.of(valuation)] if valuation else [])]
-    count = (max(known).start.year - min(known).start.year + 1) * 4
-    keys = [str(quarter) for step in range(count) if (quarter := min(known).shifted(step)) <= max(known)]
-    return Layout(choices, load_deployment(choices.folder), dg.StaticPartitionsDefinition(keys), prefix)
+def layout_of(choices: Choices, quarters: Iterable[Quarter]) -> Layout:
+    return Layout(choices, load_deployment(choices.folder), Quarters(quarters))
 
 
 def _executor(layout: Layout) -> dg.ExecutorDefinition:
@@ -53,10 +51,13 @@ def review_definitions(layout: Layout, session: Session | None = None) -> tuple[
     """The assets, their resources and the job."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.PreviewWarning)  # partitions on an asset check
-        assets = review_assets(layout)
+        assets = [*(step_assets(layout, step) for step in STEPS), *release_assets(layout)]
     description = "Reviews one valuation quarter, reusing whatever has not changed. The tag pricing/fresh redoes all."
     job = dg.define_asset_job(layout.name(JOB), assets, description=description, executor_def=_executor(layout))
-    resources: dict[str, Any] = {layout.name("pricing"): session_resource(layout.choices.folder, session)}
+    resources: dict[str, Any] = {
+        layout.name("pricing"): session_resource(layout.choices.folder, session),
+        layout.name("pricing_tables"): TablesManager(layout.choices.folder),
+    }
     if layout.deployment.has_workers:
         resources[layout.name("nothing_passed")] = NothingPassed()
     return dg.Definitions(assets=assets, jobs=[job], resources=resources), job
@@ -72,8 +73,12 @@ def build_definitions(project: str | Path, *, prefix: str = "", set_executor: bo
 
     if not re.fullmatch(r"\w*", prefix, re.ASCII):
         raise SettingsError(f"The prefix {prefix!r} may hold only letters, digits and underscores.")
-    choices = load_choices(folder := Path(project).resolve())
-    layout = layout_of(choices, map(Quarter.parse, open_store(folder).quarters()), prefix)
+    choices = load_choices(Path(project).resolve())
+    store = open_store(choices.folder)
+    layout = layout_of(choices, covered_quarters(choices, store, date.today()))
+    layout = replace(layout, prefix=prefix)
+    with suppress(StoreError):  # a damaged store must still show in the UI, where its checks say what is wrong
+        layout = replace(layout, stale=needs_doing(choices, store))
     definitions, job = review_definitions(layout)
     default = dg.Definitions(executor=job.executor_def if set_executor else None)
     return dg.Definitions.merge(definitions, automation(layout, job), default)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
-from celery.exceptions import TaskRevokedError, WorkerLostError
+from celery.exceptions import TaskRevokedError, TimeLimitExceeded, WorkerLostError
 from dagster._core.execution.retries import RetryMode
 from dagster_celery.core_execution_loop import core_celery_execution_loop
 from dagster_celery.executor import CeleryExecutor, _submit_task
@@ -19,12 +19,12 @@ from kombu.exceptions import ChannelError, OperationalError
 from redis import RedisError
 
 from pricing_dagster.core.errors import OutageError
-from pricing_dagster.core.periods import Quarter
 from pricing_dagster.engine.fingerprint import choices_fingerprint, files_fingerprint
-from pricing_dagster.orchestration.session import CHOICES_TAG, FILES_TAG, PARTITION_TAG
+from pricing_dagster.orchestration.session import CHOICES_TAG, FILES_TAG, quarter_of
 from pricing_dagster.orchestration.workers import broker_outage, celery_settings, queue_of, require_broker
 from pricing_dagster.project.deployment import load_deployment
 from pricing_dagster.project.folder import load_choices
+from pricing_dagster.project.places import open_store
 
 # Dagster builds the executor itself, so a caller that wants the events as they come leaves its function here.
 LISTENER: ContextVar[Callable[[dg.DagsterEvent], None] | None] = ContextVar("listener", default=None)
@@ -38,7 +38,7 @@ class WatchfulExecutor(CeleryExecutor):
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
         self._await_a_worker(make_app(self.app_args()))  # type: ignore[no-untyped-call]
         choices = load_choices(self.folder)
-        quarter = Quarter.parse(plan_context.dagster_run.tags.get(PARTITION_TAG, ""))
+        quarter = quarter_of(plan_context.dagster_run, open_store(self.folder))
         tags = {CHOICES_TAG: choices_fingerprint(choices), FILES_TAG: files_fingerprint(choices, quarter)}
         plan_context.instance.add_run_tags(plan_context.run_id, tags)
         try:
@@ -106,7 +106,10 @@ class _Task:
             return list(outcome)
         self.revoke()
         why = "Look for one that stopped or ran out of memory."
-        if state == "FAILURE" and not isinstance(outcome, WorkerLostError):
+        if isinstance(outcome, TimeLimitExceeded):
+            seconds = self._executor.deployment.step_seconds
+            why = f"It was stopped after {seconds:,} s. If it needs longer, raise step_seconds in deployment.yaml."
+        elif state == "FAILURE" and not isinstance(outcome, WorkerLostError):
             why = f"One failed with {type(outcome).__name__}. See its output, and check its environment variables."
         return [dg.serialize_value(self._gone(why))]
 

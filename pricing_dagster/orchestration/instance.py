@@ -5,13 +5,14 @@ import os
 import shutil
 import socket
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 import psutil
 import yaml
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
 from sqlalchemy import Engine, NullPool, create_engine
 
@@ -22,6 +23,7 @@ from pricing_dagster.store.postgres import one_at_a_time
 
 _BUSY_SECONDS = 60  # that a write waits for another process's
 PROCESS_TAG = "pricing/process"
+DEFINITIONS = "pricing_dagster.definitions"  # the module that `pricing ui` loads, and so its code location's name
 
 
 def process_tag(pid: int | None = None) -> str:
@@ -96,11 +98,25 @@ def open_instance(folder: Path) -> dg.DagsterInstance:
     return instance
 
 
+def file_runs_under(instance: dg.DagsterInstance, job: str) -> None:
+    """The UI lists a run with its job, and can execute it again, only if the run names where the job is loaded."""
+    repository = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(DEFINITIONS), "__repository__")
+    origin = RemoteJobOrigin(repository, job)
+    vars(instance)["create_run_for_job"] = partial(instance.create_run_for_job, remote_job_origin=origin)
+
+
+def is_from_a_command(run: dg.DagsterRun) -> bool:
+    """Whether `pricing run` or Python began it. A copy that the UI launches has the same tags, and another origin."""
+    origin = run.remote_job_origin
+    location = origin.repository_origin.code_location_origin if origin else None
+    return PROCESS_TAG in run.tags and isinstance(location, RegisteredCodeLocationOrigin | None)
+
+
 def _fail_abandoned(instance: dg.DagsterInstance) -> None:
     """A killed `pricing run` would otherwise show as running for ever, and hold a place in the queue."""
-    for run in instance.get_runs(
-        dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.NOT_STARTED])
-    ):
-        host, pid, _ = (tag := run.tags.get(PROCESS_TAG, "- 0 0")).split()
+    unfinished = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.NOT_STARTED])
+    for run in filter(is_from_a_command, instance.get_runs(unfinished)):
+        tag = run.tags[PROCESS_TAG]
+        host, pid, _ = tag.split()
         if host == socket.gethostname() and not (psutil.pid_exists(int(pid)) and process_tag(int(pid)) == tag):
             instance.report_run_failed(run, "Its process ended before it finished.")

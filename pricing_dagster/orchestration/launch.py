@@ -1,7 +1,6 @@
 """Starting a review from this process, as a Dagster run that the UI then shows."""
 
 import sqlite3
-from collections.abc import Callable
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -14,12 +13,11 @@ from pricing_dagster.core.errors import INTERRUPTED, OutageError, PricingError, 
 from pricing_dagster.core.periods import Quarter
 from pricing_dagster.engine.check import extract_notes
 from pricing_dagster.engine.order import STEPS
-from pricing_dagster.engine.sealing import open_workbench
-from pricing_dagster.engine.workbench import Workbench
+from pricing_dagster.engine.run import Run
 from pricing_dagster.orchestration.definitions import JOB, layout_of, review_definitions
-from pricing_dagster.orchestration.instance import PROCESS_TAG, open_instance, process_tag
+from pricing_dagster.orchestration.instance import PROCESS_TAG, file_runs_under, open_instance, process_tag
 from pricing_dagster.orchestration.layout import Layout
-from pricing_dagster.orchestration.progress import reason_of, step_seconds
+from pricing_dagster.orchestration.progress import Progress, reason_of, step_seconds
 from pricing_dagster.orchestration.session import FRESH_TAG, Session
 from pricing_dagster.orchestration.webhook import notify
 from pricing_dagster.project.folder import Choices, load_choices
@@ -34,7 +32,7 @@ from pricing_dagster.store.store import AssetVersion
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-def run_review(folder: Path, quarter: Quarter | None, fresh: bool, progress: Callable[[str], None]) -> Review:
+def run_review(folder: Path, quarter: Quarter | None, fresh: bool, progress: Progress) -> Review:
     choices = load_choices(folder)
     try:
         return _run(choices, quarter, fresh, progress)
@@ -43,7 +41,7 @@ def run_review(folder: Path, quarter: Quarter | None, fresh: bool, progress: Cal
             choices.settings,
             "run_failed",
             f"The review of {quarter or 'the latest quarter'} could not finish.",
-            progress,
+            progress.say,
         )
         if not isinstance(error, PricingError) and (plain := _in_plain_words(error, folder)):
             raise plain from None
@@ -63,23 +61,26 @@ def _in_plain_words(error: BaseException | None, folder: Path) -> PricingError |
     )
 
 
-def _run(choices: Choices, quarter: Quarter | None, fresh: bool, progress: Callable[[str], None]) -> Review:
-    bench = open_workbench(choices, open_store(choices.folder), quarter, date.today())
-    for line in extract_notes(in_memory(bench.build(read_sources).frames["extract"]).row(0, named=True)):
-        progress(line)
-    progress(f"Reviewing {choices.settings.name} for {bench.quarter}.")
-    layout, store, quarter = layout_of(choices, [bench.quarter]), bench.store, bench.quarter
-    read = dict(bench.seconds)
+def _run(choices: Choices, quarter: Quarter | None, fresh: bool, progress: Progress) -> Review:
+    run = Run.of_sources(choices, open_store(choices.folder), quarter, date.today())
+    for line in extract_notes(in_memory(run.build(read_sources).frames["extract"]).row(0, named=True)):
+        progress.say(line)
+    progress.say(f"Reviewing {choices.settings.name} for {run.quarter}.")
+    store = run.store
+    quarter = run.quarter
+    layout = layout_of(choices, [quarter])
+    read = dict(run.seconds)
     tags = {PROCESS_TAG: process_tag()} | ({FRESH_TAG: "true"} if fresh else {})
     options = {"run_config": _QUIET, "tags": tags, "raise_on_error": False}
     with quick_writes(choices.folder / "store"), open_instance(choices.folder) as instance:
+        file_runs_under(instance, JOB)
         if layout.deployment.has_workers:
             from pricing_dagster.orchestration.remote import run_on_workers
 
-            del bench  # the workers read the sources for themselves
+            del run  # the workers read the sources for themselves
             result = run_on_workers(choices, quarter, instance, options, progress)
         else:
-            result = _run_here(layout, bench, instance, options, progress)
+            result = _run_here(layout, run, instance, options, progress)
     if not result.success or (entry := review_of_run(read_chain(store), result.run_id)) is None:
         raise StoreError(f"Dagster run {result.run_id} failed. `pricing ui` shows why.")
     review = Review(choices.folder, store, entry)
@@ -97,18 +98,19 @@ def _run(choices: Choices, quarter: Quarter | None, fresh: bool, progress: Calla
 
 def _run_here(
     layout: Layout,
-    bench: Workbench,
+    run: Run,
     instance: dg.DagsterInstance,
     options: dict[str, Any],
-    progress: Callable[[str], None],
+    progress: Progress,
 ) -> Any:
-    session = Session(layout.choices.folder, bench, progress)
+    session = Session(layout.choices.folder, run, progress)
     job = review_definitions(layout, session)[0].resolve_job_def(JOB)
-    if settled := set() if FRESH_TAG in options["tags"] else _settled(bench, instance):
-        progress(f"Reusing {len(settled)} unchanged assets.")
+    settled = set() if FRESH_TAG in options["tags"] else _settled(run, instance, progress)
+    if settled:
+        progress.say(f"Reusing {len(settled)} unchanged assets.")
     rest = [key for key in job.asset_layer.executable_asset_keys if key.path[-1] not in settled]
     result = job.execute_in_process(
-        instance=instance, partition_key=str(bench.quarter), asset_selection=rest if settled else None, **options
+        instance=instance, partition_key=str(run.quarter), asset_selection=rest if settled else None, **options
     )
     if any(
         reason_of(event) == INTERRUPTED for event in result.all_events if event.is_step_failure or event.is_job_failure
@@ -119,17 +121,20 @@ def _run_here(
     return result
 
 
-def _settled(bench: Workbench, instance: dg.DagsterInstance) -> set[str]:
+def _settled(run: Run, instance: dg.DagsterInstance, progress: Progress) -> set[str]:
     """Assets that are up to date, and that Dagster already shows so.
 
     Leaving them out of the run saves most of a rerun's time.
     """
     settled: set[str] = set()
     for step in STEPS:
-        versions = set(step.inputs) <= settled and all(map(bench.latest, step.assets)) and bench.reusable(step)
-        if versions and all(v == bench.latest(name) and _is_shown(instance, v) for name, v in versions.items()):
-            bench.pin(step, versions)
+        versions = run.reusable(step) if set(step.inputs) <= settled else None
+        if versions and all(
+            each == run.plan.latest(each.asset) and _is_shown(instance, each) for each in versions.values()
+        ):
+            run.pin(step, versions)
             settled |= set(versions)
+            progress.count()
     return settled
 
 

@@ -1,33 +1,51 @@
-"""One project's place in a Dagster deployment: its keys, partitions and checks."""
+"""One project's place in a Dagster deployment: its keys, partitions and the edges of its graph."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import dagster as dg
-import polars as pl
 
 from pricing_dagster.core.schema import Table
-from pricing_dagster.engine.workbench import Workbench
+from pricing_dagster.engine.order import STEP_OF
+from pricing_dagster.engine.run import Run
 from pricing_dagster.orchestration import metadata
+from pricing_dagster.orchestration.quarters import Quarters
 from pricing_dagster.orchestration.session import FRESH_TAG, Context, Session
 from pricing_dagster.project.deployment import Deployment
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.stages.governance.gates import advice_by_gate
 from pricing_dagster.stages.governance.schemas import GATES
-from pricing_dagster.stages.governance.verdicts import verdicts
 from pricing_dagster.store.chain import AUDIT_RECORD
 
 SCHEMA_CHECK = "schema"
+STALE_KIND = "stale"
+_RETRIES = 3
+
+
+@cache
+def _ancestors(asset: str) -> frozenset[str]:
+    inputs = STEP_OF[asset].inputs if asset in STEP_OF else ()
+    return frozenset(inputs).union(*map(_ancestors, inputs))
+
+
+def nearest(inputs: Sequence[str]) -> list[str]:
+    """Less each input that another is made from. What is upstream of what is unchanged, on a quarter of the edges."""
+    implied = frozenset[str]().union(*map(_ancestors, inputs))
+    return [name for name in inputs if name not in implied]
 
 
 @dataclass(frozen=True)
 class Layout:
+    """`stale` says why each asset of the newest quarter was out of date when the definitions were loaded."""
+
     choices: Choices
     deployment: Deployment
-    partitions: dg.StaticPartitionsDefinition
+    partitions: Quarters
     prefix: str = ""
+    stale: Mapping[str, str] = field(default_factory=dict)
 
     def key(self, asset: str) -> dg.AssetKey:
         return dg.AssetKey([self.prefix, asset] if self.prefix else asset)
@@ -39,7 +57,7 @@ class Layout:
         session: Session = getattr(context.resources, self.name("pricing"))
         return session
 
-    def working(self, context: Context) -> AbstractContextManager[Workbench]:
+    def working(self, context: Context) -> AbstractContextManager[Run]:
         return self.session(context).working(context)
 
     def is_fresh(self, context: Context) -> bool:
@@ -50,64 +68,44 @@ class Layout:
     @property
     def op_options(self) -> dict[str, Any]:
         """On workers a step has three more tries, after a tenth, three tenths and seven tenths of the patience."""
-        retries = dg.RetryPolicy(3, self.deployment.patience_seconds / 10, dg.Backoff.EXPONENTIAL)
+        retries = dg.RetryPolicy(_RETRIES, self.deployment.patience_seconds / 10, dg.Backoff.EXPONENTIAL)
         return {
             "required_resource_keys": {self.name("pricing")},
             "retry_policy": retries if self.deployment.has_workers else None,
         }
 
-    def specs(self, group: str, tables: Sequence[Table], inputs: Sequence[str], version: str) -> list[dg.AssetSpec]:
-        return [
-            dg.AssetSpec(
-                self.key(table.name),
-                deps=list(map(self.key, inputs)),
-                description=table.description,
-                metadata={"dagster/column_schema": metadata.column_schema(table)},
-                skippable=True,
-                group_name=group,
-                code_version=version,
-                kinds={"deltalake"},
-            )
-            for table in tables
-        ]
+    def spec(self, group: str, table: Table, inputs: Sequence[str], code_version: str) -> dg.AssetSpec:
+        stale = self.stale.get(table.name)
+        return dg.AssetSpec(
+            self.key(table.name),
+            deps=map(self.key, nearest(inputs)),
+            description=f"{stale} {table.description}" if stale else table.description,
+            metadata={"dagster/column_schema": metadata.column_schema(table)},
+            skippable=True,
+            group_name=group,
+            code_version=code_version,
+            kinds={"deltalake", STALE_KIND} if stale else {"deltalake"},
+        ).with_io_manager_key(self.name("pricing_tables"))
 
     def check_specs(self, tables: Sequence[Table]) -> list[dg.AssetCheckSpec]:
-        checks = [(t.name, SCHEMA_CHECK, "The pandera schema, checked before the table is written.") for t in tables]
+        checks = [(table.name, SCHEMA_CHECK, "The pandera schema, and the hash in the ledger.") for table in tables]
         if any(table is GATES for table in tables):
-            checks += [
-                (GATES.name, gate, f"If it fails: {advice}")
-                for gate, advice in advice_by_gate(self.choices.gates).items()
-            ]
+            gates = advice_by_gate(self.choices.gates)
+            checks += [(GATES.name, gate, f"If it fails: {advice}") for gate, advice in gates.items()]
         return [
             dg.AssetCheckSpec(check, asset=self.key(asset), description=words, partitions_def=self.partitions)
             for asset, check, words in checks
         ]
 
-    def assets(self, name: str, group: str, tables: Sequence[Table], inputs: Sequence[str], version: str) -> Any:
+    def assets(
+        self, name: str, group: str, tables: Sequence[Table], inputs: Sequence[str], code_version: str
+    ) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
         """A decorator for the function that makes these tables."""
         return dg.multi_asset(
             name=self.name(name),
-            specs=self.specs(group, tables, inputs, version),
+            specs=[self.spec(group, table, inputs, code_version) for table in tables],
             check_specs=self.check_specs(tables),
             partitions_def=self.partitions,
             can_subset=True,
             **self.op_options,
         )
-
-    def checks(self, context: Context, asset: str, gates: pl.DataFrame | None = None) -> Iterator[dg.AssetCheckResult]:
-        """The selected checks of a table that has been validated and written."""
-        found = {SCHEMA_CHECK: ("pass", "")}
-        if gates is not None:
-            found |= {
-                gate: (verdict, " ".join(gates.filter(gate=gate, verdict=verdict)["finding"]))
-                for gate, verdict in verdicts(gates).items()
-            }
-        for name, (verdict, finding) in found.items():
-            if dg.AssetCheckKey(self.key(asset), name) in context.selected_asset_check_keys:
-                yield dg.AssetCheckResult(
-                    passed=verdict != "fail",
-                    asset_key=self.key(asset),
-                    check_name=name,
-                    description=finding or None,
-                    metadata={"verdict": verdict},
-                )

@@ -1,7 +1,6 @@
-"""What the UI shows of an asset: its columns, key figures, versions, lineage and charts. Never a policy's row."""
+"""An asset's page in the UI: its view, columns and versions."""
 
 import base64
-from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,100 +10,43 @@ import polars as pl
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.schema import Table
 from pricing_dagster.core.words import markdown
-from pricing_dagster.engine.workbench import Workbench
-from pricing_dagster.stages.governance.verdicts import verdicts
-from pricing_dagster.stages.ingest.schemas import FILE_PREFIX
-from pricing_dagster.stages.intervals.summary import coverage_summary
+from pricing_dagster.engine.order import STEP_OF, VIEWS
+from pricing_dagster.engine.run import Run
+from pricing_dagster.stages.features.schemas import FEATURES
+from pricing_dagster.stages.features.views import source_columns
+from pricing_dagster.stages.ingest.schemas import FILE_PREFIX, RAW_POLICIES
 from pricing_dagster.stages.reports.exhibit import SOURCES
 from pricing_dagster.stages.reports.steps import drawn
+from pricing_dagster.stages.view import View
 from pricing_dagster.store.store import AssetVersion
 
 LEDGER_KEY = "ledger_key"
-_MOST_ROWS = 40
-_CHARTS = {
-    "periods": "experience",
-    "cv_folds": "folds",
-    "development": "development",
-    "rate_level": "rate_level",
-    "lift": "lift",
-    "feature_importance": "importance",
-    "coverage": "coverage",
-    "frontier": "frontier",
-    "impact": "impact",
-}
+_MOST_ROWS = 100
+_LARGE = 1_000  # from which a number has no decimals
 
 
-Figures = Callable[[Columns], Mapping[str, Any]]
-
-
-def _sums(*names: str) -> Figures:
-    return lambda rows: {name: rows[name].sum() for name in names}
-
-
-def _counts(column: str) -> Figures:
-    return lambda rows: dict(rows[column].value_counts().sort(column).rows())
-
-
-def _released(figures: Figures) -> Figures:
-    return lambda rows: figures(rows.where("basis", "release"))
-
-
-_FIGURES: dict[str, Figures] = {
-    "raw_policies": _sums("exposure", "premium"),
-    **dict.fromkeys(("raw_claims", "used_claims"), _sums("claim_count", "claim_amount")),
-    "capped_claims": _released(_sums("claim_amount", "capped_amount")),
-    "experience": _sums("exposure", "premium", "claim_count", "claim_amount"),
-    "set_aside": _counts("reason"),
-    "features": lambda rows: {"features": ", ".join(rows.columns[1:])},
-    "adjusted_experience": _released(_sums("capped_cost", "ultimate_cost", "projected_cost")),
-    **dict.fromkeys(
-        ("frequency_tuning", "severity_tuning"),
-        lambda rows: {"best_gain": rows["gain"].max(), "models_with_trees": rows["choice"].count()},
-    ),
-    **dict.fromkeys(("frequency_model", "severity_model"), _released(_counts("kind"))),
-    "policy_predictions": _released(
-        lambda rows: {f"mean_{name}": rows[name].mean() for name in ("frequency", "severity", "pure_premium")}
-    ),
-    "coverage": lambda rows: coverage_summary(rows.frame()),
-    "gates": lambda rows: Counter(sorted(verdicts(rows.frame()).values())),
-    **dict.fromkeys(
-        ("extract", "referral", "demand", "indication", "table_fit", "rate_action", "performance"),
-        lambda rows: rows.frame().row(0, named=True),
-    ),
-}
-# Tables of totals, small enough to show whole.
-_SHOWN = {
-    "reconciliation",
-    "cv_folds",
-    "large_losses",
-    "trend",
-    "steps",
-    "premium_checks",
-    "indication",
-    "sensitivity",
-    "rate_limits",
-    "frontier",
-    "performance",
-    "gates",
-    "feature_importance",
-    "interactions",
-}
-
-
-def column_schema(table: Table, frame: Columns | None = None) -> dg.TableSchema:
-    dtypes = table.dtypes if frame is None else frame.schema
-    described = {name: column.description for name, column in table.columns.items()}
+def column_schema(table: Table, rows: Columns | None = None, others: Mapping[str, str] | None = None) -> dg.TableSchema:
+    """`others` describes the columns that depend on the book."""
+    dtypes = table.dtypes if rows is None else rows.schema
+    described = {name: column.description for name, column in table.columns.items()} | dict(others or {})
     return dg.TableSchema([dg.TableColumn(name, str(dtype), described.get(name)) for name, dtype in dtypes.items()])
+
+
+def _rounded(value: float) -> float:
+    return float(round(value)) if abs(value) >= _LARGE else float(f"{value:.4g}")
 
 
 def markdown_table(rows: pl.DataFrame) -> dg.MetadataValue[str]:
     def cell(value: Any) -> str:
         if isinstance(value, float):
-            return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+            return f"{value:,.0f}" if abs(value) >= _LARGE else f"{value:.4g}"
         return "" if value is None else markdown(str(value))
 
-    lines = [map(cell, rows.columns), ["---"] * rows.width, *(map(cell, row) for row in rows.rows())]
-    return dg.MetadataValue.md("\n".join(f"| {' | '.join(line)} |" for line in lines))
+    lines = [map(cell, rows.columns), ["---"] * rows.width, *(map(cell, row) for row in rows.head(_MOST_ROWS).rows())]
+    text = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    if rows.height > _MOST_ROWS:
+        text += f"\n\nThese are {_MOST_ROWS} of {rows.height:,} rows."
+    return dg.MetadataValue.md(text)
 
 
 def versions_table(versions: Mapping[str, AssetVersion]) -> dg.MetadataValue[str]:
@@ -115,54 +57,59 @@ def versions_table(versions: Mapping[str, AssetVersion]) -> dg.MetadataValue[str
     return markdown_table(pl.DataFrame(rows))
 
 
-def describe(
-    table: Table, version: AssetVersion, bench: Workbench, key: Callable[[str], dg.AssetKey]
-) -> dict[str, Any]:
-    name, frame = table.name, bench.open(version)
-    metadata: dict[str, Any] = {
-        "dagster/row_count": version.rows,
-        **version.reference,
-        LEDGER_KEY: version.key,
-        "dagster/column_schema": column_schema(table, frame),
-    }
-    figures = _FIGURES[name](frame) if name in _FIGURES else {}
-    metadata |= {
-        label: value if isinstance(value, int | float | str) else str(value)
-        for label, value in figures.items()
-        if value is not None
-    }
-    if version.inputs:
-        metadata["input_versions"] = dg.MetadataValue.json(version.inputs)
-    if version.mlflow_run_id:
-        metadata["mlflow_run_id"] = version.mlflow_run_id
-    if name in _SHOWN and frame.height:
-        metadata["table"] = markdown_table(frame.frame().select(pl.exclude(pl.List(pl.Int32))).head(_MOST_ROWS))
-    if name == "features":
-        pairs = (
-            bench.open(bench.pinned["feature_lineage"])
-            .frame()
-            .explode("features")
-            .select("features", "column")
-            .drop_nulls()
-            .rows()
-        )
-        sources = {
-            feature: [
-                dg.TableColumnDep(key("raw_policies"), FILE_PREFIX + column)
-                for made, column in pairs
-                if made == feature
-            ]
-            for feature in frame.columns[1:]
+def lead(run: Run, headline: str | None) -> dict[str, str]:
+    """A page shows the last materialisation, which after a backfill is not the newest quarter's, so it says which."""
+    quarter = str(run.quarter)
+    newest = max([quarter, *run.store.quarters()])
+    which = quarter if quarter == newest else f"{quarter}, an earlier quarter. {newest} is under Partitions"
+    return {"at a glance": f"{which}. {headline}" if headline else which}
+
+
+def _figures(view: View, rows: Columns) -> dict[str, Any]:
+    written = {name: write for write, names in view.formats.items() for name in names}
+
+    def shown(name: str, value: object) -> object:
+        if isinstance(value, float):
+            return written.get(name, _rounded)(value)
+        return value if isinstance(value, int) else str(value)
+
+    figures = view.figures(rows) if view.figures else {}
+    return {name: shown(name, value) for name, value in figures.items() if value is not None}
+
+
+def describe(table: Table, version: AssetVersion, run: Run, key: Callable[[str], dg.AssetKey]) -> dict[str, Any]:
+    view = VIEWS.get(table.name, View())
+    step = STEP_OF[table.name]
+    tables = run.tables(run.plan.versions([*step.inputs, *step.assets]))
+    rows = run.open(version)
+    page: dict[str, Any] = lead(run, view.headline(tables) if view.headline else None) | _figures(view, rows)
+    shown = view.rows(tables) if view.rows else pl.DataFrame()
+    if shown.height:
+        page["table"] = markdown_table(shown)
+    if view.chart:
+        page |= _charts(view.chart, run)
+    sources = source_columns(tables) if table is FEATURES else {}
+    described = {feature: f"From {markdown(', '.join(columns))}." for feature, columns in sources.items()}
+    page["dagster/column_schema"] = column_schema(table, rows, described)
+    if sources:
+        lineage = {
+            feature: [dg.TableColumnDep(key(RAW_POLICIES.name), FILE_PREFIX + column) for column in columns]
+            for feature, columns in sources.items()
         }
-        metadata["dagster/column_lineage"] = dg.TableColumnLineage(sources)
-    return metadata | (_charts(_CHARTS[name], bench) if name in _CHARTS else {})
+        page["dagster/column_lineage"] = dg.TableColumnLineage(lineage)
+    page |= {"dagster/row_count": version.rows, **version.reference, LEDGER_KEY: version.key}
+    if version.inputs:
+        page["input_versions"] = dg.MetadataValue.json(version.inputs)
+    if version.mlflow_run_id:
+        page["mlflow_run_id"] = version.mlflow_run_id
+    return page
 
 
-def _charts(kind: str, bench: Workbench) -> dict[str, Any]:
-    tables = bench.tables({name: version for name in SOURCES[kind] if (version := bench.current(name))})
+def _charts(kind: str, run: Run) -> dict[str, Any]:
+    exhibits = drawn(run.tables(run.plan.versions(SOURCES[kind])), kind, run.choices.settings.reports.currency)
     pictures = [
-        f"**{markdown(exhibit.title)}**\n\n![chart](data:image/svg+xml;base64,{base64.b64encode(exhibit.svg.encode()).decode()})"
-        for exhibit in drawn(tables, kind, bench.choices.settings.reports.currency)
-        if exhibit.svg
+        f"**{markdown(each.title)}**\n\n![chart](data:image/svg+xml;base64,{base64.b64encode(each.svg.encode()).decode()})"
+        for each in exhibits
+        if each.svg
     ]
     return {"chart": dg.MetadataValue.md("\n\n".join(pictures))} if pictures else {}

@@ -1,7 +1,8 @@
 """Telling whoever started a run how it is going."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 import dagster as dg
 
@@ -9,8 +10,16 @@ from pricing_dagster.core.errors import INTERRUPTED
 from pricing_dagster.stages.step import Step
 
 
-def progress_line(step: Step, seconds: float | None) -> str:
-    return f"{', '.join(step.assets)}: {'reused' if seconds is None else f'{seconds:.1f} s'}"
+@dataclass(frozen=True)
+class Progress:
+    """`say` is given each line, and `count` each step as it is finished or reused, for a progress bar."""
+
+    say: Callable[[str], None] = lambda line: None
+    count: Callable[[], None] = lambda: None
+
+    def finished(self, step: Step, seconds: float | None) -> None:
+        self.say(f"{', '.join(step.assets)}: {'reused' if seconds is None else f'{seconds:.1f} s'}")
+        self.count()
 
 
 def step_of(event: dg.DagsterEvent) -> str:

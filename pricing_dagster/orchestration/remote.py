@@ -1,7 +1,6 @@
 """Running a review on workers, from this process, and following it through Dagster's events."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from pricing_dagster.engine.fingerprint import choices_fingerprint
 from pricing_dagster.engine.order import STEPS
 from pricing_dagster.orchestration.definitions import JOB, layout_of, review_definitions
 from pricing_dagster.orchestration.executor import LISTENER
-from pricing_dagster.orchestration.progress import progress_line, reason_of, step_of, step_seconds
+from pricing_dagster.orchestration.progress import Progress, reason_of, step_of, step_seconds
 from pricing_dagster.orchestration.session import PARTITION_TAG
 from pricing_dagster.orchestration.workers import WORKER_PROJECT
 from pricing_dagster.project.folder import Choices, load_choices
@@ -30,7 +29,7 @@ def run_on_workers(
     quarter: Quarter,
     instance: dg.DagsterInstance,
     options: dict[str, Any],
-    progress: Callable[[str], None],
+    progress: Progress,
 ) -> Any:
     """The finished run. A failure is raised with the message that its step gave."""
     events: list[dg.DagsterEvent] = []
@@ -42,9 +41,9 @@ def run_on_workers(
         if (name := step_of(event)) in steps and event.is_step_materialization:
             reused[name] = bool(event.materialization.metadata["reused"].value)
         elif event.is_step_success and name in reused:
-            progress(progress_line(steps[name], None if reused[name] else step_seconds(events)[name]))
+            progress.finished(steps[name], None if reused[name] else step_seconds(events)[name])
         elif event.is_step_up_for_retry:
-            progress(f"{event.step_key} will be tried again. {reason_of(event)}")
+            progress.say(f"{event.step_key} will be tried again. {reason_of(event)}")
 
     arguments = {"folder": str(choices.folder), "quarter": str(quarter), "fingerprint": choices_fingerprint(choices)}
     job = dg.build_reconstructable_job(__name__, review_job.__name__, reconstructable_kwargs=arguments)

@@ -1,6 +1,7 @@
 """Running unattended: the quarterly schedule, the sensor for a late extract, monitoring, and word of failures."""
 
 import json
+from collections.abc import Collection
 from dataclasses import asdict
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -10,24 +11,30 @@ from zoneinfo import ZoneInfo
 import dagster as dg
 import polars as pl
 
-from pricing_dagster.core.errors import PricingError
+from pricing_dagster.core.errors import NoExtractError, PricingError
 from pricing_dagster.core.periods import Quarter
-from pricing_dagster.engine.sealing import open_workbench
+from pricing_dagster.engine.fingerprint import choices_fingerprint
+from pricing_dagster.engine.order import STEP_OF
+from pricing_dagster.engine.run import Run
+from pricing_dagster.orchestration.instance import is_from_a_command
 from pricing_dagster.orchestration.layout import Layout
-from pricing_dagster.orchestration.session import PARTITION_TAG
+from pricing_dagster.orchestration.session import PARTITION_TAG, REFUSED_TAG
 from pricing_dagster.orchestration.webhook import notify
-from pricing_dagster.project.folder import load_choices, load_settings
+from pricing_dagster.project.folder import load_choices
 from pricing_dagster.project.places import open_store
 from pricing_dagster.project.settings import Schedule
 from pricing_dagster.reviews.fresh import fresh_experience
 from pricing_dagster.reviews.monitor import monitor
 from pricing_dagster.stages.audit.sealed import Sealed
 from pricing_dagster.stages.ingest.steps import read_sources
+from pricing_dagster.stages.reports.exhibit import COMMITTEE_PACK
 from pricing_dagster.store.approvals import approved_review, reviews
-from pricing_dagster.store.chain import read_chain
+from pricing_dagster.store.chain import AUDIT_RECORD, read_chain
 from pricing_dagster.store.files import write_file
+from pricing_dagster.store.hashing import json_hash
 
 AUTOMATIC_TAG = "pricing/extract"
+RETRY_AFTER = tuple(timedelta(hours=hours) for hours in (0.2, 1, 4, 12, 24, 48))
 
 
 def due_quarter(today: date, days_after: int) -> Quarter:
@@ -46,13 +53,18 @@ def crons(plan: Schedule) -> list[str]:
 
 
 def review_request(folder: Path, quarter: Quarter, today: date) -> dg.RunRequest | dg.SkipReason:
-    """A run, if the extract covers the whole quarter and is not one that has been reviewed before."""
-    choices, store = load_choices(folder), open_store(folder)
+    """A run, if the extract covers the whole quarter and is not one that has been reviewed before.
+
+    An extract that has come and cannot be read gets a run too, so that it fails where people look and are told.
+    """
     try:
-        bench = open_workbench(choices, store, quarter, today)
-    except PricingError as error:
+        choices = load_choices(folder)
+        store = open_store(folder)
+        read = Run.of_sources(choices, store, quarter, today).build(read_sources)
+    except NoExtractError as error:
         return dg.SkipReason(f"Waiting for an extract that covers {quarter}. {error}")
-    read = bench.build(read_sources)
+    except PricingError as error:
+        return _request(quarter, str(error))
     raw = read.frames
     runs_to = raw["extract"]["extract_date"][0]
     if (quarter.end - runs_to).days > (
@@ -67,18 +79,45 @@ def review_request(folder: Path, quarter: Quarter, today: date) -> dg.RunRequest
         same = [entry.body["assets"][name]["content_hash"] for name in ("raw_policies", "raw_claims")] == hashes
         if same and (entry.quarter == str(quarter) or not reaches_in):
             return dg.SkipReason(f"Waiting for a new extract: this is the one that review {entry.review_id} used.")
+    return _request(quarter, [hashes, choices_fingerprint(choices)])
+
+
+def _request(quarter: Quarter, found: object) -> dg.RunRequest:
+    """Its key is made of what was found, so that a correction starts a new run."""
+    key = f"{quarter}-{json_hash(found)[:16]}"
     # The quarter goes as a tag, since a code server that has run for months does not list it as a partition yet.
-    extract = f"{quarter}-{hashes[0][:8]}{hashes[1][:8]}"
-    return dg.RunRequest(run_key=extract, tags={PARTITION_TAG: str(quarter), AUTOMATIC_TAG: extract})
+    return dg.RunRequest(run_key=key, tags={PARTITION_TAG: str(quarter), AUTOMATIC_TAG: key})
 
 
-def _once(request: dg.RunRequest | dg.SkipReason, instance: dg.DagsterInstance) -> dg.RunRequest | dg.SkipReason:
-    """The schedule and the sensor keep their run keys apart, so each looks for the other's run."""
-    if isinstance(request, dg.RunRequest) and instance.get_runs_count(
-        dg.RunsFilter(tags={AUTOMATIC_TAG: request.tags[AUTOMATIC_TAG]})
-    ):
+def when_due(
+    request: dg.RunRequest | dg.SkipReason, instance: dg.DagsterInstance, now: datetime
+) -> dg.RunRequest | dg.SkipReason:
+    """The request, if it has had no run yet, or if its last failed for a reason that may have passed."""
+    if isinstance(request, dg.SkipReason):
+        return request
+    # The schedule and the sensor keep their run keys apart, so each looks for the other's run.
+    tries = instance.get_run_records(dg.RunsFilter(tags={AUTOMATIC_TAG: request.tags[AUTOMATIC_TAG]}))
+    if not tries:
+        return request
+    last = tries[0]
+    if last.dagster_run.status != dg.DagsterRunStatus.FAILURE:
         return dg.SkipReason("A run has already been started for this extract.")
-    return request
+    if REFUSED_TAG in last.dagster_run.tags or len(tries) > len(RETRY_AFTER):
+        return dg.SkipReason(f"Run {last.dagster_run.run_id} of this extract failed, and says what to correct.")
+    due = last.update_timestamp + RETRY_AFTER[len(tries) - 1]
+    if now < due:
+        return dg.SkipReason(f"The last run failed, and will be tried again after {due:%Y-%m-%d %H:%M} UTC.")
+    return dg.RunRequest(run_key=f"{request.run_key}-{len(tries) + 1}", tags=request.tags)
+
+
+def _concerns(layout: Layout, run: dg.DagsterRun, jobs: Collection[str]) -> bool:
+    """Whether a run is of this project's jobs or assets. One begun by a command has called the webhook itself."""
+    if is_from_a_command(run):
+        return False
+    own = {layout.key(name) for name in (*STEP_OF, AUDIT_RECORD.name, COMMITTEE_PACK.name)}
+    chosen = {*(run.asset_selection or ()), *(check.asset_key for check in run.asset_check_selection or ())}
+    is_every_asset = run.job_name.startswith("__ASSET_JOB") and not chosen
+    return run.job_name in jobs or is_every_asset or bool(own & chosen)
 
 
 def automation(layout: Layout, job: Any) -> dg.Definitions:
@@ -94,7 +133,7 @@ def automation(layout: Layout, job: Any) -> dg.Definitions:
         quarter = due_quarter(today, plan.days_after_quarter)
         if (today - quarter.end).days != plan.days_after_quarter:
             return dg.SkipReason("This is the day only in a leap year, or only outside one.")
-        return _once(review_request(folder, quarter, today), context.instance)
+        return when_due(review_request(folder, quarter, today), context.instance, context.scheduled_execution_time)
 
     @dg.sensor(name=layout.name("late_extract"), job=job, minimum_interval_seconds=900, default_status=sensing)
     def late(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
@@ -109,7 +148,7 @@ def automation(layout: Layout, job: Any) -> dg.Definitions:
             for entry in sealed
         ):
             return dg.SkipReason(f"{quarter} has been reviewed.")
-        return _once(review_request(folder, quarter, now.date()), context.instance)
+        return when_due(review_request(folder, quarter, now.date()), context.instance, now)
 
     @dg.op(name=layout.name("compare_with_approved"))
     def compare(context: dg.OpExecutionContext) -> dg.Output[None]:
@@ -149,14 +188,15 @@ def automation(layout: Layout, job: Any) -> dg.Definitions:
 
     @dg.run_failure_sensor(
         name=layout.name("failed_run"),
-        monitored_jobs=[job, watch],
         default_status=dg.DefaultSensorStatus.RUNNING if plan.webhook_env else dg.DefaultSensorStatus.STOPPED,
     )
     def failed(context: dg.RunFailureSensorContext) -> None:
         """Calls the webhook. The reason stays in Dagster, as it may quote a cell of the data."""
         run = context.dagster_run
+        if not _concerns(layout, run, (job.name, watch.name)):
+            return
         notify(
-            load_settings(folder),
+            layout.choices.settings,
             "run_failed",
             f"Run {run.run_id} of {run.job_name} {run.tags.get(PARTITION_TAG, '')} failed.",
             context.log.warning,

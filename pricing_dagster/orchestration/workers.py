@@ -38,7 +38,8 @@ def _with_certificates_checked(url: str) -> str:
 def celery_settings(deployment: Deployment) -> dict[str, Any]:
     require_extra("dagster_celery", "broker_url_env")
     url = _with_certificates_checked(str(deployment.url("broker_url_env")))
-    return {"broker": url, "backend": url, "config_source": _CELERY | {"task_default_queue": queue_of(deployment)}}
+    own = {"task_default_queue": queue_of(deployment), "task_time_limit": deployment.step_seconds}
+    return {"broker": url, "backend": url, "config_source": _CELERY | own}
 
 
 def broker_outage(deployment: Deployment) -> OutageError:

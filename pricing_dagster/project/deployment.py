@@ -34,6 +34,9 @@ class Deployment(Section):
     patience_seconds: int = Field(
         60, ge=5, le=3_600, description="How long a worker may be silent before its step is tried again."
     )
+    step_seconds: int = Field(
+        7_200, ge=5, description="How long a step may take on a worker, before it is stopped and tried again."
+    )
 
     @field_validator("store")
     @classmethod

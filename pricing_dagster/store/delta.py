@@ -109,6 +109,7 @@ def commit(
     frame: pl.DataFrame,
     mode: Literal["append", "overwrite"],
     partition_by: str | None = None,
+    about: dict[str, str] | None = None,
 ) -> int:
     """Write the version after the one that `table` is at. Raises CommitFailedError if another writer has.
 
@@ -125,7 +126,7 @@ def commit(
         mode,
         _schema_of(frame),
         partition_by,
-        commit_properties=_ONCE,
+        commit_properties=CommitProperties(custom_metadata=about, max_commit_retries=0),
         post_commithook_properties=PostCommitHookProperties(cleanup_expired_logs=False),
     )
     return version

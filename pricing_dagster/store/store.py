@@ -106,7 +106,9 @@ class Store:
             delta.retrying(self._raise_format)
             self._is_ready = True
 
-    def write(self, asset: str, frame: pl.DataFrame) -> int:
+    def write(self, asset: str, frame: pl.DataFrame, quarter: str, run_id: str) -> int:
+        """The commit names its quarter and run, for whoever reads the table's history without the ledger."""
+        about = {"pricing.quarter": quarter, "pricing.dagster_run_id": run_id}
         position = _POSITION
         while position in map(str.casefold, frame.columns):  # a feature may have any name
             position += "_"
@@ -114,7 +116,9 @@ class Store:
         uri = self.uri(asset)
         with delta.reporting(f"write {asset}"):
             self.prepare_to_write()
-            return delta.retrying(lambda: delta.commit(uri, delta.ensure_table(uri, rows), rows, "overwrite"))
+            return delta.retrying(
+                lambda: delta.commit(uri, delta.ensure_table(uri, rows), rows, "overwrite", about=about)
+            )
 
     def read(self, version: AssetVersion) -> Columns:
         """The rows of exactly this version, checked against its hash."""
@@ -174,6 +178,7 @@ class Store:
         return [AssetVersion(quarter=quarter, inputs=json.loads(row.pop("inputs")), **row) for row in rows.to_dicts()]
 
     def quarters(self) -> list[str]:
+        """Those with a version in the ledger, oldest first."""
         names = [partition["quarter"] for partition in self._ledger.partitions()] if self._ledger else []
         return sorted(name for name in names if name[0].isdigit())
 

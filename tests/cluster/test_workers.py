@@ -199,3 +199,12 @@ def test_a_worker_with_a_wrong_password_does_not_start(cluster):
     worker = started("worker", cluster.folder, env=os.environ | {"PRICING_MLFLOW_URL": wrong})
     err = worker.communicate(timeout=60)[1]
     assert (worker.returncode, "MLflow's database could not be opened" in err) == (1, True)
+
+
+def test_a_step_that_hangs_on_a_live_worker_is_stopped(cluster, deployment):
+    cluster.deploy(deployment | {"step_seconds": 5, "patience_seconds": 30})
+    for folder in (cluster.folder, *cluster.copies):
+        with (folder / "transforms.py").open("a") as transforms:
+            transforms.write('\nimport os, time\nif "PRICING_WORKER_PROJECT" in os.environ:\n    time.sleep(600)\n')
+    ran = pricing("run", cluster.start().folder)
+    assert (ran.status, "raise step_seconds" in ran.err.splitlines()[-1]) == (1, True), ran.err

@@ -6,6 +6,7 @@ import pytest
 from deltalake import DeltaTable
 
 from pricing_dagster import build_definitions
+from pricing_dagster.core import words
 from pricing_dagster.engine.order import TABLES
 from pricing_dagster.orchestration.instance import open_instance
 from pricing_dagster.project.places import open_tracking
@@ -33,13 +34,8 @@ def failure(result):
 
 
 def shown_as_stale(project):
-    from dagster._core.definitions.data_version import CachingStaleStatusResolver, StaleStatus
-    from dagster._core.loader import LoadingContextForTest
-
-    graph = build_definitions(project.folder).resolve_asset_graph()
-    with open_instance(project.folder) as instance:
-        resolver = CachingStaleStatusResolver(instance, graph, LoadingContextForTest(instance))
-        return {name for name in TABLES if resolver.get_status(dg.AssetKey(name), QUARTER) != StaleStatus.FRESH}
+    specs = build_definitions(project.folder).resolve_all_asset_specs()
+    return {spec.key.path[0] for spec in specs if "stale" in spec.kinds}
 
 
 def test_a_run_shows_in_dagster_with_its_checks_and_metadata(review):
@@ -56,8 +52,16 @@ def test_a_run_shows_in_dagster_with_its_checks_and_metadata(review):
         == {*TABLES, "audit_record", "committee_pack"}
         == {check.asset_key.path[0] for check in checks if check.check_name == "schema"}
     )
-    assert all(check.passed for check in checks)
-    assert set(advice_by_gate(None)) < {check.check_name for check in checks}
+    assert {
+        check.check_name: (check.passed, check.severity.value) for check in checks if check.check_name != "schema"
+    } == {
+        gate: (verdict == "pass", "WARN")
+        for gate, verdict in review.results["gates"].items()
+        if verdict != "not_applicable"
+    }
+    assert all(check.passed for check in checks if check.check_name == "schema")
+    assert set(advice_by_gate(None)) == set(review.results["gates"])
+    assert shown["rate_action"]["change"].value == words.change(review.results["rate_action"]["change"])
     for name, version in review.assets.items():
         assert (shown[name]["dagster/row_count"].value, shown[name]["delta_version"].value) == (
             review.table(name).height,
@@ -125,7 +129,8 @@ def test_a_stale_set_is_not_sealed_and_the_ui_agrees(project):
     assert "conformal_calibration, referral (its settings have changed)" in failure(
         materialise(project, "audit_record")
     )
-    assert {"conformal_calibration", "referral"} <= shown_as_stale(project)
+    later = {"coverage", "gates", "fairness", "exhibits", "audit_record", "committee_pack"}
+    assert shown_as_stale(project) == {"conformal_calibration", "referral", *later}
     assert materialise(project, "conformal_calibration", "referral").success
     message = failure(materialise(project, "audit_record"))
     assert {name for name in TABLES if f" {name} (" in message or f" {name}," in message} == {
@@ -134,11 +139,12 @@ def test_a_stale_set_is_not_sealed_and_the_ui_agrees(project):
         "fairness",
         "exhibits",
     }
-    assert {"coverage", "gates", "fairness"} <= shown_as_stale(project) <= {"coverage", "gates", "fairness", "exhibits"}
+    assert shown_as_stale(project) == later
     assert "coverage is stale" in failure(materialise(project, "gates"))
     assert len(project.chain()) == 1
     assert materialise(project, "coverage", "gates", "fairness", "exhibits", "audit_record", "committee_pack").success
     assert project.review("latest").results["coverage"]["level"] == 0.8
+    assert not shown_as_stale(project)
 
 
 def test_any_step_runs_alone_and_changes_nothing(project, review):

@@ -1,6 +1,6 @@
 import json
 import threading
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from zoneinfo import ZoneInfo
 
@@ -10,7 +10,7 @@ import pytest
 
 from pricing_dagster import build_definitions
 from pricing_dagster.core.periods import Quarter
-from pricing_dagster.orchestration.schedules import review_request
+from pricing_dagster.orchestration.schedules import AUTOMATIC_TAG, RETRY_AFTER, review_request, when_due
 from pricing_dagster.project.demo import simulate_book
 from simulation.books import edit_settings, make_project
 from tests.support import pricing
@@ -112,3 +112,39 @@ def test_a_failed_gate_and_a_failed_run_call_the_webhook(project, monkeypatch):
     assert [call["event"] for call in calls] == ["gate_failed", "run_failed"]
     assert "lorenz_gini" in calls[0]["text"]
     assert ("was not called" in broken.err, "s3cret" in broken.err) == (True, False)
+
+
+def test_a_broken_extract_gets_one_run_that_fails_and_a_missing_one_waits(project, small_book):
+    quarter, now = Quarter.parse("2025Q4"), datetime.now(UTC)
+    small_book.claims.rename({"incurred": "amount_incurred"}).write_csv(project.folder / "claims.csv")
+    job = build_definitions(project.folder).resolve_job_def("rate_review")
+    with dg.instance_for_test() as instance:
+        request = when_due(review_request(project.folder, quarter, TODAY), instance, now)
+        assert not job.execute_in_process(instance=instance, tags=request.tags, raise_on_error=False).success
+        again = when_due(review_request(project.folder, quarter, TODAY), instance, now + timedelta(days=9))
+        assert "says what to correct" in again.skip_message
+    (project.folder / "claims.csv").unlink()
+    assert "Waiting for an extract" in review_request(project.folder, quarter, TODAY).skip_message
+
+
+def test_a_run_that_failed_in_an_outage_is_tried_again_a_few_times(review):
+    request = dg.RunRequest(run_key="key", tags={AUTOMATIC_TAG: "key"})
+    job, keys = build_definitions(review.folder).resolve_job_def("monitor"), set()
+    with dg.instance_for_test() as instance:
+        while isinstance(due := when_due(request, instance, datetime.now(UTC) + timedelta(days=3)), dg.RunRequest):
+            keys.add(due.run_key)
+            instance.report_run_failed(instance.create_run_for_job(job, tags=due.tags))
+            assert isinstance(when_due(request, instance, datetime.now(UTC)), dg.SkipReason)
+    assert len(keys) == 1 + len(RETRY_AFTER)
+
+
+@pytest.mark.parametrize(("asset", "is_told"), [("gates", True), ("theirs", False)])
+def test_a_failed_run_from_the_lineage_page_calls_the_webhook(asset, is_told, review, monkeypatch):
+    told = []
+    monkeypatch.setattr("pricing_dagster.orchestration.schedules.notify", lambda _, event, *rest: told.append(event))
+    sensor = build_definitions(review.folder).resolve_sensor_def("failed_run")
+    run = dg.DagsterRun("__ASSET_JOB", asset_selection={dg.AssetKey(asset)})
+    with dg.instance_for_test() as instance:
+        failure = dg.DagsterEvent("PIPELINE_FAILURE", run.job_name)
+        sensor(dg.build_run_status_sensor_context("failed_run", failure, instance, run).for_run_failure())
+    assert told == ["run_failed"] * is_told

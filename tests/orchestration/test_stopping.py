@@ -12,7 +12,7 @@ from tests.support import pricing
 
 
 def test_the_ui_refuses_a_busy_port(review, monkeypatch):
-    monkeypatch.setattr("os.execve", lambda *_: pytest.fail("Dagster was started"))  # it would replace this process
+    monkeypatch.setattr("pricing_dagster.orchestration.ui.serve", lambda *_: pytest.fail("Dagster was started"))
     with socket.create_server(("127.0.0.1", 0)) as server:
         ran = pricing("ui", review.folder, "--port", server.getsockname()[1])
     assert (ran.status, "Choose another with --port" in ran.err, "http://" in ran.err) == (1, True, False)

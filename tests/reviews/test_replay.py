@@ -59,7 +59,7 @@ def test_a_review_replays_from_a_moved_store_alone_after_features_change(project
     assert "use, fuel" in pricing("diff", project.folder, review.review_id, later.review_id).out
     store = project.review(review.review_id).store
     for number in range(250):
-        store.write("features", pl.DataFrame({f"later_{number}": [1.0]}))
+        store.write("features", pl.DataFrame({f"later_{number}": [1.0]}), "2026Q1", "a run")
     shutil.move(
         project.folder / "store/tables",
         (tmp_path / "elsewhere/store").mkdir(parents=True) or tmp_path / "elsewhere/store",

@@ -30,9 +30,7 @@ PROCESSES.set_forkserver_preload(
         "pricing_dagster.orchestration.launch",
         "pricing_dagster.stages.models.perils",
         "pricing_dagster.stages.reports.charts",
-        "dagster_mlflow",
         "pandera.polars",
-        "mlflow.store.tracking.sqlalchemy_store",
     ]
 )
 

@@ -26,7 +26,17 @@ ROWS = pl.DataFrame(
 
 def written(store, frame, name="t"):
     return AssetVersion(
-        name, "2024Q4", store.write(name, frame), content_hash(frame), frame.height, {}, "", "", None, None, ""
+        name,
+        "2024Q4",
+        store.write(name, frame, "2024Q4", "a run"),
+        content_hash(frame),
+        frame.height,
+        {},
+        "",
+        "",
+        None,
+        None,
+        "",
     )
 
 

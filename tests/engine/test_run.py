@@ -11,8 +11,8 @@ from pricing_dagster import Project
 from pricing_dagster.core import arrays, columns
 from pricing_dagster.core.periods import Quarter
 from pricing_dagster.engine.order import STEPS
+from pricing_dagster.engine.run import Run
 from pricing_dagster.engine.sealing import seal
-from pricing_dagster.engine.workbench import Workbench
 from pricing_dagster.project.folder import load_choices
 from pricing_dagster.project.places import open_store
 from pricing_dagster.reviews.replay import difference
@@ -20,8 +20,8 @@ from pricing_dagster.stages.ingest import experience, sources
 from simulation.books import make_project
 
 
-def workbench(project):
-    return Workbench(load_choices(project.folder), open_store(project.folder), Quarter.parse("2025Q4"), date.today())
+def run_of(project):
+    return Run(load_choices(project.folder), open_store(project.folder), Quarter.parse("2025Q4"), date.today())
 
 
 def test_a_book_taken_in_parts_and_columns_gives_the_same_review(review, small_book, tmp_path, monkeypatch):
@@ -43,14 +43,14 @@ def test_a_book_taken_in_parts_and_columns_gives_the_same_review(review, small_b
 
 @pytest.mark.parametrize("step", [step for step in STEPS if step.by_peril], ids=lambda step: step.name)
 def test_a_step_done_peril_by_peril_gives_the_same_table(step, project, review):
-    bench, (asset,) = workbench(project), step.assets
-    bench.gather(step, "a run")
-    assert [version.asset for version in bench.ledger[-3:]] == [f"{asset}_by_peril"] * 3
-    assert bench.build(step).hashes[asset] == review.assets[asset].content_hash
+    run, (asset,) = run_of(project), step.assets
+    run.gather(step, "a run")
+    assert [version.asset for version in run.plan.ledger[-3:]] == [f"{asset}_by_peril"] * 3
+    assert run.build(step).hashes[asset] == review.assets[asset].content_hash
 
 
 def test_a_run_that_seals_twice_has_one_review(project):
-    first, again = (seal(workbench(project), "one run")[0] for _ in range(2))
+    first, again = (seal(run_of(project), "one run")[0] for _ in range(2))
     assert (first, len(project.chain())) == (again, 2)
 
 
