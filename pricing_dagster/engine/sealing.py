@@ -4,20 +4,17 @@ from collections import defaultdict
 from typing import Any
 
 from pricing_dagster.core.errors import StoreError
-from pricing_dagster.core.periods import Quarter
 from pricing_dagster.engine.fingerprint import code_hash
 from pricing_dagster.engine.order import STEP_OF
-from pricing_dagster.engine.plan import NOT_MADE, Plan
 from pricing_dagster.engine.run import Run
-from pricing_dagster.project.folder import Choices
 from pricing_dagster.stages.audit.record import holdout_looks, review_record
 from pricing_dagster.stages.audit.sealed import Sealed
 from pricing_dagster.stages.reports.exhibit import COMMITTEE_PACK
 from pricing_dagster.stages.reports.pack import write_pack
 from pricing_dagster.store.approvals import reviews, standing_approvals
-from pricing_dagster.store.chain import AUDIT_RECORD, Entry, append, now, read_chain
+from pricing_dagster.store.chain import AUDIT_RECORD, Entry, append, now
 from pricing_dagster.store.hashing import content_hash, json_hash
-from pricing_dagster.store.store import AssetVersion, Store
+from pricing_dagster.store.store import AssetVersion
 
 _DAMAGED = "a file of it is missing or damaged"
 _MODELLING = ("data_quality", "features", "folds", "losses", "models", "intervals", "governance")
@@ -50,20 +47,6 @@ def seal(run: Run, run_id: str) -> tuple[Entry, int]:
 
     # The id comes from the run, so that a step which is tried again seals one review and not two.
     return append(run.store, "review", f"{quarter}-{json_hash(run_id)[:8]}", quarter, body)
-
-
-def needs_doing(choices: Choices, store: Store) -> dict[str, str]:
-    """For the newest quarter: each stored asset that a review would now make again, and a sentence on why."""
-    quarter = max(store.quarters(), default=None)
-    if quarter is None:
-        return {}
-    plan = Plan(choices, store, Quarter.parse(quarter))
-    stale = {name: reason for name, reason in plan.stale().items() if reason != NOT_MADE}
-    sealed = [entry for entry in reviews(read_chain(store)) if entry.quarter == quarter]
-    current = {name: version.reference for name, version in plan.versions(STEP_OF).items()}
-    if sealed and (stale or current != {name: v.reference for name, v in Sealed(store, sealed[-1]).assets.items()}):
-        stale |= dict.fromkeys((AUDIT_RECORD.name, COMMITTEE_PACK.name), "its last review is out of date")
-    return {name: f"Stale for {quarter}: {reason}." for name, reason in stale.items()}
 
 
 def publish(run: Run, review: Sealed, chain: list[Entry], run_id: str) -> AssetVersion:

@@ -14,10 +14,10 @@ import dagster as dg
 from pricing_dagster.core.errors import SettingsError, StoreError, require_extra
 from pricing_dagster.core.periods import Quarter
 from pricing_dagster.engine.order import STEPS
-from pricing_dagster.engine.sealing import needs_doing
 from pricing_dagster.orchestration.assets import step_assets
 from pricing_dagster.orchestration.by_peril import NothingPassed
 from pricing_dagster.orchestration.layout import Layout
+from pricing_dagster.orchestration.notes import newest_notes
 from pricing_dagster.orchestration.quarters import Quarters, covered_quarters
 from pricing_dagster.orchestration.release import release_assets
 from pricing_dagster.orchestration.session import Session, session_resource
@@ -78,7 +78,7 @@ def build_definitions(project: str | Path, *, prefix: str = "", set_executor: bo
     layout = layout_of(choices, covered_quarters(choices, store, date.today()))
     layout = replace(layout, prefix=prefix)
     with suppress(StoreError):  # a damaged store must still show in the UI, where its checks say what is wrong
-        layout = replace(layout, stale=needs_doing(choices, store))
+        layout = replace(layout, notes=newest_notes(choices, store))
     definitions, job = review_definitions(layout)
     default = dg.Definitions(executor=job.executor_def if set_executor else None)
     return dg.Definitions.merge(definitions, automation(layout, job), default)

@@ -12,10 +12,12 @@ from pricing_dagster.core.schema import Table
 from pricing_dagster.engine.order import STEP_OF
 from pricing_dagster.engine.run import Run
 from pricing_dagster.orchestration import metadata
+from pricing_dagster.orchestration.notes import Note
 from pricing_dagster.orchestration.quarters import Quarters
 from pricing_dagster.orchestration.session import FRESH_TAG, Context, Session
 from pricing_dagster.project.deployment import Deployment
 from pricing_dagster.project.folder import Choices
+from pricing_dagster.stages import STAGES
 from pricing_dagster.stages.governance.gates import advice_by_gate
 from pricing_dagster.stages.governance.schemas import GATES
 from pricing_dagster.store.chain import AUDIT_RECORD
@@ -39,13 +41,11 @@ def nearest(inputs: Sequence[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Layout:
-    """`stale` says why each asset of the newest quarter was out of date when the definitions were loaded."""
-
     choices: Choices
     deployment: Deployment
     partitions: Quarters
     prefix: str = ""
-    stale: Mapping[str, str] = field(default_factory=dict)
+    notes: Mapping[str, Note] = field(default_factory=dict)
 
     def key(self, asset: str) -> dg.AssetKey:
         return dg.AssetKey([self.prefix, asset] if self.prefix else asset)
@@ -74,17 +74,17 @@ class Layout:
             "retry_policy": retries if self.deployment.has_workers else None,
         }
 
-    def spec(self, group: str, table: Table, inputs: Sequence[str], code_version: str) -> dg.AssetSpec:
-        stale = self.stale.get(table.name)
+    def spec(self, stage: str, table: Table, inputs: Sequence[str], code_version: str) -> dg.AssetSpec:
+        note = self.notes.get(table.name)
         return dg.AssetSpec(
             self.key(table.name),
             deps=map(self.key, nearest(inputs)),
-            description=f"{stale} {table.description}" if stale else table.description,
+            description=f"{note.text}\n\n{table.description}" if note else table.description,
             metadata={"dagster/column_schema": metadata.column_schema(table)},
             skippable=True,
-            group_name=group,
+            group_name=f"{STAGES.index(stage) + 1}_{stage}",  # the UI lists groups by name
             code_version=code_version,
-            kinds={"deltalake", STALE_KIND} if stale else {"deltalake"},
+            kinds={"deltalake", STALE_KIND} if note and note.is_stale else {"deltalake"},
         ).with_io_manager_key(self.name("pricing_tables"))
 
     def check_specs(self, tables: Sequence[Table]) -> list[dg.AssetCheckSpec]:
@@ -98,12 +98,12 @@ class Layout:
         ]
 
     def assets(
-        self, name: str, group: str, tables: Sequence[Table], inputs: Sequence[str], code_version: str
+        self, name: str, stage: str, tables: Sequence[Table], inputs: Sequence[str], code_version: str
     ) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
         """A decorator for the function that makes these tables."""
         return dg.multi_asset(
             name=self.name(name),
-            specs=[self.spec(group, table, inputs, code_version) for table in tables],
+            specs=[self.spec(stage, table, inputs, code_version) for table in tables],
             check_specs=self.check_specs(tables),
             partitions_def=self.partitions,
             can_subset=True,

@@ -14,6 +14,7 @@ from pricing_dagster.orchestration import metadata
 from pricing_dagster.orchestration.assets import SHORT_HASH, result
 from pricing_dagster.orchestration.checks import checks_of, schema_result
 from pricing_dagster.orchestration.layout import Layout
+from pricing_dagster.orchestration.notes import pack_link, release_of
 from pricing_dagster.orchestration.session import Context
 from pricing_dagster.orchestration.webhook import notify
 from pricing_dagster.stages.audit.sealed import Sealed
@@ -23,8 +24,7 @@ from pricing_dagster.store.approvals import failed_gates, review_of_run, reviews
 from pricing_dagster.store.chain import AUDIT_RECORD, read_chain
 from pricing_dagster.store.store import DamageError
 
-GROUP = "audit"
-PACKS_PATH = "/reviews"  # where `pricing ui` serves them. A link with no host holds wherever the project goes.
+_STAGE = "reports"
 
 
 def _sealed(layout: Layout, context: Context, run: Run) -> dg.MaterializeResult[Any]:
@@ -33,7 +33,7 @@ def _sealed(layout: Layout, context: Context, run: Run) -> dg.MaterializeResult[
     layout.session(context).name_review(review)
     failed = failed_gates(review.results)
     # A failed gate stops the release and not the run, so the list of runs must show it in another way.
-    release = f"blocked by {', '.join(failed)}" if failed else "no gate failed"
+    release = release_of(review)
     context.instance.add_run_tags(context.run.run_id, {"review": entry.review_id, "release": release})
     if failed:
         text = f"Review {entry.review_id} failed: {', '.join(failed)}."
@@ -66,7 +66,7 @@ def _published(layout: Layout, context: Context, run: Run) -> dg.MaterializeResu
     review = Sealed(run.store, review_of_run(sealed, context.run.run_id) or sealed[-1])
     version = publish(run, review, chain, context.run.run_id)
     page = metadata.lead(run, f"The pack of review {review.review_id}.") | {
-        "pack": dg.MetadataValue.url(f"{PACKS_PATH}/{review.review_id}/pack.html"),
+        "pack": dg.MetadataValue.url(pack_link(review)),
         "summary": dg.MetadataValue.md(summarise(review, chain).to_markdown()),
         "folder": f"reviews/{review.review_id}",
         "review_id": review.review_id,
@@ -77,16 +77,16 @@ def _published(layout: Layout, context: Context, run: Run) -> dg.MaterializeResu
 
 
 def release_assets(layout: Layout) -> list[dg.AssetsDefinition]:
-    code_version = code_hash("reports")[:SHORT_HASH]
+    code_version = code_hash(_STAGE)[:SHORT_HASH]
 
-    @layout.assets("seal_review", GROUP, [AUDIT_RECORD], list(STEP_OF), code_version)
+    @layout.assets("seal_review", _STAGE, [AUDIT_RECORD], list(STEP_OF), code_version)
     def seal_review(context: dg.AssetExecutionContext) -> Iterator[Any]:
         with layout.working(context) as run:
             if context.selected_asset_keys:
                 yield _sealed(layout, context, run)
             yield from schema_result(layout, context, AUDIT_RECORD.name, _chain_problem(run))
 
-    @layout.assets("write_pack", GROUP, [COMMITTEE_PACK], [AUDIT_RECORD.name], code_version)
+    @layout.assets("write_pack", _STAGE, [COMMITTEE_PACK], [AUDIT_RECORD.name], code_version)
     def write_pack(context: dg.AssetExecutionContext) -> Iterator[Any]:
         with layout.working(context) as run:
             is_new = bool(context.selected_asset_keys)

@@ -21,7 +21,7 @@ from starlette.routing import Route
 
 from pricing_dagster.core.errors import PricingError
 from pricing_dagster.orchestration.instance import DEFINITIONS, open_instance
-from pricing_dagster.orchestration.release import PACKS_PATH
+from pricing_dagster.orchestration.notes import PACKS_PATH
 from pricing_dagster.project.places import open_store
 from pricing_dagster.reviews.review import Review
 from pricing_dagster.store.approvals import find_review
@@ -32,6 +32,11 @@ _WATCH_SECONDS = 2
 _STOP_SECONDS = 30
 _UNDER_WAY = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
 _NO_SCRIPTS = {"Content-Security-Policy": "sandbox"}  # the pack has users' text, and shares the UI's address
+# Nine stages side by side are too small to read, and only the browser's storage says which way the graph runs.
+_FIRST_PAGE = """<!DOCTYPE html><script>
+localStorage["asset-graph-direction"] ??= JSON.stringify("vertical");
+location.replace("/asset-groups");
+</script>"""
 
 
 def _pack_route(folder: Path) -> Route:
@@ -91,5 +96,5 @@ def serve(folder: Path, port: int) -> None:
                 watch.cancel()
 
             app = create_app_from_workspace_process_context(workspace, lifespan=watching)
-            app.routes.insert(0, _pack_route(folder))
+            app.routes[:0] = [Route("/", lambda _: HTMLResponse(_FIRST_PAGE)), _pack_route(folder)]
             uvicorn.run(app, host=HOST, port=port, log_level="warning", timeout_graceful_shutdown=_WATCH_SECONDS)

@@ -47,5 +47,5 @@ def test_dagster_dev_at_the_root_opens_the_demo(tmp_path):
     with serving("dagster", "dev", folder=tmp_path) as address:
         nodes = ask(address, "{assetNodes {description groupName}}")["assetNodes"]
     assert all(node["description"] for node in nodes)
-    assert len({node["groupName"] for node in nodes}) == 10
+    assert len({node["groupName"] for node in nodes}) == 9
     assert (tmp_path / "demo/review.yaml").exists()

@@ -21,7 +21,7 @@ from pricing_dagster.store.store import AssetVersion
 
 # The first few can change a number, and so count as code when deciding what to reuse.
 NUMERICAL_LIBRARIES = ("polars", "numpy", "scipy", "catboost", "optuna", "piqp")
-_OTHER_LIBRARIES = ("pricing_dagster", "dagster", "dagster-mlflow", "mlflow", "deltalake", "pandera", "pyarrow")
+_OTHER_LIBRARIES = ("pricing_dagster", "dagster", "mlflow", "deltalake", "pandera", "pyarrow")
 _TOTALS = {
     "policy_rows": "policies",
     "exposure": "exposure",

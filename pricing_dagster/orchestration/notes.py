@@ -1,0 +1,63 @@
+"""What each asset's description says of the newest quarter.
+
+Dagster marks no partitioned asset as stale, and leads with whichever quarter ran last. A description stands at the top
+of an asset's page and on its box in the lineage, and is made when the definitions are loaded.
+"""
+
+from dataclasses import dataclass
+from datetime import date
+
+from pricing_dagster.core import words
+from pricing_dagster.core.periods import Quarter
+from pricing_dagster.engine.order import STEP_OF, VIEWS
+from pricing_dagster.engine.plan import NOT_MADE
+from pricing_dagster.engine.run import Run
+from pricing_dagster.project.folder import Choices
+from pricing_dagster.stages.audit.sealed import Sealed
+from pricing_dagster.stages.reports.exhibit import COMMITTEE_PACK
+from pricing_dagster.store.approvals import failed_gates, reviews
+from pricing_dagster.store.chain import AUDIT_RECORD, read_chain
+from pricing_dagster.store.store import Store
+
+PACKS_PATH = "/reviews"  # where `pricing ui` serves them. A link with no host holds wherever the project goes.
+
+
+@dataclass(frozen=True)
+class Note:
+    """`text` is Markdown."""
+
+    text: str
+    is_stale: bool = False
+
+
+def pack_link(review: Sealed) -> str:
+    return f"{PACKS_PATH}/{review.review_id}/pack.html"
+
+
+def release_of(review: Sealed) -> str:
+    failed = failed_gates(review.results)
+    return f"blocked by {', '.join(failed)}" if failed else "no gate failed"
+
+
+def newest_notes(choices: Choices, store: Store) -> dict[str, Note]:
+    """For each asset of the newest quarter: why it is stale, or else its headline if it has one."""
+    quarter = max(store.quarters(), default=None)
+    if quarter is None:
+        return {}
+    run = Run(choices, store, Quarter.parse(quarter), date.today())
+    stale = run.plan.stale()
+    current = run.plan.versions(STEP_OF)
+    notes = {
+        name: Note(f"**{quarter}: {words.markdown(view.headline(run.tables(current)))}**")
+        for name, view in VIEWS.items()
+        if view.headline and name not in stale
+    }
+    reasons = {name: reason for name, reason in stale.items() if reason != NOT_MADE}
+    sealed = [entry for entry in reviews(read_chain(store)) if entry.quarter == quarter]
+    if sealed:
+        review = Sealed(store, sealed[-1])
+        notes[AUDIT_RECORD.name] = Note(f"**Review {review.review_id}: {words.markdown(release_of(review))}.**")
+        notes[COMMITTEE_PACK.name] = Note(f"**[Open the pack of review {review.review_id}]({pack_link(review)})**")
+        if stale or any(current[name].reference != review.assets[name].reference for name in current):
+            reasons |= dict.fromkeys((AUDIT_RECORD.name, COMMITTEE_PACK.name), "its last review is out of date")
+    return notes | {name: Note(f"**Stale for {quarter}: {why}.**", is_stale=True) for name, why in reasons.items()}
