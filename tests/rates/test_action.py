@@ -9,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pricing_dagster import Project
+from pricing_dagster.core.errors import DataError
+from pricing_dagster.stages.rates import distil, optimiser
 from simulation.books import edit_settings, review_in_memory
 from simulation.markets import random_market
 from simulation.segments import CARS, IS_YOUNG, Kind, simulate, write_book
@@ -44,6 +46,23 @@ def test_a_rule_that_forces_a_level_out_is_named(tmp_path):
     assert "The renewal rule puts" in frames["rate_action"]["note"][0]
 
 
+def test_an_optimiser_that_stops_short_says_so_first_and_claims_no_best(tmp_path, monkeypatch):
+    rates = {"book": replace(BOOK, terms=4_000), "premium": c("premium") * 0.5, "policy_bound": 0.1}
+    sound = acted(tmp_path, **rates)["rate_action"]["note"][0]
+    assert "converge" not in sound
+    assert "The best that can be reached" in sound
+    monkeypatch.setattr(optimiser, "_MOST_STEPS", 1)
+    short = acted(tmp_path, **rates)["rate_action"]["note"][0]
+    assert short.startswith("The search for the proposed tables did not converge")
+    assert "The best that can be reached" not in short
+
+
+def test_tables_that_cannot_be_fitted_give_one_message(tmp_path, monkeypatch):
+    monkeypatch.setattr(distil, "_MOST_ITERATIONS", 1)
+    with pytest.raises(DataError, match=r"rating tables could not be fitted .* did not converge"):
+        acted(tmp_path, book=replace(BOOK, terms=4_000))
+
+
 @pytest.mark.parametrize("objective", ["indicated", "margin"])
 @pytest.mark.parametrize("terms", [4_000, 30_000], ids=["partly credible", "credible"])
 def test_with_assumed_demand_the_action_is_the_indicated_change(objective, terms, tmp_path):
@@ -62,9 +81,9 @@ def test_fitted_demand_counts_only_over_the_changes_seen(objective):
     market = random_market(2_000, [5, 5], error=0.03, objective=objective)
     market = replace(market, seen=(np.log(0.8), np.log(1.25)))
     near, far = market.aim_at(0.72), market.aim_at(0.4)
-    assert near.outcome.cells.counts
+    assert near.outcome.cells.demand_counts
     assert near.outcome.change.max() <= np.log(1.25)
-    assert not far.outcome.cells.counts
+    assert not far.outcome.cells.demand_counts
     assert market.cells.weight @ np.exp(far.outcome.change) == pytest.approx(0.75 / 0.4, rel=1e-3)
 
 

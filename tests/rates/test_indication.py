@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from pricing_dagster.core.errors import DataError
+from pricing_dagster.stages.rates import demand
 from pricing_dagster.stages.rates.current import parallelogram
 from pricing_dagster.stages.rates.demand import fit_demand, read_offers
 from pricing_dagster.stages.rates.distil import rebased
@@ -103,6 +104,17 @@ def test_sensitivity_to_trend_is_what_a_rerun_gives(small_book, tmp_path):
 def demand_of(folder, **offers):
     settings = Demand(offers=offers)
     return fit_demand(read_offers(folder, settings.offers), settings).row(0, named=True)
+
+
+def test_a_fit_of_demand_that_stops_short_is_refused(monkeypatch):
+    rng = np.random.default_rng(0)
+    change = rng.normal(0, 0.1, 5_000)
+    renewed = rng.random(5_000) < 1 / (1 + np.exp(5 * change - 2))
+    offers = pl.DataFrame({"renewed": renewed.astype(float), "price": np.exp(change), "previous_price": 1.0})
+    assert demand.price_sensitivity(offers)[0] == pytest.approx(5, abs=1)
+    monkeypatch.setattr(demand, "_MOST_ITERATIONS", 2)
+    with pytest.raises(DataError, match="did not converge"):
+        demand.price_sensitivity(offers)
 
 
 def test_demand_is_fitted_net_of_its_controls(tmp_path):

@@ -1,6 +1,7 @@
 """The proposed tables, the limits that shaped them, and the frontier around them."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypedDict
 
 import numpy as np
 import polars as pl
@@ -17,10 +18,39 @@ from pricing_dagster.stages.rates.tariff import DECIMALS, Tariff
 _BINDS = 1e-9
 _DRAWN_IN = 0.002  # bounds are tightened by up to this, so that rounding cannot cross them
 _SHOWN = 5e-4  # the least difference in a loss ratio that shows in print
+_ROUNDING = 0.6 * 10.0**-DECIMALS  # a little more than rounding can move a relativity
+_AROUND_TODAY = (-0.02, 0, 0.02)  # the frontier always has these points, from today's loss ratio
+_LEAST_TARGET = 0.01
+_NOT_CONVERGED = (
+    "The search for the proposed tables did not converge. Their figures are right, but better tables may exist "
+    "within the limits."
+)
 c = pl.col
 
 
-def _headline(proposal: Proposal) -> dict[str, Any]:
+class Headline(TypedDict):
+    """The columns that `rate_action` and `frontier` share."""
+
+    target_loss_ratio: float
+    meets_target: bool
+    loss_ratio: float
+    volume: float
+    change: float
+    premium_change: float
+    demand_counts: bool
+
+
+class LimitRow(TypedDict):
+    """A row of `rate_limits`."""
+
+    limit: str
+    setting: float | None
+    reached: float | None
+    binds: bool
+    shadow_price: float | None
+
+
+def _headline(proposal: Proposal) -> Headline:
     outcome = proposal.outcome
     return {
         "target_loss_ratio": proposal.limits.target,
@@ -29,48 +59,43 @@ def _headline(proposal: Proposal) -> dict[str, Any]:
         "volume": outcome.volume,
         "change": float(outcome.cells.weight @ np.expm1(outcome.change)),
         "premium_change": float(outcome.cells.weight @ (np.exp(outcome.change) * outcome.cell_volume)) - 1,
-        "demand_counts": outcome.cells.counts,
+        "demand_counts": outcome.cells.demand_counts,
     }
 
 
-def limit_rows(proposal: Proposal, settings: Rates, against_charged: Floats) -> list[dict[str, Any]]:
-    """A shadow price is what the objective gains for a unit rise in the setting."""
-    solution, outcome = proposal.solution, proposal.outcome
+def _price_of_bound(multipliers: Floats, bound: float) -> float:
+    """The optimiser's bounds are ln(1 + bound) and ln(1 - bound), so the chain rule gives the setting's price."""
+    return float(np.maximum(multipliers, 0).sum() / (1 + bound) - np.minimum(multipliers, 0).sum() / (1 - bound))
 
-    def for_bound(multipliers: Floats, bound: float) -> float:
-        return float(np.maximum(multipliers, 0).sum() / (1 + bound) - np.minimum(multipliers, 0).sum() / (1 - bound))
+
+def limit_rows(proposal: Proposal, settings: Rates, against_charged: Floats) -> list[LimitRow]:
+    """The target and then each limit. A shadow price is what the objective gains for a unit rise in the setting."""
+    solution = proposal.solution
+    outcome = proposal.outcome
+
+    def row(name: str, setting: float | None, reached: float | None, price: float) -> LimitRow:
+        binds = abs(price) > _BINDS
+        shadow_price: float | None = price if binds else 0.0
+        # Out of reach of the target, a multiplier prices the miss. Short of convergence, it prices nothing.
+        if not (proposal.meets_target and solution.converged):
+            shadow_price = None
+        return LimitRow(limit=name, setting=setting, reached=reached, binds=binds, shadow_price=shadow_price)
 
     moves = np.abs(np.expm1(solution.variables[1:]))
     at_bound = moves >= settings.level_bound - _DRAWN_IN  # any other is held by its current or technical value
+    level_price = _price_of_bound(solution.bounds[1:] * at_bound, settings.level_bound)
     rows = [
-        ("target_loss_ratio", proposal.limits.target, outcome.loss_ratio, solution.target),
-        (
-            "level_bound",
-            settings.level_bound,
-            moves.max(initial=0),
-            for_bound(solution.bounds[1:] * at_bound, settings.level_bound),
-        ),
+        row("target_loss_ratio", proposal.limits.target, outcome.loss_ratio, solution.target),
+        row("level_bound", settings.level_bound, moves.max(initial=0), level_price),
     ]
     if settings.volume_floor is not None:
-        rows.append(("volume_floor", settings.volume_floor, outcome.volume, solution.volume))
+        rows.append(row("volume_floor", settings.volume_floor, outcome.volume, solution.volume))
     if settings.policy_bound is not None:
-        rows.append(
-            (
-                "policy_bound",
-                settings.policy_bound,
-                np.abs(against_charged).max(),
-                for_bound(solution.policy, settings.policy_bound),
-            )
-        )
+        policy_price = _price_of_bound(solution.policy, settings.policy_bound)
+        rows.append(row("policy_bound", settings.policy_bound, np.abs(against_charged).max(), policy_price))
     for name in dict.fromkeys(proposal.order_names):
-        rows.append((name, None, None, solution.order[np.array(proposal.order_names) == name].sum()))  # type: ignore[arg-type]
-    # Out of reach of the target, multipliers price the miss and not the objective, so only their being above 0
-    # means anything.
-    return [
-        {"limit": name, "setting": setting, "reached": reached, "binds": abs(price) > _BINDS}
-        | {"shadow_price": (price if abs(price) > _BINDS else 0.0) if proposal.meets_target else None}
-        for name, setting, reached, price in rows
-    ]
+        rows.append(row(name, None, None, solution.order[np.array(proposal.order_names) == name].sum()))
+    return rows
 
 
 def _with_relativities(tables: pl.DataFrame, tariff: Tariff, forced_by: pl.Expr) -> pl.DataFrame:
@@ -81,7 +106,7 @@ def _with_relativities(tables: pl.DataFrame, tariff: Tariff, forced_by: pl.Expr)
     return PROPOSED_TABLES.shaped(
         tables.with_columns(
             premium_decimals=pl.when(is_base).then(tariff.premium_decimals),
-            forced_by=pl.when(~is_base, outside > 0.6 * 10.0**-DECIMALS).then(forced_by),
+            forced_by=pl.when(~is_base, outside > _ROUNDING).then(forced_by),
         )
     )
 
@@ -91,20 +116,26 @@ def _forced_by(market: Market, proposal: Proposal) -> pl.Expr:
     if proposal.limits.most_margin:
         return pl.lit("objective")
     rules = {name: "monotone" for name, direction in market.directions.items() if direction}
-    if rule := market.settings.renewal_rule:
-        rules[rule.feature] = "renewal_rule"
+    if market.settings.renewal_rule:
+        rules[market.settings.renewal_rule.feature] = "renewal_rule"
     return c("table").replace_strict(rules, default=None, return_dtype=pl.String)
 
 
-def _on_the_target(proposal: Proposal, limits: list[dict[str, Any]], stated: float) -> str:
-    aim, why = "target", ""
+def _on_the_target(proposal: Proposal, limits: list[LimitRow], stated: float) -> str:
+    aim = "target"
+    why = ""
     if abs(proposal.limits.target - stated) > _SHOWN:
-        aim, why = "aim", "The claims are only partly credible, so the aim is the indicated change and not the target. "
-    binding = " and ".join(row["limit"].replace("_", " ") for row in limits[1:] if row["binds"])
+        aim = "aim"
+        why = "The claims are only partly credible, so the aim is the indicated change and not the target. "
+    if not proposal.solution.converged:  # so which limits bind, and what can be reached, are not known
+        met = "met" if proposal.meets_target else "not met"
+        return f"{_NOT_CONVERGED} {why}The {aim} of {proposal.limits.target:.1%} is {met}."
+    names = [row["limit"].replace("_", " ") for row in limits[1:] if row["binds"]]
+    binding = " and ".join(names)
     if proposal.meets_target:
         return f"{why}The {aim} is met{f', within the {binding}' if binding else ' with no limit binding'}."
     return (
-        f"{why}The {binding} block{'' if ' and ' in binding else 's'} the {aim} of {proposal.limits.target:.1%}. "
+        f"{why}The {binding} {'block' if len(names) > 1 else 'blocks'} the {aim} of {proposal.limits.target:.1%}. "
         f"The best that can be reached is {proposal.outcome.loss_ratio:.1%}."
     )
 
@@ -113,16 +144,16 @@ def _on_demand(market: Market, proposal: Proposal) -> str:
     if market.seen:
         low, high = np.expm1(market.seen)
         why = f"Demand was fitted to price changes of {low:+.0%} to {high:+.0%}"
-        if proposal.outcome.cells.counts:
+        if proposal.outcome.cells.demand_counts:
             return f"{why}, and margin is sought only among them." if proposal.limits.most_margin else ""
         why += " and these go further"
-    elif market.cells.counts:
+    elif market.cells.demand_counts:
         return ""
     else:
         why = "Demand is assumed"
     if abs(proposal.solution.volume) > _BINDS:
         return f"{why}, yet the volume floor rests on it. State rates.demand.elasticity, or remove the floor."
-    margin = ", and the tables follow the indication, not margin" * (market.settings.objective == "margin")
+    margin = ", and the tables follow the indication, not margin" if market.settings.objective == "margin" else ""
     return f"{why}, so volume is only an illustration{margin}."
 
 
@@ -132,7 +163,7 @@ def _on_forced_levels(proposed: pl.DataFrame) -> str:
         return f"Seeking margin puts {forced.height} levels outside their current and technical relativities."
     return " ".join(
         f"The {'renewal rule' if rule == 'renewal_rule' else 'declared direction'} puts {count} "
-        f"level{'s' * (count > 1)} of {table} outside the range from current to technical."
+        f"{'levels' if count > 1 else 'level'} of {table} outside the range from current to technical."
         for rule, table, count in forced.group_by("forced_by", "table", maintain_order=True).len().rows()
     )
 
@@ -151,7 +182,7 @@ def rate_action(
     market: Market | None,
     customers: Customers | None,
     tables: pl.DataFrame,
-    indication: dict[str, Any],
+    indication: Mapping[str, Any],
     assumed: list[str],
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """`rate_action`, `proposed_tables` and `rate_limits`."""
@@ -174,26 +205,28 @@ def rate_action(
         _on_forced_levels(proposed),
         _on_the_policy_bound(customers, change, market.settings.policy_bound),
     )
-    row = _headline(proposal) | {
+    row = {
+        **_headline(proposal),
         "status": "met" if proposal.meets_target else "blocked",
         "note": " ".join(filter(None, notes)),
         "loss_ratio_today": market.loss_ratio,
         "base_change": proposal.tariff.base / market.current.base - 1,
         "assumed": assumed,
     }
-    return RATE_ACTION.from_rows([row]), proposed, RATE_LIMITS.from_rows(limits)
+    return RATE_ACTION.from_rows([row]), proposed, RATE_LIMITS.from_rows([dict(limit) for limit in limits])
 
 
-def frontier(market: Market | None, action: dict[str, Any]) -> pl.DataFrame:
+def frontier(market: Market | None, action: Mapping[str, Any]) -> pl.DataFrame:
     """From the highest loss ratio down, each point starting from the last."""
     if market is None:
         return FRONTIER.from_rows([])
-    around = (round(market.loss_ratio + step, 2) for step in (-0.02, 0, 0.02))
-    rows, start = [], None
-    for target in sorted({target for target in (*market.settings.frontier, *around) if target > 0.01}, reverse=True):
+    around = (round(market.loss_ratio + step, 2) for step in _AROUND_TODAY)
+    targets = {target for target in (*market.settings.frontier, *around) if target > _LEAST_TARGET}
+    rows = []
+    start = None
+    for target in sorted(targets, reverse=True):
         proposal = market.aim_at(target, start)
         start = proposal.solution
-        rows.append(
-            _headline(proposal) | {"volume_floor_binds": abs(start.volume) > _BINDS, "assumed": action["assumed"]}
-        )
+        floor_binds = abs(start.volume) > _BINDS
+        rows.append({**_headline(proposal), "volume_floor_binds": floor_binds, "assumed": action["assumed"]})
     return FRONTIER.from_rows(rows)

@@ -15,7 +15,12 @@ from pricing_dagster.stages.rates.schemas import DEMAND, RENEWAL_OFFERS
 from pricing_dagster.stages.rates.settings import ASSUMED, Demand, Offers
 
 _MOST_LEVELS = 200
-_UNSEEN = 0.01  # of offers at either end, which are too few to vouch for the curve there
+_UNSEEN = 0.01  # of offers at either end, which are too few to support the curve there
+_MOST_ITERATIONS = 25
+_TOLERANCE = 1e-9
+_CONTROL_RIDGE = 1e-3  # keeps a level's effect finite where all of its offers had one outcome
+_SETTLED = 0.01  # standard errors that beta may still move in the last iteration
+_SIGNIFICANT = 2  # standard errors
 
 
 def read_offers(folder: Path, offers: Offers | None) -> pl.DataFrame:
@@ -37,7 +42,8 @@ def read_offers(folder: Path, offers: Offers | None) -> pl.DataFrame:
     )
     rows = rows.with_columns(pl.col(*roles).cast(pl.Float64, strict=False))
     usable = pl.col("renewed").is_in([0.0, 1.0]) & (pl.col("price") > 0) & (pl.col("previous_price") > 0)
-    if (faulty := rows.height - rows.filter(usable).height) or rows["renewed"].n_unique() < 2:
+    faulty = rows.height - rows.filter(usable).height
+    if faulty or rows["renewed"].n_unique() < 2:
         raise DataError(
             f"{offers.source}: {faulty:,} offers lack two prices above 0 and a renewed of 0 or 1, and both "
             "outcomes must occur. Correct the file or rates.demand.offers."
@@ -62,18 +68,26 @@ def price_sensitivity(offers: pl.DataFrame) -> tuple[float, float]:
     change = np.log(offers["price"].to_numpy() / offers["previous_price"].to_numpy())
     controls = (_control_columns(offers[name]) for name in offers.columns if name.startswith("control_"))
     design = np.column_stack([-change, np.ones(len(change)), *controls])
-    coefficients, ridge = np.zeros(design.shape[1]), np.r_[1e-9, 1e-9, np.full(design.shape[1] - 2, 1e-3)]
-    for _ in range(25):
+    coefficients = np.zeros(design.shape[1])
+    ridge = np.r_[1e-9, 1e-9, np.full(design.shape[1] - 2, _CONTROL_RIDGE)]
+    for _ in range(_MOST_ITERATIONS):  # Newton's method
         chance = expit(design @ coefficients)
         covariance = np.linalg.inv(design.T @ (design * (chance * (1 - chance))[:, None]) + np.diag(ridge))
         step = covariance @ (design.T @ (renewed - chance) - ridge * coefficients)
         coefficients += step
-        if np.abs(step).max() < 1e-9:
+        if np.abs(step).max() < _TOLERANCE:
             break
-    return float(coefficients[0]), float(np.sqrt(covariance[0, 0]))
+    error = float(np.sqrt(covariance[0, 0]))
+    if not abs(step[0]) <= _SETTLED * error:
+        raise DataError(
+            "The fit of demand to rates.demand.offers did not converge. Remove any control that tells who renewed, "
+            "or state rates.demand.elasticity."
+        )
+    return float(coefficients[0]), error
 
 
 def fit_demand(offers: pl.DataFrame, settings: Demand) -> pl.DataFrame:
+    """The `demand` table: retention and elasticity as fitted to the offers, as stated, or else as assumed."""
     if settings.offers is None:
         stated = {"retention": settings.retention, "elasticity": settings.elasticity}
         row = {name: ASSUMED[name] if value is None else value for name, value in stated.items()}
@@ -83,15 +97,13 @@ def fit_demand(offers: pl.DataFrame, settings: Demand) -> pl.DataFrame:
     beta, error = price_sensitivity(offers)
     observed = float(offers["renewed"].to_numpy().mean())
     retention = settings.retention or observed
-    if beta < 2 * error:
+    if beta < _SIGNIFICANT * error:
         finding = "renewal rises with the price" if beta < 0 else "renewal does not clearly fall with the price"
         raise DataError(
             f"{settings.offers.source}: {finding} (elasticity {-beta * (1 - observed):+.2f}, standard error "
-            f"{error * (1 - observed):.2f}), "
-            "so the fit is refused. Price changes were probably not random: rises go to customers who were likely "
-            "to stay, or "
-            "who could not do better elsewhere. Add rates.demand.offers.controls, use a price test, or state "
-            "rates.demand.elasticity."
+            f"{error * (1 - observed):.2f}), so the fit is refused. Price changes were probably not random: rises go "
+            "to customers who were likely to stay, or who could not do better elsewhere. Add "
+            "rates.demand.offers.controls, use a price test, or state rates.demand.elasticity."
         )
     sources = {"retention_from": "stated" if settings.retention else "fitted", "elasticity_from": "fitted"}
     seen = np.quantile((offers["price"] / offers["previous_price"]).to_numpy() - 1, [_UNSEEN, 1 - _UNSEEN])

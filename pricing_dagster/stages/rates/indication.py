@@ -1,5 +1,6 @@
 """The indicated rate change: projected losses on today's book, against premium at current rates."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -48,7 +49,7 @@ def stated_target(settings: Rates, today: float) -> float | None:
     return target
 
 
-def loss_ratio_to_aim_at(indication: dict[str, Any], settings: Rates) -> float | None:
+def loss_ratio_to_aim_at(indication: Mapping[str, Any], settings: Rates) -> float | None:
     """That which the indicated change gives, credibility included, unless a target overrides the expenses."""
     if indication["change"] is None or settings.expenses:
         return indication["target_loss_ratio"]  # type: ignore[no-any-return]

@@ -9,13 +9,17 @@ from scipy.special import exprel
 
 from pricing_dagster.core.arrays import Floats
 from pricing_dagster.core.errors import SettingsError
-from pricing_dagster.stages.rates.optimiser import Cells, ConflictError, Limits, Outcome, Solution, solve
+from pricing_dagster.stages.rates.cells import Cells, Outcome
+from pricing_dagster.stages.rates.optimiser import Limits, Solution, solve
+from pricing_dagster.stages.rates.quadratic import ConflictError
 from pricing_dagster.stages.rates.settings import Rates
 from pricing_dagster.stages.rates.tariff import DECIMALS, Tariff
 
 _GRID = 10.0**DECIMALS
 _BASE_REACH = 5.0  # the log of the base rate stays this near the change that is needed
 _TRACE = 1e-8
+_MISS_ALLOWED = 1e-6
+_MARGINS = 2e-5 * 3.0 ** np.arange(6)  # how far inside the limits to solve, on each try
 _RULE_OUT_OF_REACH = (
     "review.yaml: today's renewal prices are too far above new business for rates.renewal_rule to be met. "
     "Widen rates.level_bound or policy_bound."
@@ -42,13 +46,16 @@ def _orderings(
     current: Tariff, starts: list[int], directions: Mapping[str, int], settings: Rates
 ) -> list[tuple[str, int, int]]:
     """Each pair of variables in which the first's relativity may not exceed the second's."""
-    found = []
+    found: list[tuple[str, int, int]] = []
     for start, factor in zip(starts, current.factors, strict=False):
-        if direction := directions.get(factor.feature):
-            found += [
-                ("monotone", *(start + band, start + band + 1)[::direction]) for band in range(factor.ordinary - 1)
-            ]
-    if rule := settings.renewal_rule:
+        direction = directions.get(factor.feature, 0)
+        bands = range(start, start + factor.ordinary - 1)
+        if direction > 0:
+            found += [("monotone", band, band + 1) for band in bands]
+        elif direction < 0:
+            found += [("monotone", band + 1, band) for band in bands]
+    rule = settings.renewal_rule
+    if rule:
         features = [factor.feature for factor in current.factors]
         if rule.feature not in features:
             raise SettingsError(
@@ -57,7 +64,7 @@ def _orderings(
             )
         at = features.index(rule.feature)
         factor = current.factors[at]
-        new = int(current.factors[at].band_of(pl.Series(rule.feature, [rule.new_business]))[0])
+        new = int(factor.band_of(pl.Series(rule.feature, [rule.new_business]))[0])
         if new >= factor.ordinary or any(at in (pair.first, pair.second) for pair in current.pairs):
             raise SettingsError(
                 f"review.yaml: rates.renewal_rule needs {rule.new_business!r} to be a value of {rule.feature}, and "
@@ -66,11 +73,11 @@ def _orderings(
         found += [
             ("renewal_rule", starts[at] + band, starts[at] + new) for band in range(len(factor.bands)) if band != new
         ]
-    return found  # type: ignore[return-value]
+    return found
 
 
 def _level_bounds(current: Tariff, bound: float) -> tuple[Floats, Floats]:
-    """They sit on the grid that relativities are rounded to, so rounding cannot cross them."""
+    """Each level's least and greatest log move. They end on rounded relativities, so rounding cannot cross them."""
     logs = _logs(current)
     lower = np.minimum(np.log(np.ceil(np.exp(logs) * (1 - bound) * _GRID - 1e-6) / _GRID) - logs, 0)
     upper = np.maximum(np.log(np.maximum(np.floor(np.exp(logs) * (1 + bound) * _GRID + 1e-6), 1) / _GRID) - logs, 0)
@@ -95,14 +102,15 @@ def make_limits(
     needed = np.log(cells.cost.sum() / cells.premium.sum() / target)
     lower[0], upper[0] = min(needed, 0) - _BASE_REACH, max(needed, 0) + _BASE_REACH
     furthest = np.clip(_logs(technical) - logs, lower, upper)
-    pairs, unit = _orderings(current, cells.design.starts.tolist(), directions, settings), np.eye(len(logs))
+    pairs = _orderings(current, cells.design.starts.tolist(), directions, settings)
+    unit = np.eye(len(logs))
     names = [name for name, _, _ in pairs]
     order = np.array([unit[first] - unit[second] for _, first, second in pairs]).reshape(-1, len(logs))
     policy = None
     if settings.policy_bound is not None:
         policy = float(np.log1p(-settings.policy_bound)), float(np.log1p(settings.policy_bound))
     most_margin = settings.objective == "margin"
-    averages = _averages(cells, current, furthest * (not most_margin))
+    averages = _averages(cells, current, np.zeros(len(logs)) if most_margin else furthest)
     limits = Limits(target, lower, upper, order, -order @ logs, averages, settings.volume_floor, policy, most_margin)
     near_lower, near_upper = lower.copy(), upper.copy()
     if not most_margin:
@@ -124,7 +132,7 @@ def _widened_for_rules(limits: Limits, names: list[str], lower: Floats, upper: F
         forced = _least_departure(limits, lower, upper)
     if forced is None:
         raise SettingsError(_RULE_OUT_OF_REACH)
-    # A hair more than is needed leaves the solver an interior.
+    # One rounding step more than is needed, as an interior-point solver needs room between its bounds.
     lower = np.where(forced < lower - _TRACE, np.maximum(forced - 1 / _GRID, limits.lower), lower)
     upper = np.where(forced > upper + _TRACE, np.minimum(forced + 1 / _GRID, limits.upper), upper)
     return replace(limits, lower=lower, upper=upper)
@@ -134,7 +142,8 @@ def _least_departure(limits: Limits, lower: Floats, upper: Floats) -> Floats | N
     """The moves that keep the rules and the level bound, and stray least from these bounds. None if there are none."""
     from scipy.optimize import linprog  # slow to import, and seldom needed
 
-    unit, weight = np.eye(len(lower)), limits.averages.sum(axis=0) + 1e-6
+    unit = np.eye(len(lower))
+    weight = limits.averages.sum(axis=0) + 1e-6  # even a level with no exposure strays no more than it must
     # The variables are each level's move, and then how far it strays.
     found = linprog(
         np.r_[0 * weight, weight],
@@ -148,6 +157,7 @@ def _least_departure(limits: Limits, lower: Floats, upper: Floats) -> Floats | N
 
 
 def _as_disordered_as_today(limits: Limits, names: list[str]) -> Limits:
+    """Bands that are out of their declared order today may stay so, but may get no worse."""
     room = np.where(np.array(names) == "monotone", np.maximum(limits.order_room, 0), limits.order_room)
     return replace(limits, order_room=room)
 
@@ -157,7 +167,7 @@ def propose(
 ) -> Proposal:
     """Solve a little inside the limits, and further inside until the rounded tables keep them too."""
     rounding = 0.5 * 10.0**-current.premium_decimals / float((cells.premium / cells.exposure).min())
-    for room in 2e-5 * 3.0 ** np.arange(6):
+    for room in _MARGINS:
         reach = room * 10 + rounding
         inside = replace(
             limits,
@@ -175,21 +185,23 @@ def propose(
         values = np.exp(_logs(current) + start.variables.round(9))
         tariff = replace(current, base=float(values[0]), relativities=tuple(cells.design.split(values))).rounded()
         outcome = cells.outcome(cells.design.times(_logs(tariff) - _logs(current)))
-        reachable, holds_volume = inside.misses(exact) < 1e-6
-        if not holds_volume:
+        reachable, holds_volume = inside.misses(exact) < _MISS_ALLOWED
+        if not holds_volume and start.converged:
             raise SettingsError(
                 "review.yaml: rates.volume_floor cannot be met: the other limits allow at most "
                 f"{exact.volume:.1%}. Lower it, or widen them."
             )
-        within = not limits.policy or (
-            limits.policy[0] <= outcome.change.min() and outcome.change.max() <= limits.policy[1]
-        )
-        if (
-            within
-            and outcome.volume >= (limits.volume_floor or 0)
-            and (outcome.loss_ratio <= limits.target or not reachable)
-        ):
+        low, high = limits.policy or (-np.inf, np.inf)
+        keeps_policy_bound = low <= outcome.change.min() and outcome.change.max() <= high
+        keeps_floor = outcome.volume >= (limits.volume_floor or 0)
+        keeps_target = outcome.loss_ratio <= limits.target or not reachable
+        if keeps_policy_bound and keeps_floor and keeps_target:
             return Proposal(tariff, outcome, start, limits, order_names, bool(reachable))
+    if start is not None and not start.converged:
+        raise SettingsError(
+            "review.yaml: the search for tables within the limits under rates did not converge. Lower volume_floor, "
+            "or widen level_bound or policy_bound."
+        )
     raise SettingsError(
         "review.yaml: the limits under rates are too tight to hold once the tables are rounded. Widen level_bound "
         "or policy_bound."

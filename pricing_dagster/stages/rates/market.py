@@ -9,9 +9,10 @@ import polars as pl
 
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.stages.models.validation import Validation
+from pricing_dagster.stages.rates.cells import Cells
 from pricing_dagster.stages.rates.design import Design
 from pricing_dagster.stages.rates.limits import Proposal, make_limits, propose
-from pricing_dagster.stages.rates.optimiser import Cells, Limits, Solution
+from pricing_dagster.stages.rates.optimiser import Limits, Solution
 from pricing_dagster.stages.rates.settings import Expenses, Rates
 from pricing_dagster.stages.rates.tariff import Tariff
 
@@ -35,16 +36,16 @@ class Market:
 
     def aim_at(self, target: float, start: Solution | None = None) -> Proposal:
         """Demand shapes the tables only if it is stated, or fitted to changes like those that it would bring."""
-        if self.cells.counts:
-            proposal = self._proposed(target, start, counts=True)
-            if self._is_vouched_for(proposal):
+        if self.cells.demand_counts:
+            proposal = self._proposed(target, start, demand_counts=True)
+            if self._demand_covers(proposal):
                 return proposal
-        return self._proposed(target, start, counts=False)
+        return self._proposed(target, start, demand_counts=False)
 
-    def _proposed(self, target: float, start: Solution | None, *, counts: bool) -> Proposal:
-        cells = replace(self.cells, indicated=self.cells.indicated - np.log(target), counts=counts)
+    def _proposed(self, target: float, start: Solution | None, *, demand_counts: bool) -> Proposal:
+        cells = replace(self.cells, indicated=self.cells.indicated - np.log(target), demand_counts=demand_counts)
         vars(cells)["gram"] = self.cells.gram  # the same for every target
-        settings = self.settings if counts else self.settings.model_copy(update={"objective": "indicated"})
+        settings = self.settings if demand_counts else self.settings.model_copy(update={"objective": "indicated"})
         limits, names = make_limits(cells, self.current, self.technical, target, self.directions, settings)
         return propose(cells, self.current, self._within_seen(limits), names, start)
 
@@ -55,7 +56,8 @@ class Market:
         low, high = limits.policy or self.seen
         return replace(limits, policy=(max(low, self.seen[0]), min(high, self.seen[1])))
 
-    def _is_vouched_for(self, proposal: Proposal) -> bool:
+    def _demand_covers(self, proposal: Proposal) -> bool:
+        """Whether the proposed changes lie within those that demand was fitted to."""
         if self.seen is None:
             return True
         if proposal.limits.most_margin:
@@ -65,29 +67,37 @@ class Market:
 
 
 def market_of(
-    tables: pl.DataFrame, features: Columns, latest: Validation, demand: dict[str, Any], drift: float, settings: Rates
+    tables: pl.DataFrame,
+    features: Columns,
+    latest: Validation,
+    demand: Mapping[str, Any],
+    drift: float,
+    settings: Rates,
 ) -> Market | None:
     """None for a book without premium. `drift` is what the moving mix of risks will do to the loss ratio."""
     if tables["current"].null_count():
         return None
-    current, technical = Tariff.from_frame(tables, "current"), Tariff.from_frame(tables, "technical")
+    current = Tariff.from_frame(tables, "current")
+    technical = Tariff.from_frame(tables, "technical")
     by_term = {str(number): cell for number, cell in enumerate(current.cells(features[latest.terms]))}
-    terms = pl.DataFrame(
-        {**by_term, "all": 0, "exposure": latest.exposure, "cost": latest.prices.pure_premium * latest.exposure}
-    )
+    cost = latest.prices.pure_premium * latest.exposure
+    # The constant key leaves one cell where the tariff has no tables.
+    terms = pl.DataFrame({**by_term, "all": 0, "exposure": latest.exposure, "cost": cost})
     grouped = terms.group_by("all", *by_term, maintain_order=True).sum()
-    cells, exposure = [grouped[name].to_numpy() for name in by_term], grouped["exposure"].to_numpy()
-    rate, expenses = current.rate(cells, grouped.height), settings.expenses or Expenses()
+    cells = [grouped[name].to_numpy() for name in by_term]
+    exposure = grouped["exposure"].to_numpy()
+    rate = current.rate(cells, grouped.height)
+    expenses = settings.expenses or Expenses()
     book = Cells(
-        Design(cells, current.sizes, grouped.height),
-        exposure,
-        rate * exposure,
-        grouped["cost"].to_numpy() * drift,
-        np.log(technical.rate(cells, grouped.height) * drift / rate),
-        demand["retention"],
-        demand["elasticity"],
-        (1 - expenses.variable) / (1 + expenses.claims_handling),
-        counts=demand["elasticity_from"] != "assumed",
+        design=Design(cells, current.sizes, grouped.height),
+        exposure=exposure,
+        premium=rate * exposure,
+        cost=grouped["cost"].to_numpy() * drift,
+        indicated=np.log(technical.rate(cells, grouped.height) * drift / rate),
+        retention=demand["retention"],
+        elasticity=demand["elasticity"],
+        left_for_cost=(1 - expenses.variable) / (1 + expenses.claims_handling),
+        demand_counts=demand["elasticity_from"] != "assumed",
     )
     directions = {feature.name: feature.monotone for feature in latest.models.spec.features}
     seen = None

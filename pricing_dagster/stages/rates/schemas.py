@@ -216,7 +216,7 @@ RATE_LIMITS = Table(
         "reached": _maybe("The figure that it limits. For policy_bound, the largest move from premium charged."),
         "binds": flag("Whether it holds the action back."),
         "shadow_price": _maybe(
-            "The objective's gain for a unit rise in the setting; empty when the target is blocked."
+            "The objective's gain for a unit rise in the setting; empty unless the best tables meet the target."
         ),
     },
     key=("limit",),
