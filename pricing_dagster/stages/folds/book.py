@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,9 @@ from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.periods import DAY, Months, months_between
 from pricing_dagster.stages.folds.split import PARTS
 
-BASES = ("judged", "release")
+# The judged basis sees nothing of the holdout, and gives the reported figures. The release basis gives the prices.
+Basis = Literal["judged", "release"]
+BASES: tuple[Basis, ...] = ("judged", "release")
 _STUB = 0.5  # of the year before
 
 
@@ -207,6 +209,6 @@ class Book:
         return terms, exposure[terms]
 
 
-def parent_basis(name: str) -> str:
+def parent_basis(name: str) -> Basis:
     """Fold models share the judged basis's levels, caps and trends."""
     return "release" if name == "release" else "judged"

@@ -1,11 +1,25 @@
 """A fitted additive model: tables of log relativities, read by code."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from pricing_dagster.core.arrays import Floats, Ints, chunks, look_up
+
+
+class _SavedInteraction(TypedDict):
+    features: tuple[int, int]
+    bands: list[list[int]]
+    table: list[list[float]]
+
+
+class SavedAdditive(TypedDict):
+    """An additive model as its JSON holds it."""
+
+    effects: list[list[float]]
+    variances: list[list[float]]
+    interactions: list[_SavedInteraction]
 
 
 @dataclass(frozen=True)
@@ -23,18 +37,24 @@ class Interaction:
 
 @dataclass(frozen=True)
 class Additive:
-    """Each feature's effect by code, the variance of that estimate, and the interactions kept."""
+    """Each feature's effect by code, the variance of that estimate, and the interactions kept.
+
+    `converged` is about the fit, and is not saved with the tables.
+    """
 
     effects: tuple[Floats, ...]
     variances: tuple[Floats, ...]
     interactions: tuple[Interaction, ...] = ()
+    converged: bool = True
 
     @property
     def is_flat(self) -> bool:
         return not self.interactions and not any(table.any() for table in self.effects)
 
     def log_relativity(self, codes: Ints) -> Floats:
-        total = look_up((pair for pair in zip(self.effects, codes, strict=True) if pair[0].any()), codes.shape[1])
+        """The sum of each risk's main effects and interactions."""
+        by_feature = zip(self.effects, codes, strict=True)
+        total = look_up(((table, own_codes) for table, own_codes in by_feature if table.any()), codes.shape[1])
         for interaction in self.interactions:
             for part in chunks(len(total)):
                 total[part] += interaction.effect(codes[:, part])
@@ -50,6 +70,7 @@ class Additive:
             tuple(power * table for table in self.effects),
             tuple(power**2 * table for table in self.variances),
             tuple(replace(pair, table=power * pair.table) for pair in self.interactions),
+            self.converged,
         )
 
     def plus(self, other: "Additive") -> "Additive":
@@ -58,9 +79,10 @@ class Additive:
             tuple(map(np.add, self.effects, other.effects)),
             tuple(map(np.add, self.variances, other.variances)),
             (*self.interactions, *other.interactions),
+            self.converged and other.converged,
         )
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> SavedAdditive:
         return {
             "effects": [table.tolist() for table in self.effects],
             "variances": [table.tolist() for table in self.variances],
@@ -75,10 +97,10 @@ class Additive:
         }
 
     @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> "Additive":
+    def from_dict(cls, saved: SavedAdditive) -> "Additive":
         interactions = (
             Interaction(
-                tuple(pair["features"]),
+                (pair["features"][0], pair["features"][1]),
                 (np.array(pair["bands"][0]), np.array(pair["bands"][1])),
                 np.array(pair["table"]),
             )

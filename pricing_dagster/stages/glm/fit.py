@@ -1,4 +1,4 @@
-"""Fitting the additive model: smooth effects first, then only the detail that the data insist on."""
+"""Fitting the additive model: smooth effects first, then the detail that screening finds."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,25 +9,32 @@ from pricing_dagster.core.arrays import Floats, total_by
 from pricing_dagster.stages.features.spec import Feature
 from pricing_dagster.stages.glm.additive import Additive, Interaction
 from pricing_dagster.stages.glm.rows import Rows
-from pricing_dagster.stages.glm.screening import any_promise, clearest_step, pair_terms, rough_terms
-from pricing_dagster.stages.glm.solver import Solver
+from pricing_dagster.stages.glm.screening import pair_terms, rough_terms, shows_pattern, strongest_step
+from pricing_dagster.stages.glm.selection import keep_credible, weak_among_screened
+from pricing_dagster.stages.glm.solver import VARIANCE_UPDATES, Solver
 from pricing_dagster.stages.glm.terms import Term, main_term
 
-_MOST_ROUNDS = 8
+_FIRST_UPDATES = 3  # of the variances, fewer while the curvature is still that of a flat rate
+_SCREENINGS = 2
+_EVIDENCE_TO_SCREEN_AGAIN = 50
 _ROOT = 3  # the cube root of a gamma variable is all but normal (Wilson and Hilferty, 1931)
 
 
 def flat(features: Sequence[Feature]) -> Additive:
-    nothing = tuple(np.zeros(feature.size) for feature in features)
-    return Additive(nothing, nothing)
+    """The model in which every relativity is 1."""
+    zeros = tuple(np.zeros(feature.size) for feature in features)
+    return Additive(zeros, zeros)
 
 
 def fit_additive(rows: Rows, features: Sequence[Feature], *, detail: bool = True) -> Additive:
-    """Relativities that average 1 over the rows, feature by feature. The level is the caller's to set."""
+    """Relativities that average 1 over the rows, feature by feature. The level is the caller's to set.
+
+    Without `detail` there are only main effects. The caller reports a result that has not `converged`.
+    """
     solver = Solver(rows)
     _fit_main_effects(solver, features)
     if detail:
-        for _ in range(2):
+        for _ in range(_SCREENINGS):
             effects = _main_effects(solver.terms, features)
             found = rough_terms(solver, features) + pair_terms(solver, features, effects)
             if not _fit_detail(solver, found, len(features)):
@@ -35,17 +42,17 @@ def fit_additive(rows: Rows, features: Sequence[Feature], *, detail: bool = True
     return _tabulate(solver, features)
 
 
-def fit_if_promising(rows: Rows, features: Sequence[Feature], offset: Floats, *, step: bool = False) -> Additive:
+def fit_residual_effects(rows: Rows, features: Sequence[Feature], offset: Floats, *, step: bool = False) -> Additive:
     """Main effects on top of an offset that seldom leaves any. A quick test saves most of the fits.
 
     Large costs are too noisy for a curve to bend sharply, so it would spread a small segment's over its neighbours.
     The `step` that most divides the rows can be tried first.
     """
-    if not any_promise(rows, rows.levelled_by_period(np.exp(offset)), features):
+    if not shows_pattern(rows, rows.levelled_by_period(np.exp(offset)), features):
         return flat(features)
     solver = Solver(rows, offset)
     if step:
-        _fit_detail(solver, clearest_step(solver, features), len(features))
+        _fit_detail(solver, strongest_step(solver, features), len(features))
     _fit_main_effects(solver, features)
     return _tabulate(solver, features)
 
@@ -65,37 +72,34 @@ def _fit_main_effects(solver: Solver, features: Sequence[Feature]) -> None:
     terms = [term for term in candidates if term is not None]
     solver.terms += terms
     solver.measure()
-    solver.sweep(updates=3)
+    solver.sweep(updates=_FIRST_UPDATES)
     solver.sweep()
-    solver.measure()
-    solver.sweep(updates=5)
-    solver.sweep(updates=5)
-    for _ in range(_MOST_ROUNDS):
-        if not solver.is_stale:
-            break
-        solver.measure()
-        solver.sweep(updates=5)
-    solver.keep_credible(terms)
+    _estimate_variances(solver)
+    solver.refresh_curvature()
+    keep_credible(solver, terms)
     solver.measure()
     solver.settle()
 
 
-def _fit_detail(solver: Solver, found: list[Term], features: int) -> bool:
-    """Fit the terms that screening found, keep those that bear it out, and say whether much was gained."""
+def _estimate_variances(solver: Solver) -> None:
+    """A fixed number of updates, as a variance that is heading for zero would never settle."""
+    solver.measure()
+    solver.sweep(updates=VARIANCE_UPDATES)
+    solver.sweep(updates=VARIANCE_UPDATES)
+
+
+def _fit_detail(solver: Solver, found: list[Term], feature_count: int) -> bool:
+    """Fit the terms that screening found, keep those with enough evidence, and say whether to screen again."""
     if not found:
         return False
     solver.terms += found
-    solver.measure()
-    solver.sweep(updates=5)
-    solver.sweep(updates=5)
-    solver.weigh_evidence()
-    # Each was the best of many candidates, and must outweigh that.
-    weak = [term for term in found if term.evidence < 1 + 2 * np.log(features + 1)]
+    _estimate_variances(solver)
+    weak = weak_among_screened(solver, found, feature_count)
     if weak:
         solver.drop(weak)
         solver.measure()
     solver.settle()
-    return sum(term.evidence for term in found) > 50
+    return sum(term.evidence for term in found) > _EVIDENCE_TO_SCREEN_AGAIN
 
 
 def _main_effects(terms: list[Term], features: Sequence[Feature]) -> list[Floats]:
@@ -107,6 +111,7 @@ def _main_effects(terms: list[Term], features: Sequence[Feature]) -> list[Floats
 
 
 def _tabulate(solver: Solver, features: Sequence[Feature]) -> Additive:
+    """The fit as tables. A level that the rows never showed is priced as average."""
     for block in solver.blocks:
         block.record_uncertainty(solver.dispersion)
     rows = solver.rows
@@ -131,7 +136,7 @@ def _tabulate(solver: Solver, features: Sequence[Feature]) -> Additive:
         for term in solver.terms
         if len(term.features) == 2
     )
-    return Additive(tuple(effects), tuple(variances), tuple(interactions))
+    return Additive(tuple(effects), tuple(variances), tuple(interactions), solver.converged)
 
 
 def _hold_monotone(solver: Solver, features: Sequence[Feature], weights: list[Floats]) -> dict[int, Floats]:

@@ -6,6 +6,11 @@ import numpy as np
 
 from pricing_dagster.core.arrays import Floats, Ints, Mask, total_by
 
+_LEAST_GAMMA_DISPERSION = 1e-4  # as where every claim is a fixed benefit
+_EMPTY_PERIOD_DIVISOR = 100  # a period with no claims is given the overall level divided by this
+_WORTH_SAMPLING = 1.5  # times the sample's size
+_STRATA_PER_LOG_UNIT = 512
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -39,8 +44,8 @@ class Rows:
 
     def score(self, predicted: Floats) -> Floats:
         """The slope of the log-likelihood in the log of each prediction."""
-        surprise = self.weight * (self.observed - predicted)
-        return np.asarray(surprise if self.is_poisson else surprise / predicted)
+        residual = self.weight * (self.observed - predicted)
+        return np.asarray(residual if self.is_poisson else residual / predicted)
 
     def loss(self, log_predicted: Floats, predicted: Floats) -> Floats:
         """Half of each row's deviance, less the part that no prediction changes."""
@@ -49,13 +54,15 @@ class Rows:
         return self.weight * (self.observed / predicted + log_predicted)
 
     def deviance(self, predicted: Floats) -> float:
-        perfect = self.loss(np.log(np.where(self.observed > 0, self.observed, 1)), self.observed)
-        return 2 * float((self.loss(np.log(predicted), predicted) - perfect).sum())
+        """Twice the log-likelihood by which the predictions fall short of a perfect fit."""
+        saturated = self.loss(np.log(np.where(self.observed > 0, self.observed, 1)), self.observed)
+        return 2 * float((self.loss(np.log(predicted), predicted) - saturated).sum())
 
     def dispersion(self, predicted: Floats) -> float:
-        """Variance over the family's own. A ratio of sums, which tiny exposures cannot upset."""
+        """sum(score^2) / sum(information): a ratio of sums, which tiny exposures cannot upset."""
         score = self.score(predicted)
-        return max(float(score @ score / self.information(predicted).sum()), 1.0 if self.is_poisson else 1e-4)
+        least = 1.0 if self.is_poisson else _LEAST_GAMMA_DISPERSION
+        return max(float(score @ score / self.information(predicted).sum()), least)
 
     def level(self, predicted: Floats) -> float:
         """The factor on the predictions that fits these rows best."""
@@ -71,7 +78,7 @@ class Rows:
         information = total_by(self.period, self.information(relativity), periods)
         overall = 1 + score.sum() / information.sum()
         level = 1 + score / np.maximum(information, 1e-300)
-        return np.asarray(relativity * np.maximum(level, overall / 100)[self.period])
+        return np.asarray(relativity * np.maximum(level, overall / _EMPTY_PERIOD_DIVISOR)[self.period])
 
 
 def sample_in_proportion(size: Floats, count: float) -> tuple[Ints, Floats]:
@@ -84,23 +91,24 @@ def sample_in_proportion(size: Floats, count: float) -> tuple[Ints, Floats]:
 
 def sampled(information: Floats, count: int) -> tuple[Ints, Floats]:
     """About `count` rows, or all if there are not many more, and the information that each stands for."""
-    if len(information) <= 1.5 * count:
+    if len(information) <= _WORTH_SAMPLING * count:
         return np.arange(len(information)), information
     kept, stands_for = sample_in_proportion(information, count)
     return kept, information[kept] * stands_for
 
 
 def thinned(rows: Rows, predicted: Floats, per_claim: float, least: int) -> tuple[Rows, Floats]:
-    """Every claimant and a reweighted sample of the claim-free, who each say very little.
+    """Every claimant and a reweighted sample of the claim-free, who each carry little information.
 
     With k claim-free rows a claim, the variance of anything fitted rises by about 1/k.
     """
-    claimants, others = np.flatnonzero(rows.observed > 0), np.flatnonzero(rows.observed == 0)
+    claimants = np.flatnonzero(rows.observed > 0)
+    others = np.flatnonzero(rows.observed == 0)
     count = max(per_claim * len(claimants), least)
     if count >= len(others):
         return rows, predicted
     # Alike rows are put together first, so that even steps make a stratified sample.
-    others = others[np.argsort((np.log(predicted[others]) * 512).astype(np.int16), kind="stable")]
+    others = others[np.argsort((np.log(predicted[others]) * _STRATA_PER_LOG_UNIT).astype(np.int16), kind="stable")]
     kept, stands_for = sample_in_proportion(rows.information(predicted)[others], count)
     at = np.concatenate([claimants, others[kept]])
     fewer = rows.take(at)

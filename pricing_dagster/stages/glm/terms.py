@@ -11,6 +11,9 @@ WAVES = 14
 WIDE = 32  # a factor with more levels is solved as a diagonal block, so its cost grows only linearly
 PAIR_BANDS = 40
 _FIRST_VARIANCE = 0.01
+_PERIOD_VARIANCE = 100.0  # so wide that the periods' levels are in effect not penalised
+_RANKED_BANDS = 8  # for a wide factor in an interaction
+_SURFACE_DECAY = 12  # the squared order over which the most detailed surface's prior variance falls by 1 / e
 
 
 @dataclass(eq=False)
@@ -35,16 +38,18 @@ class Term:
     likelihood_over_wald: float = 1.0
 
     def __post_init__(self) -> None:
-        self.variances = np.full(len(self.shapes), _FIRST_VARIANCE if self.features else 100.0)
+        self.variances = np.full(len(self.shapes), _FIRST_VARIANCE if self.features else _PERIOD_VARIANCE)
         self.coefficients = np.zeros(self.width)
         self.uncertainty = np.zeros(self.size)
 
     @property
     def width(self) -> int:
+        """The number of coefficients."""
         return int(self.shapes.shape[1])
 
     @property
     def size(self) -> int:
+        """The number of codes."""
         return self.width if self.basis is None else len(self.basis)
 
     @property
@@ -61,6 +66,7 @@ class Term:
 
 
 def period_term(period: Ints) -> Term:
+    """A level for each period."""
     count = int(period.max()) + 1
     return Term((), period, np.eye(count), np.ones((1, count)))
 
@@ -74,7 +80,7 @@ def main_term(index: int, feature: Feature, codes: Ints, weight: Floats) -> Term
         return level_term(index, codes, share)
     columns, shapes = _curves(np.array(feature.points), share[1:] / share[1:].sum())
     basis = np.vstack([np.zeros(columns.shape[1]), columns])
-    if share[0]:
+    if share[0]:  # empty cells get an effect of their own
         basis = np.column_stack([basis, np.eye(feature.size)[0] - share[0]])
         shapes = np.block([[shapes, np.zeros((len(shapes), 1))], [np.zeros(shapes.shape[1]), np.ones(1)]])
     return Term((index,), codes, basis, shapes)
@@ -89,6 +95,7 @@ def level_term(index: int, codes: Ints, share: Floats) -> Term:
 
 
 def step_term(index: int, codes: Ints, step: Floats) -> Term:
+    """One jump in a numeric feature's effect. `step` is its centred indicator for each code."""
     return Term((index,), codes, step[:, None], np.ones((1, 1)))
 
 
@@ -104,6 +111,7 @@ def _position(points: Floats, share: Floats) -> Floats:
 
 
 def _waves(position: Floats, share: Floats, count: int) -> Floats:
+    """Centred cosines, cos(pi k position) for k from 1 to `count`."""
     waves = np.cos(np.pi * np.outer(position, np.arange(1, count + 1)))
     return np.asarray(waves - share @ waves)
 
@@ -117,15 +125,20 @@ def _curves(points: Floats, share: Floats) -> tuple[Floats, Floats]:
     """A line, a logarithm, a smooth curve and a rough one, as columns and their prior shapes."""
     seen = points[share > 0]
     points = np.clip(points, seen[0], seen[-1])
-    position, count = _position(points, share), min(WAVES, len(seen) - 1)
-    logarithm = np.log(points if seen[0] > 0 else points - seen[0] + (seen[1] - seen[0]) + (seen[-1] - seen[0]) / 100)
+    position = _position(points, share)
+    count = min(WAVES, len(seen) - 1)
+    positive = points
+    if seen[0] <= 0:  # start one gap, and 1% of the range, above zero
+        positive = points - seen[0] + (seen[1] - seen[0]) + (seen[-1] - seen[0]) / 100
     # Cosines are level at both ends; the two powers let a smooth curve leave at a slope.
-    plain = [_standardised(x, share) for x in (points, logarithm, position, (position - 0.5) ** 2)]
+    plain = [_standardised(x, share) for x in (points, np.log(positive), position, (position - 0.5) ** 2)]
     order = np.arange(1.0, count + 1)
     shapes = np.zeros((4, 4 + count))
-    shapes[0, 0] = shapes[1, 1] = 1
-    shapes[2, 2:] = np.r_[1, 0.25, order**-4]
-    shapes[3, 4:] = order**-2
+    line, logarithm, smooth, rough = shapes
+    line[0] = 1
+    logarithm[1] = 1
+    smooth[2:] = np.r_[1, 0.25, order**-4]
+    rough[4:] = order**-2
     return np.column_stack([*plain, _waves(position, share, count)]), shapes
 
 
@@ -153,8 +166,8 @@ def margin(feature: Feature, share: Floats, effect: Floats, count: int) -> Margi
     if len(seen) > WIDE:  # too many levels to cross, so they take part through their own effect
         ranked = seen[np.argsort(effect[seen], kind="stable")]
         band = np.zeros(len(share), dtype=int)
-        band[ranked] = 1 + ((np.cumsum(share[ranked]) - share[ranked] / 2) * 8).astype(int)
-        return Margin(band, np.r_[0, np.linspace(-1, 1, 8)][:, None], np.ones(1))
+        band[ranked] = 1 + ((np.cumsum(share[ranked]) - share[ranked] / 2) * _RANKED_BANDS).astype(int)
+        return Margin(band, np.r_[0, np.linspace(-1, 1, _RANKED_BANDS)][:, None], np.ones(1))
     band = np.zeros(len(share), dtype=int)
     band[seen] = np.arange(1, len(seen) + 1)
     commonest = np.argsort(-share[seen], kind="stable")[: 1 if len(seen) == 2 else count]
@@ -164,11 +177,12 @@ def margin(feature: Feature, share: Floats, effect: Floats, count: int) -> Margi
 
 def pair_term(features: tuple[int, int], codes: Ints, first: Margin, second: Margin) -> Term:
     """A surface over two features, from nearly a plane to as detailed as a map."""
-    across, down = (first.band * len(second.columns)).astype(np.uint16), second.band.astype(np.uint16)
+    across = (first.band * len(second.columns)).astype(np.uint16)
+    down = second.band.astype(np.uint16)
     cell = across[codes[features[0]]] + down[codes[features[1]]]
     product = np.outer(first.order, second.order).ravel()
     radius = np.add.outer(first.order**2, second.order**2).ravel() / 2
-    shapes = np.unique(np.array([product**-4, product**-2, radius**-2, np.exp((1 - radius) / 12)]), axis=0)
+    shapes = np.unique(np.array([product**-4, product**-2, radius**-2, np.exp((1 - radius) / _SURFACE_DECAY)]), axis=0)
     return Term(
         features, cell, np.kron(first.columns, second.columns), shapes, (first.band, second.band), len(second.columns)
     )

@@ -38,7 +38,8 @@ class Levels:
         mixes = (sparse.coo_array((share, (level, term.codes[kept])), (wide.size, term.size)) for term, _ in others)
         mean = np.hstack([mix @ basis for mix, (_, basis) in zip(mixes, others, strict=True)])
         steps, grade = np.unique(np.round(np.log(wide.total(information) + 1e-12) / _GRADE), return_inverse=True)
-        grams = np.array([(own := mean[grade == number]).T @ own for number in range(len(steps))])
+        means_by_grade = (mean[grade == number] for number in range(len(steps)))
+        grams = np.array([means.T @ means for means in means_by_grade])
         return cls(mean, grade, np.exp(steps * _GRADE), grams)
 
     @property

@@ -11,6 +11,7 @@ import numpy as np
 from pricing_dagster.core.arrays import Floats, Ints
 from pricing_dagster.stages.features.spec import Feature
 from pricing_dagster.stages.glm.additive import Additive
+from pricing_dagster.stages.glm.convergence import warn_not_converged
 from pricing_dagster.stages.glm.fit import fit_size
 from pricing_dagster.stages.glm.rows import Rows
 from pricing_dagster.stages.losses.noise import scatter
@@ -73,6 +74,8 @@ def fit_cap(claims: Rows, features: Sequence[Feature]) -> Cap:
     if not len(claims):
         return Cap()
     size = fit_size(claims, features)
+    if not size.converged:
+        warn_not_converged("The model of each risk's usual claim, which sets its cap,")
     relativity = np.exp(size.log_relativity(claims.codes))
     spread = scatter(claims.observed / claims.levelled_by_period(relativity), claims.weight)
     if len(claims) < LEAST_ROWS:

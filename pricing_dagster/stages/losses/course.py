@@ -15,6 +15,7 @@ from scipy.special import ndtr
 
 from pricing_dagster.core.arrays import Z90, Floats
 from pricing_dagster.core.periods import YEAR_DAYS, Months
+from pricing_dagster.stages.glm.convergence import warn_not_converged
 
 # A prior is a mixture, written as (weight, standard deviation) on the log scale.
 Mixture = tuple[tuple[float, float], ...]
@@ -291,6 +292,8 @@ def fit_course(series: Series, months: Months, prior: Prior, projected_to: float
         scatter = (_SAMPLING_NOISE_CELLS + (squares / outlying).sum()) / cells
         if (np.abs(move) < _SETTLED * np.sqrt(sampling)).all() and abs(np.log(scatter / before)) < _SETTLED:
             break
+    else:
+        warn_not_converged("The fit of trend, steps and seasons")
 
     steps = posterior.steps()
     future = np.zeros(space.design.shape[1])

@@ -13,7 +13,7 @@ from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.errors import SettingsError, suggestion
 from pricing_dagster.core.parallel import each
 from pricing_dagster.stages.features.spec import FeatureSpec, apply_spec
-from pricing_dagster.stages.folds.book import Book
+from pricing_dagster.stages.folds.book import Basis, Book
 from pricing_dagster.stages.glm.rows import Rows
 from pricing_dagster.stages.losses.caps import Cap, capped, fit_cap
 from pricing_dagster.stages.losses.schemas import CAPPED_CLAIMS, CAPS
@@ -32,16 +32,16 @@ class Claimants:
     """The rows of experience that have a claim, in order, and their features as each basis codes them."""
 
     rows: Ints
-    specs: Mapping[str, FeatureSpec]
-    codes: Mapping[str, Ints]
+    specs: Mapping[Basis, FeatureSpec]
+    codes: Mapping[Basis, Ints]
 
     @classmethod
-    def of(cls, book: Book, claims: pl.DataFrame, features: Columns, specs: Mapping[str, FeatureSpec]) -> "Claimants":
+    def of(cls, book: Book, claims: pl.DataFrame, features: Columns, specs: Mapping[Basis, FeatureSpec]) -> "Claimants":
         rows = np.unique(claims["experience_row"].to_numpy())
         risks = features[book.term[rows]].frame()
         return cls(rows, specs, {basis: apply_spec(spec, risks) for basis, spec in specs.items()})
 
-    def codes_of(self, claims: pl.DataFrame, basis: str) -> Ints:
+    def codes_of(self, claims: pl.DataFrame, basis: Basis) -> Ints:
         return self.codes[basis].take(np.searchsorted(self.rows, claims["experience_row"].to_numpy()), axis=1)
 
 
@@ -52,7 +52,7 @@ def _by_peril(used_claims: pl.DataFrame, settings: Losses) -> list[pl.DataFrame]
 def fit_caps(book: Book, used_claims: pl.DataFrame, claimants: Claimants, settings: Losses) -> pl.DataFrame:
     """A selected cap, such as a treaty's retention, is the same for every risk."""
 
-    def fit(job: tuple[str, pl.DataFrame]) -> dict[str, Any]:
+    def fit(job: tuple[Basis, pl.DataFrame]) -> dict[str, Any]:
         basis, own = job
         paid = learned_claims(book, own, basis).filter(~c("catastrophe"), c("claim_count") > 0)
         amount, count = paid.select("claim_amount", "claim_count").to_numpy().T

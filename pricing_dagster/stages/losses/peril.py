@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,8 @@ from pricing_dagster.stages.features.spec import FeatureSpec
 from pricing_dagster.stages.folds.book import Book
 from pricing_dagster.stages.glm.rows import Rows
 
-TARGETS = ("frequency", "severity")
+Target = Literal["frequency", "severity"]
+TARGETS: tuple[Target, ...] = ("frequency", "severity")
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class PerilExperience:
         paid = self.paid(blocks)
         return np.asarray(self.excess[paid] / self.cost_factor[self.block[paid]])
 
-    def rows(self, target: str, blocks: Mask, codes: Ints) -> Rows:
+    def rows(self, target: Target, blocks: Mask, codes: Ints) -> Rows:
         """A term's windows are one frequency row, which loses nothing as its features do not change."""
         book = self.book
         if target == "severity":
@@ -102,7 +104,7 @@ class Training:
     codes: Ints
     perils: Mapping[str, PerilExperience]
 
-    def rows(self, peril: str, target: str, blocks: Mask) -> Rows:
+    def rows(self, peril: str, target: Target, blocks: Mask) -> Rows:
         return self.perils[peril].rows(target, blocks, self.codes)
 
 

@@ -7,14 +7,16 @@ import polars as pl
 
 from pricing_dagster.core.arrays import Floats, Ints, Mask, total_by
 from pricing_dagster.stages.features.spec import FeatureSpec
-from pricing_dagster.stages.folds.book import Book
+from pricing_dagster.stages.folds.book import Basis, Book
+from pricing_dagster.stages.glm.additive import Additive
+from pricing_dagster.stages.glm.convergence import warn_not_converged
 from pricing_dagster.stages.glm.fit import fit_additive
-from pricing_dagster.stages.glm.rows import thinned
+from pricing_dagster.stages.glm.rows import Rows, thinned
 from pricing_dagster.stages.losses.above_cap import Costs, course_above_cap
 from pricing_dagster.stages.losses.course import Series
 from pricing_dagster.stages.losses.development import BY_YEAR, known_shares
 from pricing_dagster.stages.losses.hidden import without_hidden_losses
-from pricing_dagster.stages.losses.peril import PerilExperience
+from pricing_dagster.stages.losses.peril import PerilExperience, Target
 
 LEAST_CLAIMS = 20
 MOST_MONTHS = 180  # older claims stay in the level, and say nothing of today's trend
@@ -54,8 +56,8 @@ def share_below_cap(amount: Floats, capped: Floats) -> float:
 
 
 def observe(
-    book: Book, claims: pl.DataFrame, development: pl.DataFrame, basis: str, spec: FeatureSpec, codes: Ints
-) -> dict[str, Totals]:
+    book: Book, claims: pl.DataFrame, development: pl.DataFrame, basis: Basis, spec: FeatureSpec, codes: Ints
+) -> dict[Target, Totals]:
     """Frequency and severity, on the same claims. Nothing, for a peril with too few."""
     counts_known, cost_known = known_shares(development, book.monthly_exposure, book.monthly_exposure)
     own = PerilExperience(book, claims, counts_known, cost_known / counts_known)
@@ -70,7 +72,7 @@ def observe(
 
     rows = own.rows("frequency", blocks, codes)
     sample = thinned(rows, np.ones(len(rows)), per_claim=1, least=int(np.clip(3 * rows.claims, *_MIX_TERMS)))[0]
-    mix = fit_additive(sample, spec.features, detail=False)
+    mix = _fit_mix(sample, spec)
     dispersion = rows.dispersion(rows.levelled(np.exp(mix.log_relativity(rows.codes))))
     del rows, sample
     risk = book.exposure * np.exp(mix.log_relativity(codes))[book.term] * blocks[book.block]
@@ -99,6 +101,13 @@ def observe(
     return {"frequency": frequency, "severity": severity}
 
 
+def _fit_mix(rows: Rows, spec: FeatureSpec) -> Additive:
+    mix = fit_additive(rows, spec.features, detail=False)
+    if not mix.converged:
+        warn_not_converged("The model of the mix of risks, which trend is measured net of,")
+    return mix
+
+
 def _net_of_mix(
     own: PerilExperience, blocks: Mask, month: Ints, spec: FeatureSpec, codes: Ints
 ) -> tuple[Costs, Floats, float]:
@@ -111,7 +120,7 @@ def _net_of_mix(
         steady[paid] = steadied.level * rows.weight * own.cost_factor[own.block[paid]]
         costs = Costs(month[paid], rows.weight, own.amount[paid] / steadied.relativity, steady[paid], moving=1.0)
         return costs, steady, steadied.dispersion
-    mix = fit_additive(rows, spec.features, detail=False)
+    mix = _fit_mix(rows, spec)
     dispersion = rows.dispersion(rows.levelled(np.exp(mix.log_relativity(rows.codes))))
     relativity = np.exp(mix.log_relativity(codes.take(own.term, axis=1)))
     steady = own.capped * blocks[own.block] / relativity
@@ -133,7 +142,7 @@ def together(perils: list[Totals]) -> Totals:
     return Totals(*totals, perils[0].is_count, moving, misfit)
 
 
-def cells_of(book: Book, development: pl.DataFrame, target: str) -> Ints:
+def cells_of(book: Book, development: pl.DataFrame, target: Target) -> Ints:
     """Each month's cell, named by its latest month.
 
     A factor for a whole year says nothing of the months within it, so a year that still develops is one cell.

@@ -14,9 +14,9 @@ from pricing_dagster.core.errors import SettingsError
 from pricing_dagster.core.parallel import each
 from pricing_dagster.core.periods import Months, in_years, month_start
 from pricing_dagster.stages.features.spec import FeatureSpec
-from pricing_dagster.stages.folds.book import BASES, Book
+from pricing_dagster.stages.folds.book import BASES, Basis, Book
 from pricing_dagster.stages.losses.course import LASTING_MONTHS, STEPS_A_YEAR, Course, Prior, Series, fit_course
-from pricing_dagster.stages.losses.peril import TARGETS
+from pricing_dagster.stages.losses.peril import TARGETS, Target
 from pricing_dagster.stages.losses.projection import lagged, new_cover, priced_date
 from pricing_dagster.stages.losses.schemas import SEASONS, STEPS, TREND, TREND_POINTS
 from pricing_dagster.stages.losses.series import Totals, as_series, cells_of, observe, together
@@ -61,7 +61,7 @@ def fit_trend(
     book: Book,
     capped_claims: pl.DataFrame,
     development: pl.DataFrame,
-    coded: Mapping[str, tuple[FeatureSpec, Ints]],
+    coded: Mapping[Basis, tuple[FeatureSpec, Ints]],
     timing: Timing,
     settings: Losses,
 ) -> tuple[pl.DataFrame, ...]:
@@ -74,14 +74,16 @@ def fit_trend(
     perils = development["peril"].unique(maintain_order=True).to_list()
     priced = priced_date(book.valuation_date, settings, timing.term_months) if book.is_dated else None
 
-    def totals(job: tuple[str, str]) -> dict[str, Totals]:
-        own = {"basis": job[0], "peril": job[1]}
-        claims = capped_claims.filter(**own)
-        return observe(book, claims, development.filter(**own), job[0], *coded[job[0]]) if priced else {}
+    def totals(job: tuple[Basis, str]) -> dict[Target, Totals]:
+        if priced is None:
+            return {}
+        basis, peril = job
+        own = {"basis": basis, "peril": peril}
+        return observe(book, capped_claims.filter(**own), development.filter(**own), basis, *coded[basis])
 
     observed = dict(zip(product(BASES, perils), each(totals, product(BASES, perils)), strict=True))
 
-    def fits(job: tuple[str, str]) -> dict[str, _Fit]:
+    def fits(job: tuple[Basis, Target]) -> dict[str, _Fit]:
         basis, target = job
         if priced is None:
             return dict.fromkeys(perils, _Fit(Course()))
@@ -133,7 +135,7 @@ def _fit_perils(
     months: Months,
     totals: Mapping[str, Totals | None],
     development: pl.DataFrame,
-    target: str,
+    target: Target,
     prior: Prior,
     until: float,
     settings: Losses,
@@ -204,7 +206,7 @@ def log_linear_trend(time: Floats, index: Floats, variance: Floats) -> float:
     return float(np.polyfit(time - time.mean(), np.log(index), 1, w=variance**-0.5)[0])
 
 
-def _trend_row(book: Book, fit: _Fit, peril: str, target: str, settings: Losses) -> dict[str, Any]:
+def _trend_row(book: Book, fit: _Fit, peril: str, target: Target, settings: Losses) -> dict[str, Any]:
     course = fit.course
     years = [point for point in _points(book, fit, []) if point["span"] == "year"]
     time, index, error = (np.array([point[name] for point in years]) for name in ("time", "index", "standard_error"))

@@ -4,19 +4,25 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
 import polars as pl
 
 from pricing_dagster.core.arrays import Floats, Ints
 from pricing_dagster.stages.features.spec import FeatureSpec, apply_spec, check_batch
-from pricing_dagster.stages.glm.additive import Additive
+from pricing_dagster.stages.glm.additive import Additive, SavedAdditive
 
 if TYPE_CHECKING:
     from pricing_dagster.stages.models.trees import Trees
 
-TINY = 1e-300
+TINY = 1e-300  # keeps a divisor off zero
+
+
+class _SavedLargeLosses(TypedDict):
+    additive: SavedAdditive
+    level: float
+    share: float
 
 
 @dataclass(frozen=True)
@@ -33,17 +39,17 @@ class LargeLosses:
     def relativity(self, codes: Ints) -> Floats:
         return np.asarray(self.level * np.exp(self.additive.log_relativity(codes)))
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> _SavedLargeLosses:
         return {"additive": self.additive.to_dict(), "level": self.level, "share": self.share}
 
     @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> "LargeLosses":
+    def from_dict(cls, saved: _SavedLargeLosses) -> "LargeLosses":
         return cls(Additive.from_dict(saved["additive"]), saved["level"], saved["share"])
 
 
 @dataclass(frozen=True)
 class Regression:
-    """One frequency or severity model: a level, an additive model, and trees where they earn their place.
+    """One frequency or severity model: a level, an additive model, and trees where they improve on it.
 
     `level` goes with the whole model and `glm_level` with its additive part alone: each is balanced.
     `load` returns the cost that was kept from the model, and is left out of `predict`. It is an average, of which
@@ -58,10 +64,13 @@ class Regression:
     large: LargeLosses | None = None
 
     @property
-    def kind(self) -> str:
-        return "boosted" if self.trees else "flat" if self.additive.is_flat else "additive"
+    def kind(self) -> Literal["flat", "additive", "boosted"]:
+        if self.trees:
+            return "boosted"
+        return "flat" if self.additive.is_flat else "additive"
 
     def predict(self, codes: Ints, *, glm: bool = False) -> Floats:
+        """level x exp(additive + trees), before the load. With `glm`, the additive part alone at its own level."""
         log_relativity = self.additive.log_relativity(codes)
         if self.trees and not glm and codes.shape[1]:
             log_relativity += self.trees.log_relativity(codes)
@@ -113,7 +122,8 @@ class Prices:
         return self.pure_premium / np.maximum(self.frequency, TINY)
 
     def columns(self) -> dict[str, Floats]:
-        frequency, severity = self.frequency, self.severity
+        frequency = self.frequency
+        severity = self.severity
         return {"frequency": frequency, "severity": severity, "pure_premium": frequency * severity}
 
 
@@ -139,11 +149,14 @@ class PricingModels:
         return list(self.frequency)
 
     def encode(self, rows: pl.DataFrame) -> Ints:
+        """The rows as codes, refusing a batch that has plainly been recoded."""
         codes = apply_spec(self.spec, rows)
         check_batch(self.spec, rows, codes)
         return codes
 
     def price(self, codes: Ints, *, glm: bool = False) -> Prices:
+        """Each peril's loaded frequency and severity, for risks that are already encoded."""
+
         def loaded(models: Mapping[str, Regression]) -> Floats:
             return np.array([model.load_at(codes) * model.predict(codes, glm=glm) for model in models.values()])
 
@@ -160,7 +173,8 @@ class PricingModels:
         for share, frequency, severity in zip(shares, self.frequency.values(), self.severity.values(), strict=True):
             both = frequency.additive.plus(severity.additive)
             variance += share**2 * both.variance(codes)
-            if large := severity.large:
+            large = severity.large
+            if large:
                 large_share = 1 - (1 - large.share) * severity.load / severity.load_at(codes)
                 variance += (share * large_share) ** 2 * large.additive.variance(codes)
         return np.sqrt(variance)

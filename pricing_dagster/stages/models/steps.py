@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from pricing_dagster.stages.folds.book import BASES
-from pricing_dagster.stages.losses.peril import Training
+from pricing_dagster.stages.folds.book import BASES, Basis
+from pricing_dagster.stages.losses.peril import Target, Training
 from pricing_dagster.stages.models import schemas
 from pricing_dagster.stages.models.predictions import explanations, policy_predictions
 from pricing_dagster.stages.step import Context, Frames, step
@@ -12,23 +12,29 @@ from pricing_dagster.stages.tables import CODES, PERILS, PRICED
 _TRAINING = (*PERILS, *CODES)
 
 
-def _training(context: Context, basis: str) -> Training:
+def _training(context: Context, basis: Basis) -> Training:
     perils = {name: own for name, own in context.table.perils(basis).items() if context.peril in (None, name)}
     return Training(context.table.book, context.table.spec(basis), context.table.codes(basis), perils)
 
 
-def _tuned(context: Context, target: str) -> pl.DataFrame:
+def _tuned(context: Context, target: Target) -> pl.DataFrame:
     from pricing_dagster.stages.models.perils import tune_perils  # CatBoost and Optuna load only when needed
 
     return tune_perils(target, _training(context, "judged"), context.settings.models)
 
 
-def _fitted(context: Context, target: str, frequency: pl.DataFrame | None = None) -> pl.DataFrame:
+def _fitted(context: Context, target: Target, frequency: pl.DataFrame | None = None) -> pl.DataFrame:
     from pricing_dagster.stages.models.perils import fit_perils
 
-    training, t = {basis: _training(context, basis) for basis in BASES}, context.table
-    losses = t("adjusted_experience"), t("large_losses")
-    return fit_perils(target, training, t(f"{target}_tuning"), *losses, context.settings.models.seed, frequency)
+    return fit_perils(
+        target,
+        {basis: _training(context, basis) for basis in BASES},
+        context.table(f"{target}_tuning"),
+        context.table("adjusted_experience"),
+        context.table("large_losses"),
+        context.settings.models.seed,
+        frequency,
+    )
 
 
 @step([schemas.FREQUENCY_TUNING], _TRAINING, ["models"], by_peril=True)

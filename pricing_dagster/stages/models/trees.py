@@ -3,9 +3,8 @@
 import json
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from catboost import CatBoost, Pool
@@ -16,9 +15,12 @@ from pricing_dagster.stages.glm.additive import Additive
 from pricing_dagster.stages.glm.rows import Rows
 
 MAX_TREE_LEVELS = 64  # with more levels, an order by fitted effect would hand the trees the outcome
+LEAST_FOR_TREES = 50  # claims
+TWEEDIE_POWER = 1.99  # CatBoost has no gamma loss. This is all but the same, on ratios that start near 1.
 _ROWS_FOR_THREADS = 4_000
+_ROWS_AT_A_TIME = 500_000
 
-_FIXED: dict[str, Any] = {
+_FIXED = {
     "thread_count": 1,  # one fit a core is quicker, and gives the same trees on any number of cores
     "leaf_estimation_iterations": 1,
     "leaf_estimation_backtracking": "No",
@@ -29,6 +31,19 @@ _FIXED: dict[str, Any] = {
     "logging_level": "Silent",
     "allow_writing_files": False,
 }
+
+
+@dataclass(frozen=True)
+class TreeParameters:
+    """What a trial tries, under CatBoost's names. `l2_leaf_reg` is in claims."""
+
+    depth: int
+    learning_rate: float
+    l2_leaf_reg: float
+    rsm: float
+    grow_policy: str
+    random_strength: float
+    iterations: int
 
 
 @dataclass(frozen=True)
@@ -52,11 +67,8 @@ def tree_inputs(rows: Rows, features: Sequence[Feature], additive: Additive) -> 
     for index, (feature, effect) in enumerate(zip(features, additive.effects, strict=True)):
         weight = total_by(rows.codes[index], rows.weight, feature.size)
         matters = effect.any() or index in paired or additive.is_flat
-        if (
-            matters
-            and np.count_nonzero(weight) > 1
-            and (feature.is_numeric or np.count_nonzero(weight) <= MAX_TREE_LEVELS)
-        ):
+        levels = np.count_nonzero(weight)
+        if matters and levels > 1 and (feature.is_numeric or levels <= MAX_TREE_LEVELS):
             place = np.arange(feature.size) if feature.is_numeric else effect.argsort(kind="stable").argsort()
             middle = weighted_quantile(place.astype(float), weight, 0.5)
             chosen[index] = np.where(feature.never_shown(weight), middle, place).astype(np.float32)
@@ -82,19 +94,21 @@ class Residuals:
         pool = Pool(inputs.matrix(rows.codes), rows.observed / predicted, weight=weight, thread_count=1)
         return cls(pool, rows.is_poisson, float(weight.mean()), [features[i].monotone for i in inputs.features])
 
-    def booster(self, parameters: dict[str, Any], seed: int, dispersion: float) -> CatBoost:
-        """`l2_leaf_reg` is given in claims; CatBoost takes it in rows of average weight."""
-        # CatBoost has no gamma loss. Tweedie 1.99 is all but the same, on ratios that start near 1.
-        loss = "Poisson" if self.is_poisson else "Tweedie:variance_power=1.99"
-        penalty = parameters["l2_leaf_reg"] * dispersion / self.row_weight
+    def booster(self, parameters: TreeParameters, seed: int, dispersion: float) -> CatBoost:
+        """An unfitted model for these rows."""
+        own = {
+            "loss_function": "Poisson" if self.is_poisson else f"Tweedie:variance_power={TWEEDIE_POWER}",
+            "l2_leaf_reg": parameters.l2_leaf_reg * dispersion / self.row_weight,  # in rows of average weight
+            "random_seed": seed,
+        }
         directions = {"monotone_constraints": self.monotone} if any(self.monotone) else {}
-        return CatBoost(
-            _FIXED | parameters | directions | {"loss_function": loss, "l2_leaf_reg": penalty, "random_seed": seed}
-        )
+        return CatBoost(_FIXED | asdict(parameters) | directions | own)
 
 
 @dataclass(frozen=True)
 class Trees:
+    """Fitted trees, whose value is added to the additive model's log relativity."""
+
     inputs: TreeInputs
     booster: CatBoost
 
@@ -103,7 +117,7 @@ class Trees:
         return np.asarray(self.booster.predict(matrix, "RawFormulaVal", thread_count=threads))
 
     def log_relativity(self, codes: Ints) -> Floats:
-        parts = chunks(codes.shape[1], 500_000)
+        parts = chunks(codes.shape[1], _ROWS_AT_A_TIME)
         return np.concatenate([self._predict(self.inputs.matrix(codes[:, part])) for part in parts])
 
     def shap(self, codes: Ints) -> tuple[float, Floats]:
@@ -113,14 +127,18 @@ class Trees:
         values for effects of one or two features, and always adds up. CatBoost's own SHAP values
         do not add up for depthwise trees.
         """
-        own, middle = self.inputs.matrix(codes), np.array([np.median(v) for v in self.inputs.values], dtype=np.float32)
-        start, shares = float(self._predict(middle[None])[0]), np.zeros(own.T.shape)
+        own = self.inputs.matrix(codes)
+        middle = np.array([np.median(values) for values in self.inputs.values], dtype=np.float32)
+        start = float(self._predict(middle[None])[0])
+        shares = np.zeros(own.T.shape)
         for order in (range(len(middle)), reversed(range(len(middle)))):
-            moving, before = np.asfortranarray(np.tile(middle, (len(own), 1))), np.full(len(own), start)
+            moving = np.asfortranarray(np.tile(middle, (len(own), 1)))
+            before = np.full(len(own), start)
             for column in order:
                 moving[:, column] = own[:, column]
                 after = self._predict(moving.copy(order="F"))
-                shares[column], before = shares[column] + (after - before) / 2, after
+                shares[column] += (after - before) / 2
+                before = after
         return start, shares
 
     def to_bytes(self) -> bytes:
@@ -131,8 +149,9 @@ class Trees:
         inputs = {"features": self.inputs.features, "values": [values.tolist() for values in self.inputs.values]}
         metadata["inputs"] = json.dumps(inputs)
         with tempfile.TemporaryDirectory() as folder:
-            self.booster.save_model(path := str(Path(folder, "trees.cbm")))
-            return Path(path).read_bytes()
+            path = Path(folder, "trees.cbm")
+            self.booster.save_model(str(path))
+            return path.read_bytes()
 
     @classmethod
     def from_bytes(cls, saved: bytes) -> "Trees":
