@@ -13,6 +13,8 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 Z90 = 1.6449  # standard errors from the centre of a normal 90% interval to its ends
 _CHUNK = 65_536
+_ROWS_A_CODE = 8  # in a chunk, or adding up the chunks' totals would cost more than the rows do
+_SPREAD_OVER_MAD = 1.4826  # for a normal distribution
 
 
 def chunks(count: int, size: int = 0) -> Iterator[slice]:
@@ -22,16 +24,21 @@ def chunks(count: int, size: int = 0) -> Iterator[slice]:
 
 
 def total_by(codes: Ints, values: Floats, size: int) -> Floats:
-    """Add up `values` for each code from 0 to `size - 1`."""
+    """Add up `values` for each code from 0 to `size - 1`.
+
+    >>> total_by(np.array([0, 2, 0]), np.array([1.0, 5, 2]), 3)
+    array([3., 0., 5.])
+    """
     total = np.zeros(size)
-    for part in chunks(len(codes), 8 * size):
+    for part in chunks(len(codes), _ROWS_A_CODE * size):
         total += np.bincount(codes[part], values[part], size)
     return total
 
 
 def look_up(tables: Iterable[tuple[Floats, Ints]], count: int) -> Floats:
     """For each of `count` rows, the sum of each table's entry at the row's code."""
-    total, tables = np.zeros(count), list(tables)
+    total = np.zeros(count)
+    tables = list(tables)
     for part in chunks(count):
         for table, codes in tables:
             total[part] += table.take(codes[part])
@@ -44,10 +51,14 @@ def of_terms(codes: Ints, terms: Ints) -> Ints:
 
 
 def weighted_quantile(values: Floats, weights: Floats, share: float | Floats) -> Floats:
-    """The least value with at least `share` of the weight at or below it."""
+    """The least value with at least `share` of the weight at or below it.
+
+    >>> float(weighted_quantile(np.array([10.0, 20, 30]), np.array([1.0, 1, 8]), 0.5))
+    30.0
+    """
     return np.asarray(np.quantile(values, share, weights=weights, method="inverted_cdf"))
 
 
 def robust_spread(values: Floats) -> float:
     """The standard deviation that the median absolute deviation implies, which outliers do not move."""
-    return 1.4826 * float(np.median(np.abs(values - np.median(values))))
+    return _SPREAD_OVER_MAD * float(np.median(np.abs(values - np.median(values))))

@@ -23,10 +23,11 @@ def file_columns(raw_policies: Columns, policy_rows: pl.Series) -> Columns:
 
 
 def _features_of(rows: pl.DataFrame, settings: Features) -> pl.DataFrame:
-    for name in (name for name in settings.names if name not in rows.columns):
+    missing = [name for name in settings.names if name not in rows.columns]
+    if missing:
         raise SettingsError(
-            f"review.yaml: features names {name!r}, which neither the policy file nor a transform gives. "
-            f"{suggestion(name, rows.columns)}"
+            f"review.yaml: features names {missing[0]!r}, which neither the policy file nor a transform gives. "
+            f"{suggestion(missing[0], rows.columns)}"
         )
     numbers = (pl.Series(name, as_numbers(rows[name]), nan_to_null=True) for name in settings.numeric)
     return pl.DataFrame([*numbers, *(level_names(rows[name]) for name in settings.categorical)])
@@ -42,7 +43,8 @@ def build_features(
     """`features` and `feature_lineage`. A transform reads only its own row, so a large book goes in parts."""
     used = experience["policy_row"].set_sorted().unique(maintain_order=True)
     transforms = load_transforms(source)
-    parts, samples = [], []
+    parts = []
+    samples = []
     for part in file_columns(raw_policies, used).without(*protected).parts():
         parts.append(packed(_features_of(apply_checked(transforms, part), settings), len(used)))
         samples.append(sample_of(part))

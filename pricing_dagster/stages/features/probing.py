@@ -17,6 +17,8 @@ from pricing_dagster.stages.features.transforms import (
     name_of,
 )
 
+_SAMPLE_ROWS = 1_000
+
 
 def apply_checked(transforms: Sequence[Transform], rows: pl.DataFrame) -> pl.DataFrame:
     """Apply the transforms, refusing one that would price a lone quote differently from the same risk in the book."""
@@ -27,7 +29,8 @@ def apply_checked(transforms: Sequence[Transform], rows: pl.DataFrame) -> pl.Dat
         new_columns = pl.DataFrame([rows[name] for name in differing(rows, before)])
         awkward.update(awkward_rows(new_columns))
         result = apply_transform(transform, rows)
-        if changed := moved_by_other_rows(partial(apply_transform, transform), rows, result, sorted(awkward)):
+        changed = moved_by_other_rows(partial(apply_transform, transform), rows, result, sorted(awkward))
+        if changed:
             by_chance = differing(result, apply_transform(transform, rows))
             cause = "on chance" if by_chance else "on the other rows, as a mean, rank, count or sort does"
             raise SettingsError(
@@ -40,7 +43,8 @@ def apply_checked(transforms: Sequence[Transform], rows: pl.DataFrame) -> pl.Dat
 
 
 def sample_of(rows: pl.DataFrame) -> pl.DataFrame:
-    return pl.concat([rows.gather_every(rows.height // 1_000 + 1), rows[awkward_rows(rows)]])
+    """Rows at even steps, and the awkward ones."""
+    return pl.concat([rows.gather_every(rows.height // _SAMPLE_ROWS + 1), rows[awkward_rows(rows)]])
 
 
 def _other_values(cells: pl.Series) -> pl.Series:

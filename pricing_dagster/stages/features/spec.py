@@ -17,7 +17,8 @@ from pricing_dagster.core.levels import level_key, level_names
 MISSING = 0
 MAX_POINTS = 250  # with the code for missing, a numeric feature fits in one byte for the trees
 MAX_LEVELS = 50_000
-BATCH = 100  # from this many rows, a column of mostly unseen levels is a mistake and not bad luck
+BATCH = 100  # from this many rows, a column of mostly unseen levels is a mistake and not chance
+_MOST_UNFAMILIAR = 0.5  # of a batch's rows
 _FEW_ROWS = 32  # below this, a dictionary is quicker than a Polars query
 
 
@@ -82,7 +83,8 @@ class Feature:
         )
 
     def encode_numbers(self, values: Floats) -> Ints:
-        codes = np.searchsorted(self.edges, values, side="right").astype(np.uint16) + bool(self.points)
+        first_code = 1 if self.points else MISSING  # a feature that was always empty has no points
+        codes = np.searchsorted(self.edges, values, side="right").astype(np.uint16) + first_code
         codes[np.isnan(values)] = MISSING
         return codes
 
@@ -118,7 +120,8 @@ def as_numbers(cells: pl.Series) -> Floats:
     else:
         text = level_names(cells)
         numbers = text.cast(pl.Float64, strict=False)
-        if len(words := text.filter(numbers.is_null()).drop_nulls()):
+        words = text.filter(numbers.is_null()).drop_nulls()
+        if len(words):
             raise DataError(
                 f"Numeric feature {cells.name!r} holds {words[0]!r}, which is not a number. Correct it, "
                 "derive a number from the column in a transform, or move it to features.categorical."
@@ -149,9 +152,14 @@ def _fit_numeric(cells: pl.Series, monotone: int) -> Feature:
         even = np.linspace(0, 1, MAX_POINTS + 2)[1:-1]
         shares = 0.3 * even + 0.7 * (1 - np.cos(np.pi * even)) / 2
         points = np.unique(ordered[(shares * len(ordered)).astype(int)])
-    least, greatest = float(ordered[0]), float(ordered[-1])
     return Feature(
-        cells.name, "numeric", len(ordered) < len(values), (), tuple(points.tolist()), least, greatest, monotone
+        cells.name,
+        "numeric",
+        has_missing=len(ordered) < len(values),
+        points=tuple(points.tolist()),
+        minimum=float(ordered[0]),
+        maximum=float(ordered[-1]),
+        monotone=monotone,
     )
 
 
@@ -195,7 +203,7 @@ def check_batch(spec: FeatureSpec, rows: pl.DataFrame, codes: Ints) -> None:
         return
     for feature, feature_codes in zip(spec.features, codes, strict=True):
         strange = unfamiliar(feature, feature_codes)
-        if strange.mean() > 0.5:
+        if strange.mean() > _MOST_UNFAMILIAR:
             example = rows[feature.name][int(strange.argmax())]
             known = ", ".join(feature.levels[:5]) or "numbers"
             raise DataError(

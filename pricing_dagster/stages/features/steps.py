@@ -29,7 +29,8 @@ def derive_features(context: Context) -> Frames:
 
 @step([FEATURE_SPEC], ["features", *BOOK], ["features"])
 def describe_features(context: Context) -> pl.DataFrame:
-    book, names = context.table.book, context.settings.features
+    book = context.table.book
+    names = context.settings.features
     rows = {basis: context.table.columns("features")[book.terms_in(book.training(basis))[0]] for basis in BASES}
     specs = {basis: fit_spec(rows[basis], names.numeric, names.categorical, names.directions) for basis in BASES}
     return FEATURE_SPEC.from_rows([{"basis": basis, "spec": spec.to_json()} for basis, spec in specs.items()])

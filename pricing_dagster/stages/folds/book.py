@@ -16,12 +16,17 @@ from pricing_dagster.stages.folds.split import PARTS
 # The judged basis sees nothing of the holdout, and gives the reported figures. The release basis gives the prices.
 Basis = Literal["judged", "release"]
 BASES: tuple[Basis, ...] = ("judged", "release")
-_STUB = 0.5  # of the year before
+_STUB = 0.5  # a last year with less than this share of the exposure of the year before is joined to it
+_ROWS_AT_A_TIME = 1_000_000
 
 
 @dataclass(frozen=True)
 class Book:
-    """A set of blocks is a mask with one entry for each block; indexing it by `block` gives a mask of rows."""
+    """The rows of experience, each in a block: one window of time, for one part of the groups.
+
+    A set of blocks is a mask with one entry for each block; indexing it by `block` gives a mask of rows. Months are
+    numbered by their age, so the valuation month is 0.
+    """
 
     experience: Columns
     periods: pl.DataFrame
@@ -110,7 +115,8 @@ class Book:
         exposure = self.by_period(self.block_exposure)
         last = int(np.flatnonzero(exposure)[-1])
         is_stub = last > 0 and exposure[last] < _STUB * exposure[last - 1]
-        return np.asarray((self.period_of_block >= last - is_stub) & (self.period_of_block <= last))
+        first = last - 1 if is_stub else last
+        return np.asarray((self.period_of_block >= first) & (self.period_of_block <= last))
 
     def training(self, basis: str) -> Mask:
         """The blocks that a basis, or a fold, learns from."""
@@ -124,7 +130,9 @@ class Book:
         return total_by(self.period_of_block, by_block, int(self.period_of_block.max()) + 1)
 
     def by_term(self, values: Floats, block_weight: Floats | Mask) -> Floats:
-        total, weight = np.zeros(self.term_count), block_weight.astype(float)
+        """Each term's total of its rows' `values`, each times its block's weight."""
+        total = np.zeros(self.term_count)
+        weight = block_weight.astype(float)
         for part in chunks(len(values)):
             term = self.term[part]
             total[term[0] : term[-1] + 1] += np.bincount(term - term[0], values[part] * weight.take(self.block[part]))
@@ -166,14 +174,20 @@ class Book:
         youngest = (np.arange(self.month_count) + ahead) // 12 * 12 - ahead
         return np.asarray((np.maximum(youngest, 0) + youngest + 12) / 2)
 
+    @cached_property
+    def year_of_month(self) -> Ints:
+        """Each month's accident year, numbered from 0 for the latest."""
+        return np.unique(self.year_ages, return_inverse=True)[1]
+
     def by_month(self, values: Floats, group: Ints | None = None, groups: int = 1) -> Floats:
         """Each row's value spread evenly over its days, and added up by group and by month, latest first."""
         since, until = (self.experience[name].to_physical().to_numpy() for name in ("from_date", "to_date"))
-        edges, months = self.months.edges[::-1], self.month_count
+        edges = self.months.edges[::-1]
+        months = self.month_count
         month_of_day = np.searchsorted(edges[:-1], np.arange(edges[0], edges[-1] + 1), side="right") - 1
         # A row's daily rate is switched on at its first day and off after its last.
         switched, in_that_month = np.zeros((2, groups * months))
-        for part in chunks(len(since), 1_000_000):
+        for part in chunks(len(since), _ROWS_AT_A_TIME):
             daily = values[part] / (until[part] - since[part])
             for day, rate in ((since[part], daily), (until[part], -daily)):
                 month = month_of_day[day - edges[0]]

@@ -2,36 +2,39 @@
 
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
-from pricing_dagster.core.arrays import Floats, Ints, total_by
+from pricing_dagster.core.arrays import Floats, Ints, Mask, total_by
 from pricing_dagster.core.columns import Tabular
 from pricing_dagster.core.errors import DataError
 from pricing_dagster.core.periods import DAY, month_start, months_between
 from pricing_dagster.stages.folds.schemas import CV_FOLDS, FOLD_BLOCKS
 from pricing_dagster.stages.folds.settings import Folds
 
-PARTS = 4
+PARTS = 4  # that the groups can be split into. A block is one part of one window.
+_LEAST_FOLDS = 3  # to tune, to calibrate and to judge
 # The share of groups in each part, by the number of folds that time cannot supply.
 SHARES = {0: (1.0,), 1: (0.75, 0.25), 2: (0.6, 0.2, 0.2), 3: (0.5, 0.15, 0.15, 0.2)}
-_CLAIM_SIZES = (0, 50_000, 250_000)
+_CLAIM_SIZES = (0, 50_000, 250_000)  # the edges of the strata
+_MOST_PERILS = 1_000
+_LEAST_TRAINING = 0.05  # of the exposure that a fold validates on
 _LEAST_MONTHS = 6  # for the calibration and holdout folds, which choose nothing
-_GOLDEN = (5**0.5 - 1) / 2
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over 0 to 1, so every run of groups is split in proportion
 
 
 @dataclass(frozen=True)
 class _Fold:
-    split: str
+    split: Literal["out_of_time", "by_group"]
     train: list[int]
     valid: list[int]
 
 
 def split_groups(largest_claim: Floats, peril: Ints, shares: tuple[float, ...], seed: int) -> Ints:
     """A part for each group, with each size and peril of claim dealt out in proportion."""
-    stratum = np.searchsorted(_CLAIM_SIZES, largest_claim) * 1_000 + peril
+    stratum = np.searchsorted(_CLAIM_SIZES, largest_claim) * _MOST_PERILS + peril
     shuffled = np.random.default_rng(seed).permutation(len(stratum))
     order = shuffled[np.argsort(stratum[shuffled], kind="stable")]
     part = np.empty(len(order), dtype=np.int32)
@@ -47,7 +50,7 @@ def make_folds(
     first_day = experience["from_date"].min()
     buffer = settings.ibnr_buffer_months if time == "dates" else 0
     by_time = _walk_forward(periods, first_day, buffer, time, settings) if isinstance(first_day, date) else []
-    lacking = max(0, 3 - len(by_time))
+    lacking = max(0, _LEAST_FOLDS - len(by_time))
     early = list(range(by_time[0].valid[0] if by_time else periods.height))
     block = window * PARTS + _parts(experience, used_claims, window < len(early), SHARES[lacking], settings.seed)
 
@@ -77,22 +80,25 @@ def _walk_forward(windows: pl.DataFrame, first_day: date, buffer: int, time: str
         train_end = month_start(valid["start_date"][0], -buffer)
         train = windows.filter(pl.col("end_date") <= train_end)
         least = settings.least_training_months if len(folds) >= 2 and time == "dates" else _LEAST_MONTHS
-        thin = float(train["exposure"].sum()) < 0.05 * float(valid["exposure"].sum())
-        if len(folds) == settings.count or months_between(first_day, train_end) < least or thin:
+        is_thin = float(train["exposure"].sum()) < _LEAST_TRAINING * float(valid["exposure"].sum())
+        if len(folds) == settings.count or months_between(first_day, train_end) < least or is_thin:
             break
         folds.insert(0, _Fold("out_of_time", train["window"].to_list(), valid["window"].to_list()))
     return folds
 
 
-def _parts(experience: Tabular, used_claims: pl.DataFrame, early: Any, shares: tuple[float, ...], seed: int) -> Ints:
+def _parts(experience: Tabular, used_claims: pl.DataFrame, early: Mask, shares: tuple[float, ...], seed: int) -> Ints:
     """Only the early rows' own claims shape their split, so the holdout's cannot."""
     part = np.zeros(experience.height, dtype=np.int32)
     if len(shares) > 1:
-        part[early] = group = np.unique(experience["group"].to_numpy()[early], return_inverse=True)[1]
+        group = np.unique(experience["group"].to_numpy()[early], return_inverse=True)[1]
+        part[early] = group  # for now, so that each claim can look up its group
         claims = used_claims.filter(early[used_claims["experience_row"].to_numpy()]).sort("claim_amount", "peril")
         claims = claims.with_columns(group=part[claims["experience_row"].to_numpy()]).unique("group", keep="last")
-        largest, peril = np.zeros(group.max() + 1), np.zeros(group.max() + 1, dtype=int)
-        largest[claims["group"]], peril[claims["group"]] = claims["claim_amount"], claims["peril"].rank("dense")
+        largest = np.zeros(group.max() + 1)
+        largest[claims["group"]] = claims["claim_amount"]
+        peril = np.zeros(group.max() + 1, dtype=int)
+        peril[claims["group"]] = claims["peril"].rank("dense")
         part[early] = split_groups(largest, peril, shares, seed)[group]
     return part
 
@@ -102,7 +108,8 @@ def _described(
 ) -> dict[str, Any]:
     row: dict[str, Any] = {"split": fold.split}
     for side, blocks in (("train", fold.train), ("valid", fold.valid)):
-        if not (used := [block for block in blocks if totals["exposure"][block]]):
+        used = [block for block in blocks if totals["exposure"][block]]
+        if not used:
             raise DataError(
                 "The book has too few policies or groups to split into folds. Check policies.id and policies.group."
             )
@@ -119,11 +126,8 @@ def _described(
             }
     if fold.split == "out_of_time":
         gap = f"a {buffer}-month IBNR buffer" if buffer else "no IBNR buffer"
-        return row | {
-            "note": (
-                f"Trains to {row['train_end']} and validates on {row['valid_start']} to {row['valid_end']}, with {gap}."
-            )
-        }
+        validates = f"{row['valid_start']} to {row['valid_end']}"
+        return row | {"note": f"Trains to {row['train_end']} and validates on {validates}, with {gap}."}
     why = (
         f"With too few years to walk forward, {row['train_start']} to {row['valid_end']} is"
         if first_day

@@ -12,21 +12,28 @@ from pricing_dagster.stages.intervals.schemas import CONFORMAL_CALIBRATION, REFE
 from pricing_dagster.stages.intervals.settings import Intervals
 from pricing_dagster.stages.models.validation import Validation
 
-BIN_SIZE = 150
-BAND_SIZE = 300
-_LEAST_MISS = 0.15
+BIN_SIZE = 150  # outcomes, to measure coverage on
+BAND_SIZE = 300  # outcomes, to set a bound from
+MOST_BANDS = 10
+SIGNIFICANCE = 0.05  # at which coverage is taken to vary with risk
+_MATERIAL_RANGE = 0.02  # of coverage, between bands
+_LEAST_MISS = 0.15  # a claim's interval reaches at least this far either way
+_WHOLE_YEAR = (0.9, 1.1)  # years of cover
+_ENOUGH_WHOLE_YEARS = 1_000
 _LONGEST_TERM = 5  # years
 Outcomes = dict[tuple[str, str | None], tuple[Floats, Floats]]
 
 
 def outcomes(valid: Validation) -> Outcomes:
     """Actual and predicted for each interval and peril, at the priced level."""
-    claims, prices = valid.claims, valid.prices
+    claims = valid.claims
+    prices = valid.prices
     single = claims.count == 1  # the mean of several claims varies less than one claim does
     found: Outcomes = {("claim_cost", None): (claims.cost[single], prices.severity[claims.at[single]])}
-    for number, peril in enumerate(valid.models.perils if len(valid.models.perils) > 1 else ()):
-        own = single & (claims.peril == number)
-        found["claim_cost", peril] = claims.cost[own], prices.severities[number][claims.at[own]]
+    if len(valid.models.perils) > 1:
+        for number, peril in enumerate(valid.models.perils):
+            own = single & (claims.peril == number)
+            found["claim_cost", peril] = claims.cost[own], prices.severities[number][claims.at[own]]
     found["annual_loss", None] = _annual_losses(valid)
     return {key: (actual, steadied(predicted)) for key, (actual, predicted) in found.items()}
 
@@ -42,30 +49,28 @@ def _annual_losses(valid: Validation) -> tuple[Floats, Floats]:
     actual, expected, years = (
         total_by(policy, values, policy.max() + 1) for values in (actual, expected, valid.exposure)
     )
-    whole = (years > 0.9) & (years < 1.1)
-    chosen = whole if whole.sum() >= 1_000 else years <= _LONGEST_TERM
+    whole = (years > _WHOLE_YEAR[0]) & (years < _WHOLE_YEAR[1])
+    chosen = whole if whole.sum() >= _ENOUGH_WHOLE_YEARS else years <= _LONGEST_TERM
     return actual[chosen], expected[chosen]
 
 
 def equal_bins(predicted: Floats, count: int) -> Ints:
     """Bins of about equal size, lowest first. Equal predictions share a bin, so there may be fewer."""
-    edges = (
-        np.unique(np.quantile(predicted, np.arange(1, count) / count, method="higher"))
-        if len(predicted)
-        else np.zeros(0)
-    )
-    return np.searchsorted(edges[edges > predicted.min(initial=np.inf)], predicted, side="right")
+    if not len(predicted):
+        return np.zeros(0, dtype=np.intp)
+    edges = np.unique(np.quantile(predicted, np.arange(1, count) / count, method="higher"))
+    return np.searchsorted(edges[edges > predicted.min()], predicted, side="right")
 
 
 def needs_bands(scores: Floats, predicted: Floats, level: float) -> bool:
-    """Whether one bound would cover some risks clearly and materially less than others."""
-    bins = equal_bins(predicted, min(10, len(scores) // BIN_SIZE))
+    """Whether one bound would cover some risks clearly and materially less than others, by a chi-squared test."""
+    bins = equal_bins(predicted, min(MOST_BANDS, len(scores) // BIN_SIZE))
     size = np.bincount(bins)
     if len(size) < 2:
         return False
     coverage = np.bincount(bins, scores <= conformal_bound(scores, level)) / size
-    unevenness = size @ (coverage - np.average(coverage, weights=size)) ** 2 / (level * (1 - level))
-    return bool(np.ptp(coverage) > 0.02 and chdtrc(len(size) - 1, unevenness) < 0.05)
+    chi_squared = size @ (coverage - np.average(coverage, weights=size)) ** 2 / (level * (1 - level))
+    return bool(np.ptp(coverage) > _MATERIAL_RANGE and chdtrc(len(size) - 1, chi_squared) < SIGNIFICANCE)
 
 
 def _missed_at_least(actual: Floats, predicted: Floats) -> Floats:
@@ -89,7 +94,7 @@ def calibrate(calibration: Validation, holdout: Validation, settings: Intervals)
             if basis == "judged":
                 # The chance of a year without a claim falls as risk rises, so no one bound suits annual losses.
                 banded[kind, peril] = kind == "annual_loss" or needs_bands(scores, predicted, settings.level)
-            band = equal_bins(predicted, min(10, len(scores) // BAND_SIZE) if banded[kind, peril] else 1)
+            band = equal_bins(predicted, min(MOST_BANDS, len(scores) // BAND_SIZE) if banded[kind, peril] else 1)
             fixed = {
                 "basis": basis,
                 "interval": kind,
@@ -99,17 +104,15 @@ def calibrate(calibration: Validation, holdout: Validation, settings: Intervals)
                 "level": settings.level,
             }
             for number in range(band.max(initial=0) + 1):
-                bound = conformal_bound(scores[band == number], settings.level)
-                start = predicted[band == number].min() if number else 0.0
-                rows.append(
-                    fixed
-                    | {
-                        "band": number,
-                        "band_from": start,
-                        "size": int((band == number).sum()),
-                        "bound": bound if np.isfinite(bound) else None,
-                    }
-                )
+                in_band = band == number
+                bound = conformal_bound(scores[in_band], settings.level)
+                own = {
+                    "band": number,
+                    "band_from": predicted[in_band].min() if number else 0.0,
+                    "size": int(in_band.sum()),
+                    "bound": bound if np.isfinite(bound) else None,
+                }
+                rows.append(fixed | own)
     return CONFORMAL_CALIBRATION.from_rows(rows)
 
 

@@ -1,4 +1,7 @@
-"""Split conformal prediction: scores, their bound, and the interval that the bound gives."""
+"""Split conformal prediction: scores, their bound, and the interval that the bound gives.
+
+Lei, G'Sell, Rinaldo, Tibshirani and Wasserman, Distribution-free predictive inference for regression, JASA (2018).
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +12,7 @@ import polars as pl
 from pricing_dagster.core.arrays import Floats
 from pricing_dagster.core.metrics import unit_deviance
 
-POWERS = {"claim_cost": 2.0, "annual_loss": 1.5}
+POWERS = {"claim_cost": 2.0, "annual_loss": 1.5}  # each interval's Tweedie variance power
 
 
 def steadied(predicted: Floats) -> Floats:
@@ -22,6 +25,13 @@ def _scale(predicted: Floats, score: str, power: float) -> Floats:
 
 
 def conformal_scores(actual: Floats, predicted: Floats, score: str, power: float) -> Floats:
+    """How far each outcome is from its prediction: |y - mu| / mu^k, or the root of the Tweedie deviance.
+
+    k is 0 for `raw`, 1/2 for `pearson` and power / 2 for `pearson_weighted`.
+
+    >>> conformal_scores(np.array([1500.0]), np.array([1000.0]), "pearson_weighted", 2.0)
+    array([0.5])
+    """
     if score == "deviance":
         return np.sqrt(np.maximum(unit_deviance(actual, predicted, power), 0))
     return np.asarray(np.abs(actual - predicted) / _scale(predicted, score, power))
@@ -80,6 +90,7 @@ class Interval:
         )
 
     def around(self, predicted: Floats) -> tuple[Floats, Floats]:
+        """The lower and upper ends for each prediction."""
         bound = self.bounds[np.searchsorted(self.band_from, steadied(predicted), side="right") - 1]
         lower, upper = invert(np.maximum(predicted, 1e-12), bound, self.score, POWERS[self.kind])
         # Any policy may have a year without a claim. Reaching down to zero can only add coverage.

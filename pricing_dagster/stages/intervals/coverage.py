@@ -7,19 +7,27 @@ import polars as pl
 from scipy.special import betaln, chdtrc
 
 from pricing_dagster.core.arrays import Floats, Mask
-from pricing_dagster.stages.intervals.calibration import BIN_SIZE, equal_bins, outcomes
+from pricing_dagster.stages.intervals.calibration import BIN_SIZE, MOST_BANDS, SIGNIFICANCE, equal_bins, outcomes
 from pricing_dagster.stages.intervals.conformal import Interval, rank
 from pricing_dagster.stages.intervals.schemas import COVERAGE
 from pricing_dagster.stages.models.validation import Validation
 
-TOLERANCE = 0.05
-_BANDS = 10
+TOLERANCE = 0.05  # coverage this far under the level is materially short
+_NOISE_RANGE = (0.025, 0.975)
+# Differences in coverage: between any bands, between the middle third and both ends, and between the ends.
+_UNEVEN = 0.05
+_DIP = 0.01
+_SLOPE = 0.02
 FALSE_ALARMS = 0.01  # this gate's part of the 5% that all gates share, split among the intervals
 
 
 def covered_distribution(size: int, calibration_size: int, level: float) -> Floats:
-    """The chance that a correct interval covers at most 0, 1, ... `size` outcomes: BetaBinomial(m, k, n + 1 - k)."""
-    k, covered = rank(calibration_size, level), np.arange(size + 1)
+    """The chance that a correct interval covers at most 0, 1, ... `size` outcomes: BetaBinomial(m, k, n + 1 - k).
+
+    m is `size`, n is `calibration_size`, and the bound was the k-th smallest of those n scores.
+    """
+    k = rank(calibration_size, level)
+    covered = np.arange(size + 1)
     rest = calibration_size + 1 - k
     ways = -np.log(size + 1) - betaln(covered + 1, size - covered + 1)
     return np.cumsum(np.exp(ways + betaln(covered + k, size - covered + rest) - betaln(k, rest)))
@@ -39,8 +47,8 @@ def judge_bins(
 
     Where the outcomes as a whole cover that little and it could be noise, no bin passes.
     """
-    count = min(_BANDS, len(covered) // BIN_SIZE)
-    if not count and _is_clearly_low(covered, calibration_size, level, false_alarms / _BANDS):
+    count = min(MOST_BANDS, len(covered) // BIN_SIZE)
+    if not count and _is_clearly_low(covered, calibration_size, level, false_alarms / MOST_BANDS):
         count = 1
     if not count or rank(calibration_size, level) > calibration_size:
         figures = {"coverage": float(covered.mean()), "predicted": float(predicted.mean())} if len(covered) else {}
@@ -48,38 +56,49 @@ def judge_bins(
             {"decile": 1, "size": len(covered), **figures, "pattern": "too few to tell", "verdict": "insufficient_data"}
         ]
     bins = equal_bins(predicted, count)
-    size, hits = np.bincount(bins), np.bincount(bins, covered)
+    sizes = np.bincount(bins)
+    hits = np.bincount(bins, covered)
+    pattern = _pattern(hits / sizes, sizes.astype(float))
+    unless_failed = "warn" if covered.mean() < level - TOLERANCE else "pass"
     rows = []
-    for number, (m, hit) in enumerate(zip(size.tolist(), hits.astype(int).tolist(), strict=True)):
-        chances = covered_distribution(m, calibration_size, level)
-        lower, upper = np.minimum(np.searchsorted(chances, [0.025, 0.975]) / m, 1)
-        failed = hit / m < level - TOLERANCE and chances[hit] < false_alarms / len(size)
+    for number, (size, hit) in enumerate(zip(sizes.tolist(), hits.astype(int).tolist(), strict=True)):
+        chances = covered_distribution(size, calibration_size, level)
+        lower, upper = np.minimum(np.searchsorted(chances, _NOISE_RANGE) / size, 1)
+        failed = hit / size < level - TOLERANCE and chances[hit] < false_alarms / len(sizes)
         rows.append(
-            {"decile": number + 1, "size": m, "predicted": predicted[bins == number].mean(), "coverage": hit / m}
-            | {
+            {
+                "decile": number + 1,
+                "size": size,
+                "predicted": predicted[bins == number].mean(),
+                "coverage": hit / size,
                 "noise_lower": lower,
                 "noise_upper": upper,
                 "chance": chances[hit],
-                "verdict": "fail" if failed else "warn" if covered.mean() < level - TOLERANCE else "pass",
+                "verdict": "fail" if failed else unless_failed,
+                "pattern": pattern,
             }
-            | {"pattern": _pattern(hits / size, size.astype(float))}
         )
     return rows
 
 
 def _pattern(coverage: Floats, size: Floats) -> str:
+    """How coverage varies from the lowest risks to the highest, in words."""
     mean = float(np.average(coverage, weights=size))
-    unevenness = size @ (coverage - mean) ** 2 / max(mean * (1 - mean), 1e-9)
-    if len(size) < 3 or np.ptp(coverage) < 0.05 or chdtrc(len(size) - 1, unevenness) > 0.05:
+    chi_squared = size @ (coverage - mean) ** 2 / max(mean * (1 - mean), 1e-9)
+    if len(size) < 3 or np.ptp(coverage) < _UNEVEN or chdtrc(len(size) - 1, chi_squared) > SIGNIFICANCE:
         return "flat"
     low, middle, high = (part.mean() for part in np.array_split(coverage, 3))
-    if middle < min(low, high) - 0.01:
+    if middle < min(low, high) - _DIP:
         return "dipping in the middle"
-    return "falling with risk" if high < low - 0.02 else "rising with risk" if low < high - 0.02 else "uneven"
+    if high < low - _SLOPE:
+        return "falling with risk"
+    return "rising with risk" if low < high - _SLOPE else "uneven"
 
 
 def measure_coverage(holdout: Validation, calibration: pl.DataFrame) -> pl.DataFrame:
-    level, found = calibration["level"][0], outcomes(holdout)
+    """The `coverage` table: the judged intervals, on outcomes that they were not calibrated on."""
+    level = calibration["level"][0]
+    found = outcomes(holdout)
     rows = []
     for (kind, peril), (actual, predicted) in found.items():
         interval = Interval.from_table(calibration, "judged", kind, peril)

@@ -11,7 +11,9 @@ def claim_coverage(coverage: pl.DataFrame) -> pl.DataFrame:
 
 
 def coverage_summary(coverage: pl.DataFrame) -> dict[str, Any]:
-    overall, annual = claim_coverage(coverage), coverage.filter(interval="annual_loss")
+    """The figures that the audit record keeps. The verdict is the worst of any interval."""
+    overall = claim_coverage(coverage)
+    annual = coverage.filter(interval="annual_loss")
     least, greatest = overall.select(pl.col("coverage").min(), greatest=pl.col("coverage").max()).row(0)
     return {
         "level": overall["level"][0],

@@ -20,35 +20,37 @@ _LATER_MEAN = 0.6  # of the most development that the excess could hold
 _LATER_SPREAD = 0.4
 _LEAST_YEARS = 3
 _NEGLIGIBLE = 0.001  # of cost
-_ANY_LEVEL = 1.0
+_LEVEL_SPREAD = 1.0  # of the intercept, so wide as to leave it free
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Each row's claims and its cost net of mix, `whole` and `steady`: capped, or with hidden large losses taken out.
+    """Each row's claims and its cost net of mix, `whole` and `attritional`.
 
-    Steady cost moves as whole cost to the power of `moving`.
+    Attritional cost is capped, or has hidden large losses taken out. It moves as whole cost to the power `elasticity`.
     """
 
     month: Ints
     count: Floats
     whole: Floats
-    steady: Floats
-    moving: float
+    attritional: Floats
+    elasticity: float
 
 
 def _posterior(design: Floats, gap: Floats, variance: Floats, priors: list[Mixture]) -> tuple[Floats, Floats]:
     """Each coefficient's mean and standard error, over every combination of the priors' parts."""
-    log_weights, means, variances = [], [], []
+    log_weights = []
+    means = []
+    variances = []
     for parts in product(*priors):
         weight, mean, spread = np.array(parts).T
         with_coefficients = design * spread**2  # each gap's covariance with each
         covariance = with_coefficients @ design.T + np.diag(variance)
         gain = np.linalg.solve(covariance, with_coefficients).T
-        surprise = gap - design @ mean
-        evidence = -(np.linalg.slogdet(covariance)[1] + surprise @ np.linalg.solve(covariance, surprise)) / 2
+        residual = gap - design @ mean
+        evidence = -(np.linalg.slogdet(covariance)[1] + residual @ np.linalg.solve(covariance, residual)) / 2
         log_weights.append(np.log(weight).sum() + evidence)
-        means.append(mean + gain @ surprise)
+        means.append(mean + gain @ residual)
         variances.append(spread**2 - np.diag(gain @ with_coefficients))
     weights = np.exp(log_weights - np.max(log_weights))
     mean = np.average(means, axis=0, weights=weights)
@@ -57,18 +59,20 @@ def _posterior(design: Floats, gap: Floats, variance: Floats, priors: list[Mixtu
 
 
 def course_above_cap(costs: Costs, year_of_month: Ints, log_known: Floats) -> tuple[Floats, Floats]:
-    """For each month: ln(whole cost over what steady cost implies), and the standard error of development's part.
+    """For each month: ln(whole cost over what attritional cost implies), and the standard error of development's part.
 
     `log_known` is the logarithm of each month's known share by a pattern for whole claims, or else 0.
     """
     years, year = np.unique(year_of_month[costs.month], return_inverse=True)
-    excess_share = 1 - costs.steady.sum() / costs.whole.sum()
+    excess_share = 1 - costs.attritional.sum() / costs.whole.sum()
     if len(years) < _LEAST_YEARS or excess_share < _NEGLIGIBLE:
         return np.zeros(len(log_known)), np.zeros(len(log_known))
-    count, whole, steady = (total_by(year, each, len(years)) for each in (costs.count, costs.whole, costs.steady))
-    implied = count * (steady / count) ** (1 / costs.moving)
+    count, whole, attritional = (
+        total_by(year, each, len(years)) for each in (costs.count, costs.whole, costs.attritional)
+    )
+    implied = count * (attritional / count) ** (1 / costs.elasticity)
     implied *= whole.sum() / implied.sum()
-    variance = np.sum((costs.whole - costs.steady) ** 2) / whole.sum() ** 2 * count.sum() / count
+    variance = np.sum((costs.whole - costs.attritional) ** 2) / whole.sum() ** 2 * count.sum() / count
 
     def centred(by_month: Floats) -> Floats:
         return np.asarray(by_month - np.average(by_month[costs.month], weights=costs.count))
@@ -81,10 +85,12 @@ def course_above_cap(costs: Costs, year_of_month: Ints, log_known: Floats) -> tu
     # The excess can hold no more of a year's development than all of it, nor more than its own size.
     most_later = min(excess_share / (1 - excess_share) / max(np.abs(by_year(known)).max(), 1e-9), 1.0)
     priors = [
-        [(1.0, 0.0, _ANY_LEVEL)],
+        [(1.0, 0.0, _LEVEL_SPREAD)],
         [(1 - _INFLATES_APART, 0.0, 0.0), (_INFLATES_APART, 0.0, _INFLATION_SPREAD * excess_share)],
         [(1 - _DEVELOPS_LATER, 0.0, 0.0), (_DEVELOPS_LATER, _LATER_MEAN * most_later, _LATER_SPREAD * most_later)],
     ]
     design = np.column_stack([np.ones(len(years)), by_year(time), by_year(known)])
-    (_, inflation, lateness), (_, _, lateness_error) = _posterior(design, np.log(whole / implied), variance, priors)
+    means, errors = _posterior(design, np.log(whole / implied), variance, priors)
+    _, inflation, lateness = means
+    _, _, lateness_error = errors
     return inflation * time + lateness * known, lateness_error * np.abs(log_known)

@@ -14,7 +14,13 @@ _LEAST_TO_SCALE = 0.05  # where less is known, the chain ladder has nothing to s
 
 
 def ultimate(reported: Floats, known: Floats, volume: Floats, learned: Mask, method: str) -> Floats:
-    """Chain ladder scales what is known. Bornhuetter-Ferguson adds what is expected, at the Cape Cod rate."""
+    """Chain ladder scales what is known. Bornhuetter-Ferguson adds what is expected, at the Cape Cod rate.
+
+    Chain ladder:          reported / known
+    Bornhuetter-Ferguson:  reported + rate x volume x (1 - known), where rate = sum reported / sum (volume x known)
+
+    Bornhuetter and Ferguson, The actuary and IBNR, Proceedings of the Casualty Actuarial Society 59 (1972).
+    """
     rate = reported[learned].sum() / (volume * known)[learned].sum()
     is_scaled = (method == "chain_ladder") & (known >= _LEAST_TO_SCALE)
     return np.where(is_scaled, reported / known, reported + rate * volume * (1 - known))
@@ -23,6 +29,7 @@ def ultimate(reported: Floats, known: Floats, volume: Floats, learned: Mask, met
 def adjust_experience(
     book: Book, capped_claims: pl.DataFrame, development: pl.DataFrame, projection: Projection, method: str
 ) -> pl.DataFrame:
+    """`adjusted_experience`: each block's claims and capped cost as reported, at ultimate, and at the priced level."""
     exposure = book.block_exposure
     has_cover = exposure > 0
     by_month = book.monthly_exposure / np.where(has_cover, exposure, 1)[:, None]

@@ -56,7 +56,7 @@ def capped(amount: Floats, count: Floats, cap: Floats | float) -> Floats:
 def default_cap(cost: Floats, count: Floats) -> float:
     """The cost that one claim in 200 exceeds (five at least), rounded up to two figures.
 
-    `cost` is each row's mean. The mean of n claims strays 1 / sqrt(n) as far as one claim does.
+    `cost` is each row's mean. The mean of n claims has 1 / sqrt(n) of one claim's standard deviation.
 
     >>> default_cap(np.full(500, 1_250.0), np.ones(500))
     2500.0

@@ -25,19 +25,22 @@ STEP_SIZE = 0.2
 STEPS_A_YEAR = 0.04
 TURN_SIZE = 0.07  # in the yearly trend
 TURNS_A_YEAR = 0.015
+_MONTHS_BETWEEN_TURNS = 3  # that are tried
 _CELLS_AFTER_A_TURN = 12
 _MONTHS_AFTER_A_TURN = 21  # with fewer, a slip in development would pass for one
 LASTING_MONTHS = 6  # a step with fewer months after it could be weather or late claims
 _LEAST_BEFORE = 0.02  # of the information, or the level before a step is unknown
-_LEVEL_VARIANCE = 9.0
+_LEVEL_VARIANCE = 9.0  # so wide as to leave the level free
 _SAMPLING_NOISE_CELLS = 8  # the claims' own sampling noise counts as this many cells in estimating the scatter
 _OUTLIER = 4.0  # standard errors, past which a cell such as a storm's month loses weight
-_NEGLIGIBLE = 1e-5
-_LUCKY_SCATTER = 0.7
+_NEGLIGIBLE = 1e-5  # of the likeliest hypothesis's weight
+_LEAST_SCATTER = 0.7  # of the sampling variance. Months that lie closer to their line do so by chance.
 _ITERATIONS = 8
 _SETTLED = 0.1  # of a standard error
 _NO_STEP = 2  # the first columns of the steps are empty, so that every hypothesis is a pair of columns
-_TREND, _SEASONS = 1, slice(2, 14)
+# The design's columns are the level, the trend and the twelve seasons.
+_TREND = 1
+_SEASONS = slice(2, 14)
 
 
 @dataclass(frozen=True)
@@ -45,16 +48,16 @@ class Series:
     """Cells, latest first. `cover` gives the share of each cell that falls in each month.
 
     `ratio` is actual over expected, and `variance` that of its logarithm at the average level. For counts it falls as
-    the level rises. The ratio moves as the level to the power of `moving`. `misfit` is a further variance, that of
-    the expected figure itself.
+    the level rises. The ratio moves as the level to the power of `elasticity`. `expected_variance` is that of the
+    logarithm of the expected figure itself.
     """
 
     ratio: Floats
     variance: Floats
     cover: Floats
     is_count: bool = False
-    moving: float = 1.0
-    misfit: Floats | float = 0.0
+    elasticity: float = 1.0
+    expected_variance: Floats | float = 0.0
 
 
 @dataclass(frozen=True)
@@ -155,11 +158,12 @@ class _Hypotheses:
         after = series.cover.cumsum(axis=1)
         before = 1 - information @ after / information.sum()
         step_ages = np.flatnonzero((after[0] > 0.99) & (before > _LEAST_BEFORE) & (odds > 0))
-        inner = np.arange(self.latest + _MONTHS_AFTER_A_TURN - 1, step_ages.max(initial=0) - LASTING_MONTHS, 3)
-        inner = inner[(after[:, inner] > 0.5).sum(axis=0) >= _CELLS_AFTER_A_TURN]
+        latest_turn = self.latest + _MONTHS_AFTER_A_TURN - 1
+        turn_ages = np.arange(latest_turn, step_ages.max(initial=0) - LASTING_MONTHS, _MONTHS_BETWEEN_TURNS)
+        turn_ages = turn_ages[(after[:, turn_ages] > 0.5).sum(axis=0) >= _CELLS_AFTER_A_TURN]
         # A turn's column is scaled so that its coefficient has the same prior as a step's.
-        turns = [series.cover @ _years_before(months, age) * TURN_SIZE / STEP_SIZE for age in inner]
-        ages = np.r_[step_ages, inner]
+        turns = [series.cover @ _years_before(months, age) * TURN_SIZE / STEP_SIZE for age in turn_ages]
+        ages = np.r_[step_ages, turn_ages]
         self.ages = np.r_[[-1] * _NO_STEP, ages]
         self.is_step = np.r_[[False] * _NO_STEP, np.arange(len(ages)) < len(step_ages)]
         self.steps = np.column_stack([np.zeros((len(after), _NO_STEP)), after[:, step_ages], *turns])
@@ -167,7 +171,8 @@ class _Hypotheses:
         self.first = np.r_[0, np.arange(len(ages)) + _NO_STEP, first + _NO_STEP]
         self.second = np.r_[1, np.ones(len(ages), dtype=int), second + _NO_STEP]
         self.step_count = (self.first >= _NO_STEP).astype(int) + (self.second >= _NO_STEP)
-        log_odds = np.r_[np.zeros(_NO_STEP), np.log(odds[step_ages]), np.full(len(inner), np.log(TURNS_A_YEAR / 4))]
+        turn_odds = np.full(len(turn_ages), TURNS_A_YEAR / (12 / _MONTHS_BETWEEN_TURNS))
+        log_odds = np.r_[np.zeros(_NO_STEP), np.log(odds[step_ages]), np.log(turn_odds)]
         self.step_log_prior = log_odds[self.first] + log_odds[self.second]
 
 
@@ -178,14 +183,15 @@ class _Posterior:
         self.space = space
         total = space.signal + np.diag(variance)
         self.precision = np.linalg.inv(total)
-        self.surprise = level - space.mean @ space.design.T
-        pull = np.einsum("hij,hj->hi", self.precision, self.surprise)
-        evidence = -(np.linalg.slogdet(total)[1] + np.einsum("hi,hi->h", pull, self.surprise)) / 2
+        self.departure = level - space.mean @ space.design.T
+        weighted = np.einsum("hij,hj->hi", self.precision, self.departure)
+        evidence = -(np.linalg.slogdet(total)[1] + np.einsum("hi,hi->h", weighted, self.departure)) / 2
 
         # The sizes of each pair of steps are a regression with two coefficients, solved by hand for speed.
         gram = space.steps.T @ self.precision @ space.steps + np.eye(space.steps.shape[1]) / STEP_SIZE**2
-        score = pull @ space.steps
-        first, second = space.first, space.second
+        score = weighted @ space.steps
+        first = space.first
+        second = space.second
         diagonal = np.einsum("hii->hi", gram)
         cross = gram[:, first, second]
         determinant = diagonal[:, first] * diagonal[:, second] - cross**2
@@ -207,6 +213,7 @@ class _Posterior:
         space = self.space
         by_steps = self.weight.sum(axis=0)
         self.count_chances = np.bincount(space.step_count, by_steps, 3)
+        # One number for each combination of how many changes there are and how many of them are steps.
         family = 3 * space.step_count + space.is_step[space.first] + space.is_step[space.second]
         chosen = int(np.argmax(by_steps * (family == np.bincount(family, by_steps).argmax())))
         count = space.step_count[chosen]
@@ -214,18 +221,18 @@ class _Posterior:
         self.columns = np.array([space.first[chosen], space.second[chosen]])
         sizes = np.column_stack([self.first_size[:, chosen], self.second_size[:, chosen]])
         self.sizes = self.given @ sizes
-        pull = np.einsum("hij,hj->hi", self.precision, self.surprise - sizes @ space.steps[:, self.columns].T)
+        weighted = np.einsum("hij,hj->hi", self.precision, self.departure - sizes @ space.steps[:, self.columns].T)
         self.gain = space.covariance @ space.design.T
-        self.by_part = space.mean + np.einsum("hpi,hi->hp", self.gain, pull)
+        self.by_part = space.mean + np.einsum("hpi,hi->hp", self.gain, weighted)
         self.coefficients = self.given @ self.by_part
-        self.residual = variance * (self.given @ pull)
+        self.residual = variance * (self.given @ weighted)
         self.residual_cells = float(self.given @ np.einsum("hii->hi", self.precision) @ variance) - count
 
     def steps(self) -> tuple[Step, ...]:
         space = self.space
         taken = [(at, float(size)) for at, size in zip(self.columns, self.sizes, strict=True) if at >= _NO_STEP]
-        # The clearer of two steps is there if any is, and the other only if there are two.
-        clearest_first = sorted(taken, key=lambda step: -abs(step[1]))
+        # The larger of two steps is there if any is, and the other only if there are two.
+        largest_first = sorted(taken, key=lambda step: -abs(step[1]))
         return tuple(
             Step(
                 age=int(space.ages[at]),
@@ -234,7 +241,7 @@ class _Posterior:
                 is_lasting=space.ages[at] - space.latest + 1 >= LASTING_MONTHS,
                 is_turn=not space.is_step[at],
             )
-            for rank, (at, size) in enumerate(clearest_first, 1)
+            for rank, (at, size) in enumerate(largest_first, 1)
         )
 
     def error(self, estimate: float, of_coefficients: Floats, of_steps: float) -> float:
@@ -245,10 +252,11 @@ class _Posterior:
         space = self.space
         shared = of_coefficients @ self.gain
         weights = np.einsum("hij,hj->hi", self.precision, shared)
-        mean = space.mean @ of_coefficients + np.einsum("hi,hi->h", weights, self.surprise)
+        mean = space.mean @ of_coefficients + np.einsum("hi,hi->h", weights, self.departure)
         variance = of_coefficients @ space.covariance @ of_coefficients - np.einsum("hi,hi->h", weights, shared)
         influence = of_steps * space.is_step - weights @ space.steps
-        first, second = influence[:, space.first], influence[:, space.second]
+        first = influence[:, space.first]
+        second = influence[:, space.second]
         bias = (mean - estimate)[:, None] + first * self.first_size + second * self.second_size
         step_variance = first**2 * self.first_variance + second**2 * self.second_variance
         step_variance += 2 * first * second * self.step_covariance
@@ -264,7 +272,7 @@ class _Posterior:
         """Each month's season and its error. They are shown, and used, only if more likely than not."""
         space = self.space
         is_likely = self.given @ space.has_seasons > 0.5
-        seasons = self.coefficients[_SEASONS] * is_likely
+        seasons = self.coefficients[_SEASONS] if is_likely else np.zeros(12)
         gain = self.gain[:, _SEASONS]
         variance = np.einsum("hii->hi", space.covariance)[:, _SEASONS] - (gain @ self.precision * gain).sum(axis=2)
         squares = self.given @ (variance + (self.by_part[:, _SEASONS] - seasons) ** 2)
@@ -276,21 +284,22 @@ def fit_course(series: Series, months: Months, prior: Prior, projected_to: float
     space = _Hypotheses(series, months, prior)
     ratio = series.ratio / np.average(series.ratio, weights=1 / series.variance)
     fitted = np.zeros(len(ratio))
-    outlying = np.ones(len(ratio))
+    outlier_factor = np.ones(len(ratio))
     scatter = 1.0
     for _ in range(_ITERATIONS):
-        sampling = series.variance * np.exp(-fitted * series.is_count) / series.moving**2
-        working = fitted + (ratio * np.exp(-fitted * series.moving) - 1) / series.moving
-        posterior = _Posterior(space, working, sampling * scatter * outlying + series.misfit)
+        variance = series.variance * np.exp(-fitted) if series.is_count else series.variance
+        sampling = variance / series.elasticity**2
+        working = fitted + (ratio * np.exp(-fitted * series.elasticity) - 1) / series.elasticity
+        posterior = _Posterior(space, working, sampling * scatter * outlier_factor + series.expected_variance)
         move = np.clip(working - posterior.residual - fitted, -1, 1)
         fitted = fitted + move
 
-        squares = posterior.residual**2 / (sampling + series.misfit / scatter)
-        outlying = np.maximum(squares / (scatter * _OUTLIER**2), 1)
-        before = scatter
+        squares = posterior.residual**2 / (sampling + series.expected_variance / scatter)
+        outlier_factor = np.maximum(squares / (scatter * _OUTLIER**2), 1)
+        last_scatter = scatter
         cells = _SAMPLING_NOISE_CELLS + max(posterior.residual_cells, 0)
-        scatter = (_SAMPLING_NOISE_CELLS + (squares / outlying).sum()) / cells
-        if (np.abs(move) < _SETTLED * np.sqrt(sampling)).all() and abs(np.log(scatter / before)) < _SETTLED:
+        scatter = (_SAMPLING_NOISE_CELLS + (squares / outlier_factor).sum()) / cells
+        if (np.abs(move) < _SETTLED * np.sqrt(sampling)).all() and abs(np.log(scatter / last_scatter)) < _SETTLED:
             break
     else:
         warn_not_converged("The fit of trend, steps and seasons")
@@ -303,7 +312,7 @@ def fit_course(series: Series, months: Months, prior: Prior, projected_to: float
     )
     trend = float(posterior.coefficients[_TREND])
     # However close the months lie to their line, no error is stated as much less than sampling alone would give.
-    widened = np.sqrt(max(_LUCKY_SCATTER / before, 1))
+    widened = np.sqrt(max(_LEAST_SCATTER / last_scatter, 1))
     trend_error = widened * posterior.error(trend, np.eye(len(future))[_TREND], 0)
     level_error = widened * posterior.error(projected, future, 1)
     projection_variance = max(level_error**2 - 1 / (1 / sampling).sum(), 0.0)

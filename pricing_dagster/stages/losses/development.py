@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,7 @@ import polars as pl
 from pricing_dagster.core.arrays import Floats, total_by
 from pricing_dagster.core.errors import SettingsError
 from pricing_dagster.stages.folds.book import BASES, Book
-from pricing_dagster.stages.losses.history import SOME
+from pricing_dagster.stages.losses.history import CORRECTIONS
 from pricing_dagster.stages.losses.ladder import Pattern
 from pricing_dagster.stages.losses.large import learned_claims
 from pricing_dagster.stages.losses.movements import capped_movements, excess_power, pattern_of
@@ -21,9 +21,10 @@ from pricing_dagster.stages.losses.yearly import by_month
 
 OWN_PATTERN = 300  # claims; a peril with fewer takes the whole book's pattern
 BY_YEAR = ("triangle", "factors")  # the sources that give one figure for a whole accident year
-LEAST_SHARE = 0.002
-_CLEAR_SHORTFALL = 3.0  # standard errors
-_MORE_THAN_TREND = 0.08
+LEAST_SHARE = 0.002  # known, so that no factor is infinite
+_SIGNIFICANT_SHORTFALL = 3.0  # standard errors
+_MORE_THAN_TREND = 0.08  # a smaller shortfall in a year's claims could be trend
+Source = Literal["none", "final", "reports", "claims", "extracts", "triangle", "factors"]
 c = pl.col
 
 
@@ -31,7 +32,7 @@ c = pl.col
 class _Known:
     """`counts` is None where nothing says how the number of claims develops."""
 
-    source: str
+    source: Source
     costs: Pattern
     counts: Pattern | None = None
     excess_power: float = 1.0
@@ -45,6 +46,11 @@ def fit_development(
     history: pl.DataFrame,
     settings: Losses,
 ) -> pl.DataFrame:
+    """`development`: for each basis, peril and accident month, the shares of claims and of cost that are known.
+
+    The estimate comes from the first of these that there is: a supplied triangle, the claims' own ledger, earlier
+    extracts, and report dates. Selected factors, or a statement that claims are final, then replace it.
+    """
     if not book.is_dated and (triangle.height or not all(given.is_final for given in settings.development.factors)):
         raise SettingsError(
             "review.yaml: a triangle or factors under losses.development need policies with dates or a year. Give "
@@ -65,7 +71,9 @@ def fit_development(
             reports = _from_reports(book, movements.filter(own))
             extracts = _from_extracts(book, between_extracts.filter(own))
             if extracts and extracts.source == "reports":
-                reports, extracts = reports if reports.counts else extracts, None
+                if not reports.counts:
+                    reports = extracts
+                extracts = None
             estimated = _from_ledger(book, movements.filter(own)) or extracts or reports
             if supplied[peril].height:
                 estimated = _from_triangle(book, own_claims, supplied[peril], estimated)
@@ -99,11 +107,11 @@ def _from_extracts(book: Book, movements: pl.DataFrame) -> _Known | None:
         return None
     claims = movements["claim"].n_unique()
     years = max(np.ptp(book.age_of(movements["date"])) / 12, 1)
-    has_moved = movements.height - claims > SOME * claims / years
+    has_moved = movements.height - claims > CORRECTIONS * claims / years
     return _learned(book, "extracts" if has_moved else "reports", movements, "booked")
 
 
-def _learned(book: Book, source: str, movements: pl.DataFrame, known_on: str) -> _Known:
+def _learned(book: Book, source: Source, movements: pl.DataFrame, known_on: str) -> _Known:
     costs, counts = (pattern_of(book, movements, known_on, measure) for measure in ("cost", "count"))
     return _Known(source, costs, counts, excess_power(book, movements, known_on))
 
@@ -121,8 +129,8 @@ def _from_factors(book: Book, claims: pl.DataFrame, factors: Mapping[int, float]
     ages = np.array(sorted(factors))
     share = by_month(book, claims, ages, 1 / np.array([factors[age] for age in ages]))
     # Factors that stop short of 1 and of the book's oldest year leave the older years to guesswork.
-    unsaid = abs(factors[ages[-1]] - 1) if book.year_ages[-1] >= ages[-1] else 0.0
-    return Pattern(share, np.zeros(len(share)), tail_error=unsaid)
+    still_to_develop = abs(factors[ages[-1]] - 1) if book.year_ages[-1] >= ages[-1] else 0.0
+    return Pattern(share, np.zeros(len(share)), tail_error=still_to_develop)
 
 
 def _selected(
@@ -139,7 +147,9 @@ def _selected(
 
     tail, tail_reason = settings.select("tail", peril, chosen.costs.tail)
     cost_share = np.maximum(chosen.costs.share * chosen.costs.tail / (tail or 1), LEAST_SHARE)
-    variance = chosen.costs.error**2 - bool(tail_reason) * (chosen.costs.tail_error / chosen.costs.tail) ** 2
+    variance = chosen.costs.error**2
+    if tail_reason:  # a selected tail has no error
+        variance = variance - (chosen.costs.tail_error / chosen.costs.tail) ** 2
 
     def count_share(known: _Known) -> Floats:
         share = np.maximum(known.counts.share, LEAST_SHARE) if known.counts else np.ones(book.month_count)
@@ -172,18 +182,20 @@ def _counts_implied(book: Book, claims: pl.DataFrame, cost_share: Floats, count_
     """
     if (cost_share >= 1).all():
         return np.ones(book.month_count)
-    ages, year = np.unique(book.year_ages, return_inverse=True)
+    year = book.year_of_month
+    years = int(year.max()) + 1
     began = book.age_of(book.experience["from_date"].gather(claims["experience_row"]))
-    count = total_by(year[began], claims["claim_count"].to_numpy(), len(ages))
-    exposure = total_by(year[book.age_of(book.experience["from_date"])], book.exposure, len(ages))
-    exposure *= total_by(year, count_share, len(ages)) / np.bincount(year)
-    least = total_by(year, cost_share, len(ages)) / np.bincount(year)
-    share = np.ones(len(ages))
+    count = total_by(year[began], claims["claim_count"].to_numpy(), years)
+    exposure = total_by(year[book.age_of(book.experience["from_date"])], book.exposure, years)
+    exposure *= total_by(year, count_share, years) / np.bincount(year)
+    least = total_by(year, cost_share, years) / np.bincount(year)
+    share = np.ones(years)
     for young in reversed(np.flatnonzero((exposure[:-1] > 0) & (count[1:] > 0) & (least[:-1] < 1))):
         older = young + 1
-        due = count[older] / share[older] / exposure[older] * exposure[young]
-        if due - count[young] > max(_CLEAR_SHORTFALL * np.sqrt(due + due**2 / count[older]), _MORE_THAN_TREND * due):
-            share[young] = max(count[young] / due, least[young], LEAST_SHARE)
+        expected = count[older] / share[older] / exposure[older] * exposure[young]
+        error = np.sqrt(expected + expected**2 / count[older])
+        if expected - count[young] > max(_SIGNIFICANT_SHORTFALL * error, _MORE_THAN_TREND * expected):
+            share[young] = max(count[young] / expected, least[young], LEAST_SHARE)
     return np.asarray(share[year])
 
 

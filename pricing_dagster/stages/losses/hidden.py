@@ -15,6 +15,7 @@ from scipy.special import chdtri, gammaln, logsumexp, ndtri
 
 from pricing_dagster.core.arrays import Floats, total_by
 from pricing_dagster.stages.features.spec import Feature
+from pricing_dagster.stages.glm.convergence import warn_not_converged
 from pricing_dagster.stages.glm.fit import fit_additive, fit_size
 from pricing_dagster.stages.glm.rows import Rows
 
@@ -27,18 +28,18 @@ _START_SIZES = (15.0, 60.0, 250.0)
 _START_SHARES = (0.1, 0.5)  # large losses' cost over ordinary claims'
 _RANGES = ((1e-3, 100), (1e-6, 0.02), (8, 1e5), (0.05, 20))  # of scatter, chance, size and level
 _SAMPLE = 1_000  # rows, which are plenty for the mixture's four numbers
-_CLEAR = 5.0  # the log-likelihood that large losses must add
+_LEAST_GAIN = 5.0  # the log-likelihood that large losses must add
 _LEAST_FREE = 0.5  # of claims, in rows with no large loss. With less, too little shows what is ordinary.
-_BY_CHANCE = 0.005
+_DRIFT_FALSE_ALARMS = 0.005
 _NO_SCATTER = 1e-3  # as where every claim is a fixed benefit
 _NO_CHANCE = 1e-12
 _ROUNDS = 4
 _EM_STEPS = 10
-_NUDGE = 0.01
+_DIFFERENCE_STEP = 0.01  # for a numerical derivative
 
 
 @dataclass(frozen=True)
-class Steadied:
+class OrdinaryCost:
     """Each row's relativity and its date's level, and that level's relative variance for each claim."""
 
     relativity: Floats
@@ -56,14 +57,16 @@ class _Mixture:
 
     def parts(self, ratio: Floats, claims: Floats) -> tuple[Floats, Floats, Floats]:
         """For each number of large losses and each row: ln(density), the gamma's shape, and total over mean."""
-        due = self.chance * claims
-        is_many = due > _MANY
-        losses = np.where(is_many, due, _COUNTS)
+        expected_losses = self.chance * claims
+        is_many = expected_losses > _MANY
+        losses = np.where(is_many, expected_losses, _COUNTS)
         mean = claims + losses * self.size
         # Where their number is not given, its own Poisson variance adds 1 for each.
         each_loss = self.size**2 * np.where(is_many, _SIZE_SPREAD**2 + 1, _SIZE_SPREAD**2)
         shape = mean**2 / (claims * self.scatter + losses * each_loss)
-        prior = np.where(is_many, -np.log(len(_COUNTS)), _COUNTS * np.log(due) - due - gammaln(_COUNTS + 1))
+        prior = np.where(
+            is_many, -np.log(len(_COUNTS)), _COUNTS * np.log(expected_losses) - expected_losses - gammaln(_COUNTS + 1)
+        )
         over_mean = ratio * claims / mean
         return prior + shape * (np.log(shape * over_mean) - over_mean) - gammaln(shape), shape, over_mean
 
@@ -83,7 +86,7 @@ class _Mixture:
             ordinary, weight = self.expected(ratio * scale, claims)
             return np.asarray(weight * (ordinary - 1))
 
-        slope = (score(1 + _NUDGE) - score(1 - _NUDGE)).sum() / (2 * _NUDGE)
+        slope = (score(1 + _DIFFERENCE_STEP) - score(1 - _DIFFERENCE_STEP)).sum() / (2 * _DIFFERENCE_STEP)
         return float((score(1) ** 2).sum() * claims.sum() / max(slope, 1e-9) ** 2)
 
 
@@ -120,16 +123,21 @@ def _drifts_apart(rows: Rows, ratio: Floats) -> bool:
         centred = time - (np.bincount(level, time) / np.bincount(level))[level]
         spread = np.bincount(level, centred**2)
         tests = np.bincount(level, centred * score)[spread > 0] ** 2 / spread[spread > 0]
-        if len(tests) > 1 and tests.sum() > chdtri(len(tests), _BY_CHANCE / len(rows.codes)):
+        if len(tests) > 1 and tests.sum() > chdtri(len(tests), _DRIFT_FALSE_ALARMS / len(rows.codes)):
             return True
     return False
 
 
-def without_hidden_losses(rows: Rows, features: Sequence[Feature]) -> Steadied | None:
-    """`rows` hold whole cost, and their `period` is their date. None unless they are cells with clear large losses."""
+def are_cells(rows: Rows) -> bool:
+    """Whether severity rows hold so many claims each that a large loss could hide in one."""
+    return rows.claims >= _CELL_CLAIMS * len(rows)
+
+
+def without_hidden_losses(rows: Rows, features: Sequence[Feature]) -> OrdinaryCost | None:
+    """`rows` hold whole cost, and their `period` is their date. None unless they are cells that show large losses."""
     dates, date = np.unique(rows.period, return_inverse=True)
     claims = rows.weight
-    if rows.claims < _CELL_CLAIMS * len(rows) or len(rows) < _LEAST_ROWS * len(dates):
+    if not are_cells(rows) or len(rows) < _LEAST_ROWS * len(dates):
         return None
 
     def by_date(values: Floats, weight: Floats) -> Floats:
@@ -147,18 +155,21 @@ def without_hidden_losses(rows: Rows, features: Sequence[Feature]) -> Steadied |
         mixture, factor = _fit_mixture(rows.observed / relativity / level, claims, mixture)
         level = level * factor
         ordinary, weight = mixture.expected(rows.observed / relativity / level, claims)
-        steady = replace(rows, observed=ordinary * level * relativity, weight=weight * mixture.scatter)
-        relativity = np.exp(fit_additive(steady, features, detail=False).log_relativity(rows.codes))
-        level = by_date(steady.observed / relativity, weight)
+        without_losses = replace(rows, observed=ordinary * level * relativity, weight=weight * mixture.scatter)
+        mix = fit_additive(without_losses, features, detail=False)
+        relativity = np.exp(mix.log_relativity(rows.codes))
+        level = by_date(without_losses.observed / relativity, weight)
         for _ in range(_EM_STEPS):
             level = level * by_date(*mixture.expected(rows.observed / relativity / level, claims))
 
     assert mixture is not None
     ratio = rows.observed / relativity / level
     no_losses = _Mixture(plain_scatter, chance=_NO_CHANCE, size=1.0)
-    is_clear = mixture.likelihood(ratio, claims) > no_losses.likelihood(plain, claims) + _CLEAR
-    if not is_clear or np.average(np.exp(-mixture.chance * claims), weights=claims) < _LEAST_FREE:
+    is_significant = mixture.likelihood(ratio, claims) > no_losses.likelihood(plain, claims) + _LEAST_GAIN
+    if not is_significant or np.average(np.exp(-mixture.chance * claims), weights=claims) < _LEAST_FREE:
         return None
     if _drifts_apart(rows, ratio):
         return None
-    return Steadied(relativity, level, mixture.dispersion(ratio, claims) * len(rows) / (len(rows) - len(dates)))
+    if not mix.converged:
+        warn_not_converged("The model of the cells' mix of risks, which trend is measured net of,")
+    return OrdinaryCost(relativity, level, mixture.dispersion(ratio, claims) * len(rows) / (len(rows) - len(dates)))

@@ -15,8 +15,10 @@ from pricing_dagster.stages.losses.schemas import CLAIM_HISTORY
 Reader = Callable[[str], pl.DataFrame]
 MOST_EXTRACTS = 8
 _DAYS_TO_EXTRACT = 45  # an extract taken any later shows amounts that were not known at the valuation date
-_SAME_EXPOSURE = 0.02
-SOME = 0.01  # of claims; fewer could be corrections
+_SAME_EXPOSURE = 0.02  # a year whose exposure has changed by more is not compared
+CORRECTIONS = 0.01  # of claims. Fewer changes than this could be corrections, and not development.
+_MISTYPED = 0.001  # of claims' dates
+_LEAST_COMPARABLE = 0.5  # of the accident months that two extracts share
 _CLAIM = ["match_key", "date", "peril"]
 c = pl.col
 
@@ -27,7 +29,7 @@ def _was_taken_then(table: Reader, valuation: date) -> bool:
         return False
     days_later = (table("raw_claims")["date"] - valuation).dt.total_days().to_numpy()
     # A few mistyped dates do not make it a later extract.
-    return bool(np.sum(days_later > _DAYS_TO_EXTRACT) <= len(days_later) / 1000)
+    return bool(np.sum(days_later > _DAYS_TO_EXTRACT) <= len(days_later) * _MISTYPED)
 
 
 def _same_months(book: Book, periods: pl.DataFrame) -> Mask:
@@ -56,13 +58,13 @@ def _can_be_compared(then: pl.DataFrame, later: pl.DataFrame) -> bool:
     later = later.filter(c("date") <= valuation)
 
     def perils(claims: pl.DataFrame) -> set[str]:
-        return set(claims.filter(pl.len().over("peril") > SOME * pl.len())["peril"])
+        return set(claims.filter(pl.len().over("peril") > CORRECTIONS * pl.len())["peril"])
 
     if perils(then) - set(later["peril"]) or perils(later) - set(then["peril"]):
         return False
     recent = later.filter(c("date") > month_start(valuation, -12)).join(then, on=_CLAIM, how="left", suffix="_then")
     has_changed = (c("claim_amount") - c("claim_amount_then").fill_null(0)).abs() > LEAST_COST
-    return bool(recent.select(has_changed.mean() > SOME).item())
+    return bool(recent.select(has_changed.mean() > CORRECTIONS).item())
 
 
 def claim_history(book: Book, now: Reader, earlier: Sequence[Reader]) -> pl.DataFrame:
@@ -77,7 +79,7 @@ def claim_history(book: Book, now: Reader, earlier: Sequence[Reader]) -> pl.Data
             continue
         same = comparable & _same_months(book, then("periods"))
         shared = same[book.age_of(pl.Series([valuation]))[0] :]
-        if not shared.any() or shared.mean() < 0.5:
+        if not shared.any() or shared.mean() < _LEAST_COMPARABLE:
             continue
         amounts = _amounts(then, valuation)
         if _can_be_compared(amounts, extracts[-1]):

@@ -12,6 +12,8 @@ import numpy as np
 from pricing_dagster.core.arrays import Floats
 from pricing_dagster.stages.losses.tail import fit_tail
 
+_MOST_RELEASE = 0.9  # of what is known, which a falling tail may take away
+
 
 @dataclass(frozen=True)
 class Pattern:
@@ -36,14 +38,23 @@ def _linked(cumulative: Floats, apart: int) -> tuple[Floats, Floats]:
 
 
 def link_ratios(cumulative: Floats, apart: int = 1) -> Floats:
-    """Volume-weighted factors from each age to the next. From an age with nothing yet, the factor is infinite."""
+    """Volume-weighted factors from each age to the next: sum C[i, k + 1] / sum C[i, k], over origins with both.
+
+    From an age with nothing yet, the factor is infinite.
+
+    >>> link_ratios(np.array([[100, 150, 165], [200, 300, np.nan], [120, np.nan, np.nan]]))
+    array([1.5, 1.1])
+    """
     earlier, later = (ends.sum(axis=0) for ends in _linked(cumulative, apart))
     from_nothing = np.where((earlier <= 0) & (later > 0), np.inf, 1.0)
     return np.asarray(np.divide(later, earlier, out=from_nothing, where=(earlier > 0) & (later > 0)))
 
 
 def link_errors(cumulative: Floats, apart: int = 1) -> Floats:
-    """Mack's standard error of each link ratio: sqrt(sigma^2 / volume)."""
+    """Mack's standard error of each link ratio f: sqrt(sigma^2 / sum C[i, k]).
+
+    Over the n origins with both ages, sigma^2 = sum C[i, k] (C[i, k + 1] / C[i, k] - f)^2 / (n - 1).
+    """
     earlier, later = _linked(cumulative, apart)
     ratio = np.nan_to_num(link_ratios(cumulative, apart), posinf=1.0)
     origins = (earlier > 0).sum(axis=0)
@@ -68,7 +79,9 @@ def _from_each_age_on(values: Floats, apart: int) -> Floats:
 
 
 def develop(cumulative: Floats, ages: Floats, apart: int = 1, least_volume: float = 0.0) -> Pattern:
-    """`ages` is the mean age of each column's claims, in months.
+    """The share known at each age: 1 / the product of the later links and the tail.
+
+    `ages` is the mean age of each column's claims, in months.
 
     The tail takes over where a link rests on less than `least_volume` of the claims behind the best-known link.
     """
@@ -89,7 +102,7 @@ def develop(cumulative: Floats, ages: Floats, apart: int = 1, least_volume: floa
     noise = relative_error[seen] * known[seen + apart]
     ultimate = volume[seen] / np.maximum(known[seen + apart], 1e-9)
     tail = fit_tail(ages[seen], ages[seen + apart], step, noise, ultimate, ages)
-    to_come = np.maximum(tail.to_come, -0.9)
+    to_come = np.maximum(tail.to_come, -_MOST_RELEASE)
     end = len(known) - 1
     chain_end = end - (end - np.arange(len(known))) % apart
     share = np.r_[known / (1 + to_come[chain_end]), 1 - to_come[end + 1 :] / (1 + to_come[end])]

@@ -24,6 +24,7 @@ c = pl.col
 
 
 def learned_claims(book: Book, claims: pl.DataFrame, basis: str) -> pl.DataFrame:
+    """The claims that a basis may learn from."""
     return claims.filter(book.training(basis)[book.block[claims["experience_row"].to_numpy()]])
 
 
@@ -68,6 +69,7 @@ def fit_caps(book: Book, used_claims: pl.DataFrame, claimants: Claimants, settin
 
 
 def apply_caps(used_claims: pl.DataFrame, claimants: Claimants, caps: pl.DataFrame, settings: Losses) -> pl.DataFrame:
+    """`capped_claims`: each claim on each basis, with the part that models see. They see none of a catastrophe."""
     by_peril = _by_peril(used_claims, settings)
     frames = []
     for basis in claimants.specs:
@@ -81,10 +83,12 @@ def apply_caps(used_claims: pl.DataFrame, claimants: Claimants, caps: pl.DataFra
 
 
 def whole_claims(used_claims: pl.DataFrame, settings: Losses) -> pl.DataFrame:
+    """One row for each claim, with its movements added up and any catastrophe marked."""
     perils = used_claims["peril"].unique().sort().to_list()
-    for name in (name for name in settings.perils_named if name.casefold() not in map(str.casefold, perils)):
+    unknown = [name for name in settings.perils_named if name.casefold() not in map(str.casefold, perils)]
+    if unknown:
         raise SettingsError(
-            f"review.yaml: losses names the peril {name!r}, which has no claims. {suggestion(name, perils)}"
+            f"review.yaml: losses names the peril {unknown[0]!r}, which has no claims. {suggestion(unknown[0], perils)}"
         )
     if settings.catastrophes and used_claims["date"].null_count():
         raise SettingsError(

@@ -24,6 +24,7 @@ def fit_loads(
     adjusted: pl.DataFrame,
     settings: Losses,
 ) -> pl.DataFrame:
+    """`large_losses`. A load is excess or catastrophe cost over capped cost, with each claim at the priced level."""
     spread = _set_aside_loads(capped_claims.filter(basis="release"), set_aside)
     rows = []
     for (basis, peril), own in capped_claims.partition_by("basis", "peril", as_dict=True).items():
@@ -37,14 +38,16 @@ def fit_loads(
         )
         trended = 1 / level[book.block[claims["experience_row"].to_numpy()]]
         cap = caps.filter(**key).drop("size_model").row(0, named=True)
-        row = cap | _loads(claims, trended, capped_known / excess_known, cap, settings)
+        row = cap | _loads(claims, trended, capped_known / excess_known, cap["scatter"], cap["peril"], settings)
         # The holdout's own claims exclude those set aside, so the judged prices carry no load for them.
-        rows.append(row | {name: load * (basis == "release") for name, load in spread.items()})
+        rows.append(row | {name: load if basis == "release" else 0.0 for name, load in spread.items()})
     return LARGE_LOSSES.from_rows(rows)
 
 
 def _set_aside_loads(claims: pl.DataFrame, set_aside: pl.DataFrame) -> dict[str, float]:
-    count, cost = float(claims["claim_count"].sum()), float(claims["claim_amount"].sum())
+    """The claims set aside over those used. One with no valid amount is taken to cost the average."""
+    count = float(claims["claim_count"].sum())
+    cost = float(claims["claim_amount"].sum())
     uncosted = (c("reason") == "invalid_claims") & (c("claim_amount") == 0)
     loaded = set_aside.filter(treatment="loaded").with_columns(
         claim_amount=pl.when(uncosted).then(c("claim_count") * cost / count).otherwise("claim_amount")
@@ -56,7 +59,7 @@ def _set_aside_loads(claims: pl.DataFrame, set_aside: pl.DataFrame) -> dict[str,
 
 
 def _loads(
-    claims: pl.DataFrame, trended: Floats, slower: float, cap: dict[str, Any], settings: Losses
+    claims: pl.DataFrame, trended: Floats, slower: float, scatter: float, peril: str, settings: Losses
 ) -> dict[str, Any]:
     """`trended` takes each claim to the priced level, and `slower` is the excess's development over capped cost's."""
     amount, count, kept = claims.select("claim_amount", "claim_count", "capped_amount").to_numpy().T
@@ -80,9 +83,9 @@ def _loads(
     }
     for what, estimate in estimates.items():
         row[f"estimated_{what}"] = estimate
-        row[what], row[f"{what}_reason"] = settings.select(what, cap["peril"], estimate)
+        row[what], row[f"{what}_reason"] = settings.select(what, peril, estimate)
     ordinary = (kept + excess * slower) * trended
     # A catastrophe is one draw, however many claims it brings.
-    storms = catastrophe @ trended
-    variance = claim_squares(ordinary, count, cap["scatter"]).sum() + storms**2
-    return row | {"relative_variance": min(variance / max((ordinary.sum() + storms) ** 2, 1e-300), 1.0)}
+    catastrophe_cost = catastrophe @ trended
+    variance = claim_squares(ordinary, count, scatter).sum() + catastrophe_cost**2
+    return row | {"relative_variance": min(variance / max((ordinary.sum() + catastrophe_cost) ** 2, 1e-300), 1.0)}

@@ -14,8 +14,8 @@ from pricing_dagster.stages.losses.large import LEAST_COST
 
 _LEAST_VOLUME = 0.02  # a new book's first months are too thin to set the factor that every later month takes
 _LEAST_ROWS = 20  # to tell snapshots from chance
-_STRAY = 0.05  # of a usual look's rows
-_CLEAR = 2.0  # standard errors
+_STRAY = 0.05  # a month with under this share of a usual snapshot's rows holds only misdated ones
+_SIGNIFICANT = 2.0  # standard errors
 _POWERS = np.geomspace(0.5, 8, 57)
 c = pl.col
 
@@ -38,7 +38,10 @@ def capped_movements(rows: pl.DataFrame) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class _Triangle:
-    """Accident months, latest first, by months since. Looks are `apart` months, and the last was `since` ago."""
+    """Accident months, latest first, by months since.
+
+    A look is a month in which the claims were valued. Looks are `apart` months apart, and the last was `since` ago.
+    """
 
     cumulative: Floats
     apart: int
@@ -79,7 +82,7 @@ def excess_power(book: Book, movements: pl.DataFrame, known_on: str) -> float:
     now = excess[origin, latest[origin]]
     by_origin = total_by(origin, now * back - excess[origin, age], len(share))
     # As far as the accident months agree that the excess is slower or quicker than capped cost.
-    credibility = 1 - _CLEAR**2 * (by_origin @ by_origin) / max(by_origin.sum() ** 2, LEAST_COST)
+    credibility = 1 - _SIGNIFICANT**2 * (by_origin @ by_origin) / max(by_origin.sum() ** 2, LEAST_COST)
     if credibility <= 0 or abs(by_origin.sum()) < 1:
         return 1.0
     gaps = np.array([now @ back**power - excess[origin, age].sum() for power in _POWERS])
@@ -87,7 +90,7 @@ def excess_power(book: Book, movements: pl.DataFrame, known_on: str) -> float:
 
 
 def shares_at(share: Floats, elapsed_then: float, elapsed_now: float) -> Floats:
-    """A pattern by accident month, seen so far through a month, as it would be at another point in one."""
+    """A pattern measured with `elapsed_then` of the valuation month gone, restated to when `elapsed_now` has."""
 
     def mean_ages(elapsed: float) -> Floats:
         return np.concatenate([[elapsed / 2], np.arange(1, len(share)) - 0.5 + elapsed])
@@ -100,7 +103,8 @@ def pattern_of(book: Book, movements: pl.DataFrame, known_on: str, measure: str)
     """A chain ladder on accident months, so that a part-year is as easy as a whole one."""
     months = book.month_count
     triangle = _triangle(book, movements, known_on, measure)
-    pattern, since = _develop(triangle), triangle.since
+    pattern = _develop(triangle)
+    since = triangle.since
     share = np.r_[np.zeros(since), pattern.share][:months]
     elapsed = share_of_month(book.valuation_date)
     if triangle.apart == 1:

@@ -33,7 +33,7 @@ def months_younger(book: Book, origins: Floats, cumulative: Floats) -> Floats:
     valuation = book.valuation_date
     exposure = book.monthly_exposure.sum(axis=0)
     year = (valuation.year * 12 + valuation.month - 1 - np.arange(book.month_count)) // 12
-    last_whole = valuation.year - (valuation.month < 12)
+    last_whole = valuation.year if valuation.month == 12 else valuation.year - 1
     total = {origin: exposure[year == origin].sum() for origin in np.unique(year)}
 
     def mean_month(origin: float) -> float:

@@ -15,14 +15,14 @@ from pricing_dagster.stages.glm.rows import Rows, thinned
 from pricing_dagster.stages.losses.above_cap import Costs, course_above_cap
 from pricing_dagster.stages.losses.course import Series
 from pricing_dagster.stages.losses.development import BY_YEAR, known_shares
-from pricing_dagster.stages.losses.hidden import without_hidden_losses
+from pricing_dagster.stages.losses.hidden import are_cells, without_hidden_losses
 from pricing_dagster.stages.losses.peril import PerilExperience, Target
 
 LEAST_CLAIMS = 20
 MOST_MONTHS = 180  # older claims stay in the level, and say nothing of today's trend
-_LEAST_MOVING = 0.25  # under a cap so low that less than this still moves, noise would be multiplied too far
-_MATURE = 0.02
-_YEARLY_MISFIT = 0.15  # of the development, where factors for calendar years are fitted to other spans
+_LEAST_ELASTICITY = 0.25  # with a lower one, as under a very low cap, noise would be multiplied too far
+_MATURE = 0.02  # a year within this of its ultimate no longer develops
+_YEARLY_ERROR = 0.15  # of the development, where factors for calendar years are fitted to other spans
 _MIX_TERMS = (50_000, 500_000)  # claim-free terms. Three for each claim are plenty to say how the mix moved.
 
 
@@ -31,8 +31,8 @@ class Totals:
     """By accident month or, for claims without dates, by the month that their term began. Latest first.
 
     `cover` spreads each of those over accident months, in expected claims. `noise` is the variance of `actual`,
-    in the unit of `expected`. `moving` is the share of a change in the level that shows in `actual`. `misfit` is
-    the standard error of ln(expected).
+    in the unit of `expected`. `elasticity` is the share of a change in the level that shows in `actual`.
+    `expected_error` is the standard error of ln(expected).
     """
 
     actual: Floats
@@ -40,8 +40,8 @@ class Totals:
     noise: Floats
     cover: Floats
     is_count: bool
-    moving: float = 1.0
-    misfit: Floats | float = 0.0
+    elasticity: float = 1.0
+    expected_error: Floats | float = 0.0
 
 
 def share_below_cap(amount: Floats, capped: Floats) -> float:
@@ -52,7 +52,7 @@ def share_below_cap(amount: Floats, capped: Floats) -> float:
     >>> share_below_cap(np.array([100.0, 700, 5_000]), np.array([100.0, 700, 200]))
     0.8
     """
-    return max(float(capped[capped >= amount].sum() / capped.sum()), _LEAST_MOVING)
+    return max(float(capped[capped >= amount].sum() / capped.sum()), _LEAST_ELASTICITY)
 
 
 def observe(
@@ -86,18 +86,17 @@ def observe(
     counts_known, cost_known = known_shares(development, cover, cover)
     log_known = np.log(cost_known / counts_known)
     is_by_year = development["source"][0] in BY_YEAR
-    year = np.unique(book.year_ages, return_inverse=True)[1]
-    above_cap, misfit = course_above_cap(costs, year, log_known * is_by_year)
+    above_cap, expected_error = course_above_cap(costs, book.year_of_month, log_known * is_by_year)
     # A supplied pattern is that of whole claims, and capped claims move less.
-    developed = costs.moving * above_cap - log_known * (costs.moving if is_by_year else 1)
+    developed = costs.elasticity * above_cap - log_known * (costs.elasticity if is_by_year else 1)
     cost = total_by(month, net_cost, months) * np.exp(developed)
     if cost.sum() <= 0:
         return {"frequency": frequency}
     if is_by_year and not (is_dated and book.has_calendar_years):
-        frequency = replace(frequency, misfit=_YEARLY_MISFIT * np.log(cost_known))
-        misfit = np.hypot(misfit, frequency.misfit)
+        frequency = replace(frequency, expected_error=_YEARLY_ERROR * np.log(cost_known))
+        expected_error = np.hypot(expected_error, frequency.expected_error)
     actual = cost * count.sum() / cost.sum()
-    severity = Totals(actual, count, dispersion * count, count_cover, False, costs.moving, misfit)
+    severity = Totals(actual, count, dispersion * count, count_cover, False, costs.elasticity, expected_error)
     return {"frequency": frequency, "severity": severity}
 
 
@@ -111,35 +110,48 @@ def _fit_mix(rows: Rows, spec: FeatureSpec) -> Additive:
 def _net_of_mix(
     own: PerilExperience, blocks: Mask, month: Ints, spec: FeatureSpec, codes: Ints
 ) -> tuple[Costs, Floats, float]:
-    """The claims with a cost; each row's part in its month's steady cost; and its variance for each claim."""
+    """The claims with a cost; each row's attritional cost, net of mix; and that cost's variance for each claim."""
     rows = own.rows("severity", blocks, codes)
     paid = own.paid(blocks)
-    whole = replace(rows, observed=rows.observed * own.amount[paid] / own.capped[paid], period=month[paid])
-    if steadied := without_hidden_losses(whole, spec.features):
-        steady = np.zeros(len(paid))
-        steady[paid] = steadied.level * rows.weight * own.cost_factor[own.block[paid]]
-        costs = Costs(month[paid], rows.weight, own.amount[paid] / steadied.relativity, steady[paid], moving=1.0)
-        return costs, steady, steadied.dispersion
+    ordinary = None
+    if are_cells(rows):
+        whole = replace(rows, observed=rows.observed * own.amount[paid] / own.capped[paid], period=month[paid])
+        ordinary = without_hidden_losses(whole, spec.features)
+    if ordinary:
+        attritional = np.zeros(len(paid))
+        attritional[paid] = ordinary.level * rows.weight * own.cost_factor[own.block[paid]]
+        costs = Costs(
+            month[paid], rows.weight, own.amount[paid] / ordinary.relativity, attritional[paid], elasticity=1.0
+        )
+        return costs, attritional, ordinary.dispersion
     mix = _fit_mix(rows, spec)
     dispersion = rows.dispersion(rows.levelled(np.exp(mix.log_relativity(rows.codes))))
     relativity = np.exp(mix.log_relativity(codes.take(own.term, axis=1)))
-    steady = own.capped * blocks[own.block] / relativity
-    moving = share_below_cap(own.amount[paid], own.capped[paid])
-    costs = Costs(month[paid], rows.weight, (own.amount / relativity)[paid], steady[paid], moving)
-    return costs, steady, dispersion
+    attritional = own.capped * blocks[own.block] / relativity
+    elasticity = share_below_cap(own.amount[paid], own.capped[paid])
+    costs = Costs(month[paid], rows.weight, (own.amount / relativity)[paid], attritional[paid], elasticity)
+    return costs, attritional, dispersion
 
 
 def together(perils: list[Totals]) -> Totals:
-    """The whole book, with each peril weighted by how steady it is."""
+    """The whole book, with each peril weighted by the inverse of its dispersion."""
     weights = [peril.expected.sum() / peril.noise.sum() for peril in perils]
 
     def total(name: str, power: int = 1) -> Floats:
         return np.asarray(sum(w**power * getattr(peril, name) for w, peril in zip(weights, perils, strict=True)))
 
-    moving = np.average([p.moving for p in perils], weights=[p.expected.sum() ** 2 / p.noise.sum() for p in perils])
-    misfit = np.mean([peril.misfit * np.ones(len(peril.actual)) for peril in perils], axis=0)
-    totals = total("actual"), total("expected"), total("noise", 2), total("cover")
-    return Totals(*totals, perils[0].is_count, moving, misfit)
+    information = [peril.expected.sum() ** 2 / peril.noise.sum() for peril in perils]
+    elasticity = np.average([peril.elasticity for peril in perils], weights=information)
+    expected_error = np.mean([peril.expected_error * np.ones(len(peril.actual)) for peril in perils], axis=0)
+    return Totals(
+        total("actual"),
+        total("expected"),
+        total("noise", 2),
+        total("cover"),
+        perils[0].is_count,
+        elasticity,
+        expected_error,
+    )
 
 
 def cells_of(book: Book, development: pl.DataFrame, target: Target) -> Ints:
@@ -158,15 +170,16 @@ def cells_of(book: Book, development: pl.DataFrame, target: Target) -> Ints:
 
 
 def as_series(totals: Totals, cells: Ints) -> tuple[Series, Ints]:
-    """The cells that have something to say, as of whole claims, and the age of each."""
+    """The months pooled into `cells`, less those that are empty or too old, and the age of each."""
     pool = np.eye(len(cells))[cells].T
     expected = pool @ totals.expected
     ages = np.flatnonzero(expected > 1e-9)
     ages = ages[ages < ages[0] + MOST_MONTHS]
-    pool, expected = pool[ages], expected[ages]
+    pool = pool[ages]
+    expected = expected[ages]
     cover = pool @ totals.cover
     variance = pool @ totals.noise / expected**2
-    misfit = (pool @ (totals.misfit * totals.expected) / expected) ** 2
+    expected_variance = (pool @ (totals.expected_error * totals.expected) / expected) ** 2
     ratio = pool @ totals.actual / expected
     cover /= cover.sum(axis=1, keepdims=True)
-    return Series(ratio, variance, cover, totals.is_count, totals.moving, misfit), ages
+    return Series(ratio, variance, cover, totals.is_count, totals.elasticity, expected_variance), ages

@@ -26,10 +26,10 @@ def read_development_triangle(context: Context) -> pl.DataFrame:
 
 
 def _claimants(context: Context) -> Claimants:
-    t = context.table
-    specs = {basis: t.spec(basis) for basis in BASES}
-    build = partial(Claimants.of, t.book, t("used_claims"), t.columns("features"), specs)
-    return t.once("claimants", (*BOOK, *CODES, "used_claims"), build)
+    table = context.table
+    specs = {basis: table.spec(basis) for basis in BASES}
+    build = partial(Claimants.of, table.book, table("used_claims"), table.columns("features"), specs)
+    return table.once("claimants", (*BOOK, *CODES, "used_claims"), build)
 
 
 @step([schemas.CAPS], [*BOOK, *CODES, "used_claims"], ["losses"])
@@ -62,19 +62,25 @@ def compare_extracts(context: Context) -> pl.DataFrame:
     ["losses"],
 )
 def develop_claims(context: Context) -> pl.DataFrame:
-    t = context.table
-    claims = t("used_claims"), t("capped_claims")
-    return fit_development(t.book, *claims, t("supplied_triangle"), t("claim_history"), context.settings.losses)
+    table = context.table
+    return fit_development(
+        table.book,
+        table("used_claims"),
+        table("capped_claims"),
+        table("supplied_triangle"),
+        table("claim_history"),
+        context.settings.losses,
+    )
 
 
 def term_of(context: Context) -> float:
     """How many months a policy runs."""
-    if stated := context.settings.losses.term_months:
+    stated = context.settings.losses.term_months
+    if stated:
         return stated
-    has_dates = context.settings.policies.time == "dates"
-    return (
-        term_months(context.table.columns("raw_policies"), context.table.book.valuation_date) if has_dates else A_YEAR
-    )
+    if context.settings.policies.time != "dates":
+        return A_YEAR
+    return term_months(context.table.columns("raw_policies"), context.table.book.valuation_date)
 
 
 @step(
@@ -83,13 +89,15 @@ def term_of(context: Context) -> float:
     ["losses", "policies"],
 )
 def estimate_trend(context: Context) -> Frames:
-    t, policies = context.table, context.settings.policies
+    table = context.table
+    policies = context.settings.policies
     months = term_of(context)
     timing = Timing(months, by_year=policies.time == "year")
-    if policies.by_policy_year and not t.row("extract")["dated_claims"]:
-        timing = replace(timing, lag=months / 24, open_year=unfinished_year(t.book))
-    coded = {basis: (t.spec(basis), t.codes(basis)) for basis in BASES}
-    return fit_trend(t.book, t("capped_claims"), t("development"), coded, timing, context.settings.losses)
+    if policies.by_policy_year and not table.row("extract")["dated_claims"]:
+        half_a_term = months / A_YEAR / 2  # in years
+        timing = replace(timing, lag=half_a_term, open_year=unfinished_year(table.book))
+    coded = {basis: (table.spec(basis), table.codes(basis)) for basis in BASES}
+    return fit_trend(table.book, table("capped_claims"), table("development"), coded, timing, context.settings.losses)
 
 
 @step(
@@ -98,9 +106,9 @@ def estimate_trend(context: Context) -> Frames:
     ["losses.development.method"],
 )
 def level_experience(context: Context) -> pl.DataFrame:
-    t = context.table
+    table = context.table
     method = context.settings.losses.development.method
-    return adjust_experience(t.book, t("capped_claims"), t("development"), Projection.read(t), method)
+    return adjust_experience(table.book, table("capped_claims"), table("development"), Projection.read(table), method)
 
 
 @step(
@@ -109,6 +117,13 @@ def level_experience(context: Context) -> pl.DataFrame:
     ["losses"],
 )
 def load_large_losses(context: Context) -> pl.DataFrame:
-    t = context.table
-    levels = t("development"), t("adjusted_experience")
-    return fit_loads(t.book, t("caps"), t("capped_claims"), t("set_aside"), *levels, context.settings.losses)
+    table = context.table
+    return fit_loads(
+        table.book,
+        table("caps"),
+        table("capped_claims"),
+        table("set_aside"),
+        table("development"),
+        table("adjusted_experience"),
+        context.settings.losses,
+    )

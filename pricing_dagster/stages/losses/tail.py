@@ -13,14 +13,15 @@ HORIZON = 50 * 12  # months, after which nothing moves
 _LEAST_STEPS = 3  # to check a curve, and not only to draw one
 _LEAST_NOISE = 0.01  # of a step
 _CURVE_ERROR = 0.1  # of a tail, as the true curve may be of neither kind
-_ENOUGH_STEPS = 5
+_ENOUGH_STEPS = 5  # to fit a curve to, without the earlier ones
 _SLOWING = 0.8  # the last of those steps over the first, at most
-_STILL = 2e-4  # a triangle that moves by less than this in its last year has stopped
+_SETTLED = 2e-4  # a triangle that moves by less than this in its last year has stopped
 _MEAN_LIVES = np.geomspace(0.02, 5, 120)  # as multiples of the triangle's oldest age
 _POWERS = np.geomspace(1.2, 9, 45) - 1
-# Both grids go in like steps of how fast the links die away, so these are the odds wherever both kinds fit.
+# The prior odds of an inverse-power curve against an exponential one. The two grids are spaced alike in how fast the
+# links die away, so these are the odds wherever both kinds fit.
 _POWER_ODDS = 1 / 3
-_CLEAR = 2.0  # standard errors; later steps that add up to less are noise
+_SIGNIFICANT = 2.0  # standard errors; later steps that add up to less are noise
 
 
 @dataclass(frozen=True)
@@ -45,23 +46,23 @@ def fit_tail(since: Floats, until: Floats, step: Floats, noise: Floats, volume: 
 
     `noise` is its standard error, by how the origins differ.
     """
-    nothing = np.zeros(len(ages))
+    no_tail = np.zeros(len(ages))
     last_year = abs(float(step[until > until[-1] - 12].sum())) if len(step) else 0.0
-    if last_year < _STILL:
-        return Tail(nothing)
+    if last_year < _SETTLED:
+        return Tail(no_tail)
     if len(step) == 1:  # one step cannot show how fast it slows
-        return Tail(nothing, abs(float(step[0])))
+        return Tail(no_tail, abs(float(step[0])))
     # The first steps follow reporting and not settlement, so they are left out where enough others remain.
     later = slice(-max(len(step) // 2, min(len(step) - 1, _ENOUGH_STEPS), 2), None)
     since, until, step, noise, volume = (each[later] for each in (since, until, step, noise, volume))
-    if len(step) < _LEAST_STEPS and step[0] * step[-1] < 0:  # nor can the one step since it turned
-        return Tail(nothing, abs(float(step[-1])))
+    if len(step) < _LEAST_STEPS and step[0] * step[-1] < 0:  # only one step has been seen since the direction changed
+        return Tail(no_tail, abs(float(step[-1])))
     oldest = float(until[-1])
     direction = np.sign(step @ volume)
     moved = direction * step * volume
     total = moved.sum()
     if total <= 0:
-        return Tail(nothing)
+        return Tail(no_tail)
 
     shape = np.maximum((_curves(since, oldest) - _curves(until, oldest)) * volume, 1e-300)
     amplitude = total / shape.sum(axis=1)
@@ -75,7 +76,7 @@ def fit_tail(since: Floats, until: Floats, step: Floats, noise: Floats, volume: 
     prior = np.r_[np.ones(len(_MEAN_LIVES)), np.full(len(_POWERS), _POWER_ODDS)]
     weight = prior * np.exp((likelihood - likelihood.max()) / dispersion)
 
-    credibility = max(1 - _CLEAR**2 * dispersion / total, 0.0)
+    credibility = max(1 - _SIGNIFICANT**2 * dispersion / total, 0.0)
     tails = credibility * amplitude * _curves(np.array([oldest]), oldest)[:, 0]
     order = np.argsort(tails, kind="stable")
     middle = order[np.searchsorted(weight[order].cumsum() / weight.sum(), 0.5)]

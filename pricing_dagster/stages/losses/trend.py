@@ -1,7 +1,7 @@
 """Trend, steps and seasons in frequency and severity, net of changes in the mix of business."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from itertools import product
 from typing import Any
@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pricing_dagster.core.arrays import Z90, Floats, Ints, Mask
+from pricing_dagster.core.arrays import Z90, Floats, Ints
 from pricing_dagster.core.errors import SettingsError
 from pricing_dagster.core.parallel import each
 from pricing_dagster.core.periods import Months, in_years, month_start
 from pricing_dagster.stages.features.spec import FeatureSpec
 from pricing_dagster.stages.folds.book import BASES, Basis, Book
-from pricing_dagster.stages.losses.course import LASTING_MONTHS, STEPS_A_YEAR, Course, Prior, Series, fit_course
+from pricing_dagster.stages.losses.course import Course, Prior
 from pricing_dagster.stages.losses.peril import TARGETS, Target
+from pricing_dagster.stages.losses.peril_courses import Fitted, fit_courses, log_declared_level
 from pricing_dagster.stages.losses.projection import lagged, new_cover, priced_date
 from pricing_dagster.stages.losses.schemas import SEASONS, STEPS, TREND, TREND_POINTS
-from pricing_dagster.stages.losses.series import Totals, as_series, cells_of, observe, together
+from pricing_dagster.stages.losses.series import Totals, observe
 from pricing_dagster.stages.losses.settings import Losses, Selection
 
 # Before the data: most yearly trends are mild, and some are not. Each is (weight, mean, standard deviation).
@@ -27,11 +28,9 @@ PRIORS = {
     "frequency": Prior(((0.8, 0.0, 0.03), (0.2, 0.0, 0.15))),
     "severity": Prior(((0.75, 0.0, 0.08), (0.25, 0.0, 0.2))),
 }
-PERIL_SPREAD = 0.03  # of a peril's trend around the book's
-_CLEAR_STEP = 0.8  # the chance at which a step in the whole book is looked for in each peril
-_SHARED_STEP_ODDS = 2.0
 _WITHIN_YEAR = 0.5  # where rows give only a year, lapses and growth tilt the claims of its months
-_UNFINISHED = 0.8
+_UNFINISHED = 0.8  # of the year before's cover for each row
+_LEAST_INFORMATION = 2  # 1 / variance, for a point to be shown
 _SHORT_TERM = 11  # months
 
 
@@ -46,15 +45,6 @@ class Timing:
     lag: float = 0.0
     by_year: bool = False
     open_year: int | None = None
-
-
-@dataclass(frozen=True)
-class _Fit:
-    """`series` is None where there is nothing to fit."""
-
-    course: Course
-    series: Series | None = None
-    ages: Ints | None = None
 
 
 def fit_trend(
@@ -83,28 +73,33 @@ def fit_trend(
 
     observed = dict(zip(product(BASES, perils), each(totals, product(BASES, perils)), strict=True))
 
-    def fits(job: tuple[Basis, Target]) -> dict[str, _Fit]:
+    def fits(job: tuple[Basis, Target]) -> dict[str, Fitted]:
         basis, target = job
         if priced is None:
-            return dict.fromkeys(perils, _Fit(Course()))
+            return dict.fromkeys(perils, Fitted(Course()))
         months = lagged(book.months, timing.lag, timing.open_year)
         # What matters of the judged basis is how well it reaches the holdout.
         holdout = np.average(months.time, weights=book.holdout @ book.monthly_exposure)
         until = in_years(priced) if basis == "release" else float(holdout)
         own = {peril: observed[basis, peril].get(target) for peril in perils}
-        prior = replace(PRIORS[target], within_year=_WITHIN_YEAR * (timing.by_year and target == "frequency"))
-        return _fit_perils(book, months, own, development.filter(basis=basis), target, prior, until, settings)
+        prior = PRIORS[target]
+        if timing.by_year and target == "frequency":
+            prior = replace(prior, within_year=_WITHIN_YEAR)
+        return fit_courses(book, months, own, development.filter(basis=basis), target, prior, until, settings)
 
     fitted = dict(zip(product(BASES, TARGETS), each(fits, product(BASES, TARGETS)), strict=True))
     cover = new_cover(book.valuation_date, settings, timing.term_months) if priced else None
-    trend, points, steps, seasons = [], [], [], []
+    trend = []
+    points = []
+    steps = []
+    seasons = []
     for basis, target, peril in product(BASES, TARGETS, perils):
         key = {"basis": basis, "peril": peril, "target": target}
         fit = fitted[basis, target][peril]
         trend.append(key | _trend_row(book, fit, peril, target, settings) | _when(priced, timing))
         if cover:
             declared = settings.steps_of(target, peril)
-            points += [key | point for point in _points(book, fit, declared)]
+            points += [key | asdict(point) for point in _points(book, fit, declared)]
             steps += [key | step for step in _steps(book, fit.course, declared, *cover)]
             weight = _cover_by_season(book, timing, *cover)
             if target == "severity":  # a month's claims weigh its severity, so that cost averages 1 too
@@ -130,86 +125,31 @@ def _when(priced: date | None, timing: Timing) -> dict[str, Any]:
     }
 
 
-def _fit_perils(
-    book: Book,
-    months: Months,
-    totals: Mapping[str, Totals | None],
-    development: pl.DataFrame,
-    target: Target,
-    prior: Prior,
-    until: float,
-    settings: Losses,
-) -> dict[str, _Fit]:
-    """The whole book is fitted first, and what it shows is each peril's prior."""
-
-    def fit(own: Totals, cells: Ints, prior: Prior, declared: list[Selection]) -> _Fit:
-        series, ages = as_series(own, cells)
-        if len(ages) < 2 or series.ratio.max() <= 0:
-            return _Fit(_unmeasured(book, prior, until))
-        prior = replace(prior, step_odds=prior.step_odds * _may_step(book, declared))
-        return _Fit(fit_course(series, months, prior, until), series, ages)
-
-    declared = {peril: settings.steps_of(target, peril) for peril in totals}
-    net = {peril: _net_of(book, own, declared[peril]) for peril, own in totals.items() if own}
-    if net and len(totals) > 1:
-        whole = fit(together(list(net.values())), cells_of(book, development, target), prior, [])
-        prior = _following(book, whole.course, prior) if whole.series else prior
-    return {
-        peril: fit(net[peril], cells_of(book, development.filter(peril=peril), target), prior, declared[peril])
-        if peril in net
-        else _Fit(_unmeasured(book, prior, until))
-        for peril in totals
-    }
-
-
-def _may_step(book: Book, declared: list[Selection]) -> Mask:
-    """No step is looked for near a declared one, or at all if one without a date rules them out."""
-    allowed = np.ones(book.month_count, dtype=bool)
-    for step in declared:
-        if step.date is None:
-            return ~np.ones_like(allowed)
-        if step.date <= book.valuation_date:
-            allowed &= np.abs(book.months.time - in_years(step.date)) > LASTING_MONTHS / 12
-    return allowed
-
-
-def _declared_level(book: Book, declared: list[Selection]) -> Floats:
-    """The logarithm of each month's level, over that before any declared step."""
-    taken = (np.log1p(step.value) * book.months.share_from(step.date) for step in declared if step.date)
-    return np.asarray(sum(taken, np.zeros(book.month_count)))
-
-
-def _net_of(book: Book, totals: Totals, declared: list[Selection]) -> Totals:
-    level = totals.cover @ np.exp(totals.moving * _declared_level(book, declared))
-    level = np.divide(level, totals.cover.sum(axis=1), out=np.ones(len(level)), where=level > 0)
-    return replace(totals, actual=totals.actual / level)
-
-
-def _following(book: Book, whole: Course, prior: Prior) -> Prior:
-    (usual, _, _), unusual = prior.trends
-    odds = np.full(book.month_count, STEPS_A_YEAR / 12)
-    odds[[step.age for step in whole.steps if step.chance > _CLEAR_STEP and not step.is_turn]] = _SHARED_STEP_ODDS
-    spread = float(np.hypot(PERIL_SPREAD, whole.trend_error))
-    return replace(prior, trends=((usual, whole.trend, spread), unusual), step_odds=odds)
-
-
-def _unmeasured(book: Book, prior: Prior, until: float) -> Course:
-    """With nothing to fit, the usual trend, and the doubt that there was before the data."""
-    trend = prior.trends[0][1]
-    variance = sum(weight * (spread**2 + (mean - trend) ** 2) for weight, mean, spread in prior.trends)
-    years = until - np.average(book.months.time, weights=book.monthly_exposure.sum(axis=0))
-    return Course(trend, variance**0.5, variance * years**2)
-
-
 def log_linear_trend(time: Floats, index: Floats, variance: Floats) -> float:
     """The slope of ln(index) by weighted least squares."""
     return float(np.polyfit(time - time.mean(), np.log(index), 1, w=variance**-0.5)[0])
 
 
-def _trend_row(book: Book, fit: _Fit, peril: str, target: Target, settings: Losses) -> dict[str, Any]:
+@dataclass(frozen=True)
+class _Point:
+    """The level in one year or quarter: a row of `trend_points`."""
+
+    span: str
+    number: int
+    period: int
+    label: str
+    time: float
+    index: float
+    standard_error: float
+    declared_level: float
+
+
+def _trend_row(book: Book, fit: Fitted, peril: str, target: Target, settings: Losses) -> dict[str, Any]:
     course = fit.course
-    years = [point for point in _points(book, fit, []) if point["span"] == "year"]
-    time, index, error = (np.array([point[name] for point in years]) for name in ("time", "index", "standard_error"))
+    years = [point for point in _points(book, fit, []) if point.span == "year"]
+    time = np.array([point.time for point in years])
+    index = np.array([point.index for point in years])
+    error = np.array([point.standard_error for point in years])
     estimate = float(np.expm1(course.trend))
     selected, reason = settings.select(f"{target}_trend", peril, estimate)
     return {
@@ -225,37 +165,38 @@ def _trend_row(book: Book, fit: _Fit, peril: str, target: Target, settings: Loss
     }
 
 
-def _points(book: Book, fit: _Fit, declared: list[Selection]) -> Iterator[dict[str, Any]]:
+def _points(book: Book, fit: Fitted, declared: list[Selection]) -> Iterator[_Point]:
     """The level of each year and of each quarter, net of mix and of seasons."""
     if fit.series is None or fit.ages is None:
         return
     series = fit.series
     weight = 1 / series.variance
     time = series.cover @ book.months.time
-    declared_level = series.cover @ _declared_level(book, declared)
+    declared_level = series.cover @ log_declared_level(book, declared)
     seasons = series.cover @ fit.course.seasons[book.months.of_year]
-    ratio = series.ratio * np.exp(series.moving * (declared_level - seasons))
+    ratio = series.ratio * np.exp(series.elasticity * (declared_level - seasons))
     ratio = ratio / np.average(ratio, weights=weight)
     period = book.period_of_month[fit.ages]
     for span, group in (("year", period), ("quarter", -((fit.ages - fit.ages[0]) // 3))):
         for number, at in enumerate(group == each_group for each_group in np.unique(group)):
             index = np.average(ratio[at], weights=weight[at])
-            if index > 0 and weight[at].sum() >= 2:
-                yield {
-                    "span": span,
-                    "number": number,
-                    "period": period[at][0],
-                    "label": book.label(period[at][0]),
-                    "time": np.average(time[at], weights=weight[at]),
-                    "index": index ** (1 / series.moving),
-                    "standard_error": weight[at].sum() ** -0.5 / series.moving,
-                    "declared_level": np.exp(np.average(declared_level[at], weights=weight[at])),
-                }
+            if index > 0 and weight[at].sum() >= _LEAST_INFORMATION:
+                yield _Point(
+                    span=span,
+                    number=number,
+                    period=period[at][0],
+                    label=book.label(period[at][0]),
+                    time=np.average(time[at], weights=weight[at]),
+                    index=index ** (1 / series.elasticity),
+                    standard_error=weight[at].sum() ** -0.5 / series.elasticity,
+                    declared_level=np.exp(np.average(declared_level[at], weights=weight[at])),
+                )
 
 
 def _steps(
     book: Book, course: Course, declared: list[Selection], months: Months, cover: Floats
 ) -> list[dict[str, Any]]:
+    """The steps that were found and those declared. A declared one's weight is the share of the new cover after it."""
     rows: list[dict[str, Any]] = [
         {
             "kind": "turn" if step.is_turn else "step",
@@ -278,6 +219,7 @@ def _steps(
 
 
 def _seasons(course: Course, weight: Floats) -> list[dict[str, Any]]:
+    """Each calendar month's factor, scaled to average 1 over `weight`."""
     factor = np.exp(course.seasons)
     factor /= np.average(factor, weights=weight)
     return [{"month": month + 1, "factor": factor[month], "error": course.season_errors[month]} for month in range(12)]
@@ -287,9 +229,10 @@ def _cover_by_season(book: Book, timing: Timing, months: Months, cover: Floats) 
     """Short terms may be bought more in some months. The latest year shows which, once its growth is taken out."""
     even = np.bincount(months.of_year, cover, 12)
     exposure = book.monthly_exposure.sum(axis=0)
-    latest, before = exposure[:12], exposure[12:24]
+    latest = exposure[:12]
+    before = exposure[12:24]
     if timing.term_months >= _SHORT_TERM or len(before) < 12 or min(latest.sum(), before.sum()) <= 0:
         return even
-    steady = latest * (latest.sum() / before.sum()) ** (np.arange(12) / 12)
-    bought = even * np.bincount(book.months.of_year[:12], steady, 12)
+    without_growth = latest * (latest.sum() / before.sum()) ** (np.arange(12) / 12)
+    bought = even * np.bincount(book.months.of_year[:12], without_growth, 12)
     return np.asarray(bought if bought.any() else even)

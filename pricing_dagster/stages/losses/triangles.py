@@ -14,6 +14,7 @@ from pricing_dagster.stages.losses.part_years import in_whole_years
 from pricing_dagster.stages.losses.schemas import SUPPLIED_TRIANGLE
 
 _ORIGIN = ("peril", "origin")
+_FIRST_CALENDAR_YEAR = 1900  # a development this large is a year, and not an age
 c = pl.col
 
 
@@ -52,13 +53,16 @@ def _age_in_months(rows: pl.DataFrame) -> pl.Expr:
     """The unit shows on the last diagonal, where each origin is a year younger than the one before."""
     development = c("development")
     least, spacing = rows.select(least=development.min(), spacing=development.unique().sort().diff().min()).row(0)
-    if least >= 1900:
+    if least >= _FIRST_CALENDAR_YEAR:
         return (development - c("origin") + 1) * 12
     latest = rows.group_by("origin").agg(development.max()).sort("origin")
     step = -development.diff() / c("origin").diff()
     in_a_year = latest.select(step.filter(step.is_in([1.0, 2.0, 4.0, 12.0])).mode().min()).item()
-    months = 12 / in_a_year if in_a_year else 12 if (spacing or least) <= 1 else 1
-    return (development + (spacing or 1) * (least == 0)) * months  # type: ignore[no-any-return]
+    if not in_a_year:  # the diagonal does not show it, so ages are years if they go up by 1, and otherwise months
+        in_a_year = 1 if (spacing or least) <= 1 else 12
+    first_age = (spacing or 1) if least == 0 else 0  # ages that count from 0 name the start of each period
+    age: pl.Expr = (development + first_age) * (12 / in_a_year)
+    return age
 
 
 def read_triangle(folder: Path, source: str | None) -> pl.DataFrame:
@@ -80,7 +84,8 @@ def read_triangle(folder: Path, source: str | None) -> pl.DataFrame:
     triangle = SUPPLIED_TRIANGLE.shaped(rows.with_columns(age=_age_in_months(rows)))
     if triangle.select("peril", "origin", "age").is_duplicated().any() or triangle.select((c("age") < 1).any()).item():
         raise DataError(f"{source} must have one row for each origin year and development, none before its origin.")
-    if triangle.select((c("amounts").last() < 0.5 * c("amounts").max()).over("peril", "origin").mean() > 0.5).item():
+    has_halved = (c("amounts").last() < c("amounts").max() / 2).over(_ORIGIN)
+    if triangle.select(has_halved.mean() > 0.5).item():
         raise DataError(f"{source} looks incremental: its values fall with age. Give cumulative amounts.")
     return _without_repeated_diagonals(triangle)
 

@@ -7,9 +7,11 @@ from pricing_dagster.core.arrays import Floats, Ints, total_by
 from pricing_dagster.stages.folds.book import Book
 from pricing_dagster.stages.losses.triangles import claim_ages
 
-_WITH_UNEARNED = 1.1  # a share this near to the part of the year that has passed, or under it, allows for the rest
+# A known share under this multiple of the part of the year that has passed is a share of the whole year's cost, its
+# unearned months included.
+_WITH_UNEARNED = 1.1
 _CLAIMS_A_MONTH = 200  # at which a month's own frequency has half the weight
-_EXACT = 1e6
+_EXACT = 1e6  # the weight that makes a least-squares row a constraint
 
 
 def _seasons(book: Book, claims: pl.DataFrame) -> Floats:
@@ -50,6 +52,6 @@ def by_month(book: Book, claims: pl.DataFrame, ages: Ints, shares: Floats) -> Fl
     curve = np.maximum(_curve(ages, shares, seasons, book.month_count), 0)
     if not is_dated:  # each term takes the shares of the months that it covers
         return np.asarray(curve)
-    year = np.unique(book.year_ages, return_inverse=True)[1]
+    year = book.year_of_month
     weight = seasons[book.months.of_year]
     return np.asarray((np.bincount(year, weight * curve) / np.bincount(year, weight))[year])

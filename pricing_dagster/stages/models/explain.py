@@ -13,6 +13,9 @@ from pricing_dagster.stages.models.pricing import TINY, PricingModels, Regressio
 SAMPLE = 4_000
 CURVE_BANDS = 12
 MOST_LEVELS = 20
+_DEPENDENCE_RISKS = 400  # each is priced once in every band
+_LEADING_FEATURES = 8  # whose pairs are all tried, since trees may join any of them
+_LEAST_STRENGTH = 0.01
 
 
 def _contributions(model: Regression, codes: Ints) -> tuple[float, Floats]:
@@ -38,16 +41,20 @@ def log_factors(models: PricingModels, codes: Ints) -> tuple[float, Floats]:
     Perils and their large losses add, and factors multiply, so a feature's factors are averaged over them with
     logarithmic-mean weights (the log-mean Divisia index), which leaves no remainder.
     """
-    bases, parts = [], []
+    bases = []
+    parts = []
     for frequency, severity in zip(models.frequency.values(), models.severity.values(), strict=True):
-        (a, first), (b, second) = _contributions(frequency, codes), _contributions(severity, codes)
-        base = frequency.level * frequency.load * severity.level * severity.load * np.exp(a + b)
-        if large := severity.large:
+        frequency_constant, frequency_parts = _contributions(frequency, codes)
+        severity_constant, severity_parts = _contributions(severity, codes)
+        base = frequency.level * frequency.load * severity.level * severity.load
+        base *= np.exp(frequency_constant + severity_constant)
+        large = severity.large
+        if large:
             bases.append(base * large.share * large.level)
-            parts.append(first + second + _contributions(Regression(large.additive), codes)[1])
+            parts.append(frequency_parts + severity_parts + _contributions(Regression(large.additive), codes)[1])
             base *= 1 - large.share
         bases.append(base)
-        parts.append(first + second)
+        parts.append(frequency_parts + severity_parts)
     logs = [part.sum(axis=0) for part in parts]
     base = float(sum(bases))
     whole = _log_mean(base, np.log(sum(each * np.exp(log) for each, log in zip(bases, logs, strict=True)) / base))
@@ -57,6 +64,7 @@ def log_factors(models: PricingModels, codes: Ints) -> tuple[float, Floats]:
 
 
 def _log_mean(base: float, log_ratio: Floats) -> Floats:
+    """The logarithmic mean, (b - a) / ln(b / a), of a = `base` and b = `base` x exp(`log_ratio`)."""
     safe = np.where(log_ratio == 0, 1.0, log_ratio)
     return base * np.where(log_ratio == 0, 1.0, np.expm1(safe) / safe)
 
@@ -76,6 +84,7 @@ def sample_by_exposure(exposure: Floats, size: int = SAMPLE) -> Ints:
 
 
 def importance(models: PricingModels, sample: Ints) -> list[dict[str, Any]]:
+    """Each feature's mean absolute log factor about its own mean, largest first."""
     logs = log_factors(models, sample)[1]
     size = np.abs(logs - logs.mean(axis=1, keepdims=True)).mean(axis=1).round(12)
     return [
@@ -93,12 +102,10 @@ def display_bands(feature: Feature, exposure: Floats, count: int = CURVE_BANDS) 
         band[shown] = np.arange(len(shown))
         return band, [*(feature.labels[code] for code in shown), "(other)"]
     share = (np.cumsum(exposure[1:]) - exposure[1:] / 2) / max(exposure[1:].sum(), TINY)
-    # Narrower bands at both ends, where risk often moves fastest.
-    place = (
-        np.arange(len(share))
-        if len(share) <= count
-        else np.minimum(np.arccos(np.clip(1 - 2 * share, -1, 1)) / np.pi * count, count - 1).astype(int)
-    )
+    place = np.arange(len(share))
+    if len(share) > count:  # narrower bands at both ends, where risk often moves fastest
+        angle = np.arccos(np.clip(1 - 2 * share, -1, 1))
+        place = np.minimum(angle / np.pi * count, count - 1).astype(int)
     band = np.unique(place, return_inverse=True)[1]
     ends = [np.array(feature.points)[band == number][[0, -1]] for number in range(band.max(initial=-1) + 1)]
     names = [short(low) if low == high else f"{short(low)} to {short(high)}" for low, high in ends]
@@ -113,10 +120,12 @@ def short(number: float) -> str:
 
 
 def curves(models: PricingModels, codes: Ints, sample: Ints, totals: dict[str, Floats]) -> list[dict[str, Any]]:
-    """`totals` holds each term's exposure, claims, large claims and loaded cost, what a flat rate and the model
+    """One-way experience and partial dependence, by band of each feature.
+
+    `totals` holds each term's exposure, claims, large claims and loaded cost, what a flat rate and the model
     expect of that cost, and the model's capped cost.
     """
-    few = sample[:, :: max(1, sample.shape[1] // 400)]
+    few = sample[:, :: max(1, sample.shape[1] // _DEPENDENCE_RISKS)]
     average = models.price(few).pure_premium.mean()
     rows = []
     for index, feature in enumerate(models.spec.features):
@@ -139,10 +148,10 @@ def curves(models: PricingModels, codes: Ints, sample: Ints, totals: dict[str, F
                 "position": position,
                 "band": names[number],
                 "partial_dependence": dependence[position],
+                "load": by_band["modelled"][number] / by_band["capped"][number] - 1,
+                **{name: by_band[name][number] for name in ("exposure", "claims", "large_claims")},
+                **{name: values[position] for name, values in relative.items()},
             }
-            | {name: by_band[name][number] for name in ("exposure", "claims", "large_claims")}
-            | {"load": by_band["modelled"][number] / by_band["capped"][number] - 1}
-            | {name: values[position] for name, values in relative.items()}
             for position, number in enumerate(present)
         ]
     return rows
@@ -152,7 +161,7 @@ def interactions(models: PricingModels, sample: Ints, ranked: list[str], most: i
     """For risks x and z, f(x) - f(x with z's a) - f(x with z's b) + f(x with both) is zero unless a and b interact."""
     regressions = [*models.frequency.values(), *models.severity.values()]
     pairs = {pair.features for model in regressions for pair in model.additive.interactions}
-    pairs |= set(combinations(sorted(models.spec.names.index(name) for name in ranked[:8]), 2))
+    pairs |= set(combinations(sorted(models.spec.names.index(name) for name in ranked[:_LEADING_FEATURES]), 2))
     own = sample[:, ::4]
     other = own[:, np.random.default_rng(0).permutation(own.shape[1])]
 
@@ -161,9 +170,12 @@ def interactions(models: PricingModels, sample: Ints, ranked: list[str], most: i
         codes[list(features)] = other[list(features)]
         return np.log(models.price(codes).pure_premium)
 
-    alone, start = {index: swapped(index) for pair in pairs for index in pair}, swapped()
+    start = swapped()
+    alone = {index: swapped(index) for index in set().union(*pairs)}
     strength = {(a, b): float(np.std(start - alone[a] - alone[b] + swapped(a, b)) / 2) for a, b in sorted(pairs)}
-    strongest = sorted((pair for pair in strength if strength[pair] > 0.01), key=lambda pair: -strength[pair])[:most]
+    strongest = sorted(
+        (pair for pair in strength if strength[pair] > _LEAST_STRENGTH), key=lambda pair: -strength[pair]
+    )[:most]
     return [
         {"feature": models.spec.names[a], "other_feature": models.spec.names[b], "strength": strength[a, b]}
         for a, b in strongest

@@ -24,7 +24,8 @@ def policy_predictions(judged: Validation, release: Validation) -> pl.DataFrame:
 
 def explanations(release: Validation) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """`feature_importance`, `feature_curves` and `interactions`."""
-    models, sample = release.models, release.codes[:, explain.sample_by_exposure(release.exposure)]
+    models = release.models
+    sample = release.codes[:, explain.sample_by_exposure(release.exposure)]
     ranked = explain.importance(models, sample)
     totals = {
         "exposure": release.exposure,

@@ -46,7 +46,8 @@ def _model(target: str, description: str, total: str) -> Table:
     return Table(f"{target}_model", description, columns, ("basis", "peril"), rules=rules)
 
 
-FREQUENCY_TUNING, SEVERITY_TUNING = _tuning("frequency"), _tuning("severity")
+FREQUENCY_TUNING = _tuning("frequency")
+SEVERITY_TUNING = _tuning("severity")
 FREQUENCY_MODEL = _model("frequency", "Poisson models of claims a year, with ln(exposure) as the offset.", "Claims")
 SEVERITY_MODEL = _model(
     "severity", "Gamma models of the cost of a claim, balanced so that pure premium meets cost.", "Capped cost"

@@ -12,6 +12,8 @@ from pricing_dagster.stages.losses.noise import claim_squares, scatter
 from pricing_dagster.stages.losses.peril import PerilExperience
 from pricing_dagster.stages.models.pricing import TINY, Prices, PricingModels
 
+_MOST_UPLIFT = 100.0  # where recoveries all but cancel the claims
+
 
 @dataclass(frozen=True)
 class Claims:
@@ -139,7 +141,7 @@ class Validation:
 
     @property
     def loaded(self) -> Floats:
-        """Capped cost with each risk's own load: whole cost, without the luck of large losses."""
+        """Capped cost with each risk's own load: whole cost, without the randomness of large losses."""
         return np.asarray(self.capped * self.expected_amount / self.expected_capped)
 
     @property
@@ -153,30 +155,23 @@ class Validation:
         parts = []
         for number, (peril, own) in enumerate(self.perils.items()):
             paid = own.paid(self.blocks) & (self.models.severity[peril].level > TINY)
-            at, size = np.searchsorted(self.terms, own.term[paid]), own.count[paid] * own.cost_factor[own.block[paid]]
-            # The model's severity is a mean over all claims, nil claims and recoveries too.
-            learned = (
-                ~self.blocks[own.block]
-                if (~self.blocks[own.block] & (own.capped > 0)).any()
-                else self.blocks[own.block]
-            )
-            positive = learned & (own.capped > 0) & (own.count > 0)
-            uplift = (
-                own.capped[positive].sum()
-                * own.count[learned].sum()
-                / max(own.count[positive].sum() * own.capped[learned].sum(), TINY)
-                if paid.any()
-                else 1.0
-            )
-            expected = self.unloaded(peril)[1][at] * min(max(uplift, 1.0), 100.0)
-            parts.append(
-                (
-                    at,
-                    np.full(len(at), number),
-                    own.count[paid],
-                    own.amount[paid] / size,
-                    own.capped[paid] / size,
-                    expected,
-                )
-            )
+            at = np.searchsorted(self.terms, own.term[paid])
+            count = own.count[paid]
+            divisor = count * own.cost_factor[own.block[paid]]  # to one claim, at the priced level
+            uplift = self._paid_over_all(own) if paid.any() else 1.0
+            expected = self.unloaded(peril)[1][at] * uplift
+            cost = own.amount[paid] / divisor
+            parts.append((at, np.full(len(at), number), count, cost, own.capped[paid] / divisor, expected))
         return Claims(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+    def _paid_over_all(self, own: PerilExperience) -> float:
+        """The mean claim with a cost over the model's severity, which is a mean over nil claims and recoveries too.
+
+        It is measured outside the validation's blocks, if any claim there has a cost.
+        """
+        measured = ~self.blocks[own.block]
+        if not (measured & (own.capped > 0)).any():
+            measured = ~measured
+        paid = measured & (own.capped > 0) & (own.count > 0)
+        divisor = max(own.count[paid].sum() * own.capped[measured].sum(), TINY)
+        return float(np.clip(own.capped[paid].sum() * own.count[measured].sum() / divisor, 1.0, _MOST_UPLIFT))
