@@ -41,7 +41,7 @@ def serving(*command, folder=None):
     )
     try:
         eventually(lambda: (ask(f"http://127.0.0.1:{port}", "{assetNodes {id}}") or {}).get("assetNodes"), 120)
-        processes = psutil.Process(server.pid).children(recursive=True)
+        processes = [psutil.Process(server.pid), *psutil.Process(server.pid).children(recursive=True)]
         assert {
             each.laddr.ip for process in processes for each in process.net_connections() if each.status == "LISTEN"
         } == {"127.0.0.1"}

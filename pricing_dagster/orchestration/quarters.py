@@ -16,7 +16,7 @@ from pricing_dagster.stages.ingest.steps import read_sources
 from pricing_dagster.store.store import Store
 
 MOST_QUARTERS = 80
-_MOST_BYTES_TO_READ = 200_000_000  # every process that loads the definitions would read them
+_MOST_BYTES_TO_READ = 50_000_000  # every process that loads the definitions would read them
 
 
 class Quarters(dg.StaticPartitionsDefinition):

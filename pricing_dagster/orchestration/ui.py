@@ -55,7 +55,7 @@ def _pack_route(folder: Path) -> Route:
 
 @contextmanager
 def _daemon(home: str) -> Iterator[None]:
-    arguments = f"-m dagster._daemon run --log-level warning --code-server-log-level warning -m {DEFINITIONS}"
+    arguments = f"-m dagster._daemon run --log-level warning --code-server-log-level error -m {DEFINITIONS}"
     daemon = subprocess.Popen([sys.executable, *arguments.split(), "-d", home], cwd=home)  # noqa: S603
     try:
         yield
@@ -87,7 +87,7 @@ def serve(folder: Path, port: int) -> None:
         home = instance.root_directory
         os.environ |= {"DAGSTER_HOME": home, "PRICING_PROJECT": str(folder)}
         target = ModuleTarget(DEFINITIONS, attribute=None, working_directory=home, location_name=None)
-        with _daemon(home), WorkspaceProcessContext(instance, target, code_server_log_level="warning") as workspace:
+        with _daemon(home), WorkspaceProcessContext(instance, target, code_server_log_level="error") as workspace:
 
             @asynccontextmanager
             async def watching(_: object) -> AsyncIterator[None]:
