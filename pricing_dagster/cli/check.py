@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import click
 
 from pricing_dagster.cli.shared import (
-    columns,
     finish,
     json_option,
     note,
     open_project,
     project_argument,
     quarter_option,
+    table,
 )
 from pricing_dagster.core.words import count, decimal, percent, spaced
 
@@ -21,37 +21,40 @@ if TYPE_CHECKING:
     from pricing_dagster.engine.check import Findings
 
 
+def _control_totals(found: "Findings") -> str:
+    sides = ("read", "used", "not_yet_earned", "set_aside")
+    rows = []
+    for row in found.reconciliation:
+        digits = 0 if row["measure"].endswith(("rows", "count")) else 2
+        rows.append([spaced(row["measure"]), *(decimal(row[side], digits) for side in sides)])
+    return table(["Control totals", *map(spaced, sides)], rows)
+
+
+def _years(found: "Findings") -> str:
+    rows = [
+        [
+            row["label"],
+            count(row["exposure"]),
+            count(row["claim_count"]),
+            decimal(row["frequency"], 4),
+            count(row["severity"]),
+            percent(row["loss_ratio"]),
+        ]
+        for row in found.by_year
+    ]
+    return table(["Year", "exposure", "claims", "frequency", "severity", "loss ratio"], rows)
+
+
 def _report(found: "Findings") -> str:
     from pricing_dagster.stages.ingest.reconciliation import describe_fault
 
-    parts = ["\n".join(found.notes)]
-    if found.reconciliation:
-        sides = ("read", "used", "not_yet_earned", "set_aside")
-        rows = [
-            [
-                spaced(row["measure"]),
-                *(decimal(row[side], 0 if row["measure"].endswith(("rows", "count")) else 2) for side in sides),
-            ]
-            for row in found.reconciliation
-        ]
-        parts.append(columns(["Control totals", *map(spaced, sides)], rows))
-    parts.append("\n".join(f"Set aside, {describe_fault(row)}." for row in found.set_aside))
-    if found.by_year:
-        rows = [
-            [
-                row["label"],
-                count(row["exposure"]),
-                count(row["claim_count"]),
-                decimal(row["frequency"], 4),
-                count(row["severity"]),
-                percent(row["loss_ratio"]),
-            ]
-            for row in found.by_year
-        ]
-        parts.append(columns(["Year", "exposure", "claims", "frequency", "severity", "loss ratio"], rows))
-    parts.append(
-        f"Problems to put right: {len(found.problems)}." if found.problems else f"Ready to review {found.quarter}."
-    )
+    parts = [
+        "\n".join(found.notes),
+        _control_totals(found) if found.reconciliation else "",
+        "\n".join(f"Set aside, {describe_fault(row)}." for row in found.set_aside),
+        _years(found) if found.by_year else "",
+        f"Problems to put right: {len(found.problems)}." if found.problems else f"Ready to review {found.quarter}.",
+    ]
     return "\n\n".join(filter(None, parts))
 
 
@@ -63,7 +66,7 @@ def command(project: Path, quarter: str | None, as_json: bool) -> None:
     """Read and validate everything. Nothing is fitted or written."""
     found = open_project(project).check(quarter)
     try:
-        finish(as_json, asdict(found), _report(found), 1 if found.problems else 0)
+        finish(as_json, asdict(found), "" if as_json else _report(found), 1 if found.problems else 0)
     finally:
         for problem in found.problems:
             note(f"Error: {problem}")

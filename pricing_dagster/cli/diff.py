@@ -8,50 +8,57 @@ import click
 from pricing_dagster.cli.shared import finish, json_option, open_project, project_argument
 from pricing_dagster.core.words import change, listed
 
+_ASSETS_SHOWN = 12
 
-def _changes(title: str, changes: dict[str, list[Any]]) -> str:
-    def shown(value: Any) -> str:
-        return (
-            f"{value:,.2f}"
-            if isinstance(value, float) and abs(value) > 100
-            else f"{value:.6g}"
-            if isinstance(value, float)
-            else str(value)
-        )
 
-    return "\n".join(
-        [
-            f"{title}:{' unchanged' * (not changes)}",
-            *(f"  {key}: {shown(was)} -> {shown(now)}" for key, (was, now) in changes.items()),
-        ]
+def _shown(value: object) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:,.2f}" if abs(value) > 100 else f"{value:.6g}"
+
+
+def _changes(title: str, changes: dict[str, list[object]]) -> str:
+    if not changes:
+        return f"{title}: unchanged"
+    lines = [f"  {key}: {_shown(was)} -> {_shown(now)}" for key, (was, now) in changes.items()]
+    return "\n".join([f"{title}:", *lines])
+
+
+def _rows(title: str, rows: dict[str, Any]) -> str:
+    line = f"{title}: {rows['added']:,} added, {rows['removed']:,} removed, {rows['corrected']:,} corrected"
+    return f"{line} (in {listed(list(rows['columns_corrected']))})" if rows["corrected"] else line
+
+
+def _features(features: dict[str, list[str]], transforms_changed: bool) -> str:
+    changes = "; ".join(f"{how} {', '.join(names)}" for how, names in features.items() if names)
+    line = f"Features: {changes or 'the same'}"
+    return f"{line}; transforms.py changed" if transforms_changed else line
+
+
+def _prices(prices: dict[str, Any]) -> str:
+    line = f"Prices: {prices['terms']:,} terms are in both"
+    if not prices["terms"]:
+        return line
+    return (
+        f"{line}, pure premium moves {change(prices['mean_change'])}; nine in ten move between {change(prices['p5'])} "
+        f"and {change(prices['p95'])}"
     )
 
 
 def _report(found: dict[str, Any]) -> str:
-    lines = ["From {} to {}".format(*found["reviews"])]
-    for name in ("policies", "claims"):
-        rows = found[name]
-        where = f" (in {listed(list(rows['columns_corrected']))})" * bool(rows["corrected"])
-        lines.append(
-            f"{name.capitalize()}: {rows['added']:,} added, {rows['removed']:,} removed, {rows['corrected']:,} "
-            f"corrected{where}"
-        )
-    features = "; ".join(f"{how} {', '.join(names)}" for how, names in found["features"].items() if names) or "the same"
-    lines += [
+    lines = [
+        "From {} to {}".format(*found["reviews"]),
+        _rows("Policies", found["policies"]),
+        _rows("Claims", found["claims"]),
         _changes("Settings", found["settings"]),
-        f"Features: {features}{'; transforms.py changed' * found['transforms_changed']}",
-    ]
-    lines += [
+        _features(found["features"], found["transforms_changed"]),
+        *(["The project's own gates changed."] if found["gates_changed"] else []),
         _changes("Libraries", found["libraries"]),
-        f"Assets that differ: {listed(found['assets'], 12) or 'none'}",
+        f"Assets that differ: {listed(found['assets'], _ASSETS_SHOWN) or 'none'}",
         _changes("Metrics", found["metrics"]),
+        _prices(found["prices"]),
     ]
-    prices = found["prices"]
-    moves = (
-        f", pure premium moves {change(prices['mean_change'])}; nine in ten move between {change(prices['p5'])} "
-        f"and {change(prices['p95'])}" * bool(prices["terms"])
-    )
-    return "\n".join([*lines, f"Prices: {prices['terms']:,} terms are in both{moves}"])
+    return "\n".join(lines)
 
 
 @click.command("diff")

@@ -29,6 +29,8 @@ from pricing_dagster.cli import (
 from pricing_dagster.cli.shared import note
 from pricing_dagster.core.errors import INTERRUPTED, PricingError
 
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
 
 class _Pricing(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -36,9 +38,10 @@ class _Pricing(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         # Imports make millions of lasting objects. Searching them for garbage, then and at exit, doubles their time.
-        gc.set_threshold(200_000)
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
-        wants_json, ctx.obj = "--json" in ctx.args, sys.stdout
+        wants_json = "--json" in ctx.args
+        ctx.obj = sys.stdout  # where `finish` prints the result
         try:
             # A transform or a library may print, and standard output is for the result alone.
             with redirect_stdout(sys.stdout if "--help" in ctx.args else sys.stderr):

@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from pricing_dagster.cli.shared import DIFFERS, columns, finish, json_option, open_project, project_argument
+from pricing_dagster.cli.shared import DIFFERS, finish, json_option, open_project, project_argument, table
 from pricing_dagster.core.words import count, decimal, percent
 
 if TYPE_CHECKING:
     from pricing_dagster.reviews.monitor import Monitoring
 
+_SEGMENTS_SHOWN = 6
+_FEATURES_SHOWN = 5
 
-def _table(heading: str, rows: dict[str, dict[str, Any]]) -> str:
+
+def _actual_against_expected(heading: str, rows: dict[str, dict[str, Any]]) -> str:
     cells = [
         [
             name,
@@ -24,36 +27,45 @@ def _table(heading: str, rows: dict[str, dict[str, Any]]) -> str:
         ]
         for name, row in rows.items()
     ]
-    return columns([heading, "exposure", "claims", "claims A/E", "cost A/E"], cells)
+    return table([heading, "exposure", "claims", "claims A/E", "cost A/E"], cells)
+
+
+def _furthest_segments(found: "Monitoring") -> dict[str, dict[str, Any]]:
+    """Those whose claim counts are most standard deviations from what the whole book's A/E would give."""
+
+    def deviations(row: dict[str, Any]) -> float:
+        expected = row["expected_count"] * found.overall["count_ratio"]
+        return float(abs(row["count"] - expected) / (row["expected_count"] + 1) ** 0.5)
+
+    furthest = sorted(found.by_segment, key=deviations, reverse=True)[:_SEGMENTS_SHOWN]
+    return {f"{row['feature']} {row['band']}": row for row in furthest}
+
+
+def _measures(found: "Monitoring") -> str:
+    drifted = sorted(found.drift, key=found.drift.__getitem__, reverse=True)[:_FEATURES_SHOWN]
+    lines = [
+        f"Drift (stability index): {', '.join(f'{name} {found.drift[name]:.3f}' for name in drifted)}",
+        f"Unseen values: {', '.join(f'{name} {percent(share)}' for name, share in found.unseen.items()) or 'none'}",
+        f"Gini of claim counts: {decimal(found.gini.get('claims'))}, against "
+        f"{decimal(found.gini.get('claims_expected'))} expected",
+        f"Coverage of the cost of a claim: {percent(found.coverage.get('marginal'))}",
+    ]
+    return "\n".join(lines)
 
 
 def _report(found: "Monitoring") -> str:
-    parts = []
-    if found.overall:
-        furthest = sorted(
-            found.by_segment,
-            key=lambda row: (
-                -abs(row["count"] - row["expected_count"] * found.overall["count_ratio"])
-                / (row["expected_count"] + 1) ** 0.5
-            ),
-        )
-        drifted = sorted(found.drift.items(), key=lambda item: -item[1])[:5]
-        lines = [
-            f"Drift (stability index): {', '.join(f'{name} {index:.3f}' for name, index in drifted)}",
-            f"Unseen values: {', '.join(f'{name} {percent(share)}' for name, share in found.unseen.items()) or 'none'}",
-            f"Gini of claim counts: {decimal(found.gini.get('claims'))}, against "
-            f"{decimal(found.gini.get('claims_expected'))} expected",
-            f"Coverage of the cost of a claim: {percent(found.coverage.get('marginal'))}",
-        ]
-        parts = [
-            f"Review {found.review_id} against experience to {found.valuation_date}, developed and trended",
-            _table("Quarter", {row["quarter"]: row for row in found.by_period} | {"all": found.overall}),
-            _table("Segments furthest out", {f"{row['feature']} {row['band']}": row for row in furthest[:6]}),
-            "\n".join(lines),
-        ]
-    return "\n\n".join(
-        [*parts, "\n".join([f"Conclusion: {found.conclusion}", *(f"  {reason}" for reason in found.reasons)])]
-    )
+    conclusion = "\n".join([f"Conclusion: {found.conclusion}", *(f"  {reason}" for reason in found.reasons)])
+    if not found.overall:
+        return conclusion
+    quarters = {row["quarter"]: row for row in found.by_period} | {"all": found.overall}
+    parts = [
+        f"Review {found.review_id} against experience to {found.valuation_date}, developed and trended",
+        _actual_against_expected("Quarter", quarters),
+        _actual_against_expected("Segments furthest out", _furthest_segments(found)),
+        _measures(found),
+        conclusion,
+    ]
+    return "\n\n".join(parts)
 
 
 @click.command("monitor")
@@ -62,4 +74,5 @@ def _report(found: "Monitoring") -> str:
 def command(project: Path, as_json: bool) -> None:
     """Set new experience against the approved review. Exits 3 if it calls for action."""
     found = open_project(project).monitor()
-    finish(as_json, asdict(found), _report(found), 0 if found.conclusion == "no action" else DIFFERS)
+    status = 0 if found.conclusion == "no action" else DIFFERS
+    finish(as_json, asdict(found), "" if as_json else _report(found), status)

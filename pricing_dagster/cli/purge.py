@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from pricing_dagster.cli.shared import columns, finish, json_option, note, open_project, project_argument, read_quarter
+from pricing_dagster.cli.shared import finish, json_option, note, open_project, project_argument, read_quarter, table
 from pricing_dagster.core.errors import PricingError
 from pricing_dagster.core.words import count
 
@@ -23,7 +23,7 @@ def command(project: Path, before: str, by: str, why: str, yes: bool, as_json: b
     opened = open_project(project)
     plan = opened.plan_purge(before)
     if plan.rows:
-        note(columns(["Table", "rows"], [[name, count(rows)] for name, rows in plan.rows.items()]))
+        note(table(["Table", "rows"], [[name, count(rows)] for name, rows in plan.rows.items()]))
         note(
             f"\nThese rows, of quarters before {before}, cannot be brought back. Their reviews will still list, "
             "verify, score and show their pack. They cannot be replayed or monitored, even if approved, and later "

@@ -2,11 +2,42 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from pricing_dagster.cli.shared import DIFFERS, columns, finish, json_option, open_project, project_argument
+from pricing_dagster.cli.shared import DIFFERS, finish, json_option, open_project, project_argument, table
 from pricing_dagster.core.words import decimal
+
+if TYPE_CHECKING:
+    from pricing_dagster.reviews.replay import Replay
+
+_DIGITS = 10
+
+
+def _verdict(replay: "Replay") -> str:
+    if not replay.matches:
+        return f"differs, first at {replay.first_difference}. {replay.detail}"
+    if replay.purged:
+        return "cannot be replayed, as its policies and claims were purged. The rest of it matches its hashes."
+    return "replays to 1e-8."
+
+
+def _report(replay: "Replay", on_current_data: bool) -> str:
+    parts = []
+    if replay.replayed:
+        rows = [
+            [name, decimal(value, _DIGITS), decimal(replay.replayed[name], _DIGITS)]
+            for name, value in replay.recorded.items()
+        ]
+        parts.append(table(["Holdout", "recorded", "on today's data" if on_current_data else "replayed"], rows))
+    parts += [f"{name} was {then}, and is now {now}." for name, (then, now) in replay.other_libraries.items()]
+    if replay.not_recomputed:
+        parts.append(
+            f"These were checked against their hashes and not recomputed, as methods have since been corrected: "
+            f"{', '.join(replay.not_recomputed)}. pricing_dagster {replay.recomputed_by} recomputes them."
+        )
+    return "\n".join([*parts, f"Review {replay.review_id} {_verdict(replay)}"])
 
 
 @click.command("reproduce")
@@ -23,23 +54,5 @@ def command(project: Path, review_id: str, refit: bool, on_current_data: bool, a
     if refit and on_current_data:
         raise click.UsageError("Choose --refit or --on-current-data. To refit on today's data, use `pricing run`.")
     replay = open_project(project).reproduce(review_id, refit=refit, on_current_data=on_current_data)
-    if not replay.matches:
-        found = f"differs, first at {replay.first_difference}. {replay.detail}"
-    elif replay.purged:
-        found = "cannot be replayed, as its policies and claims were purged. The rest of it matches its hashes."
-    else:
-        found = "replays to 1e-8."
-    verdict = f"Review {replay.review_id} {found}"
-    rows = [
-        [name, decimal(value, 10), decimal(replay.replayed[name], 10)]
-        for name, value in replay.recorded.items()
-        if replay.replayed
-    ]
-    parts = [columns(["Holdout", "recorded", "on today's data" if on_current_data else "replayed"], rows)] * bool(rows)
-    parts += [f"{name} was {then}, and is now {now}." for name, (then, now) in replay.other_libraries.items()]
-    if replay.not_recomputed:
-        parts.append(
-            f"These were checked against their hashes and not recomputed, as methods have since been corrected: "
-            f"{', '.join(replay.not_recomputed)}. pricing_dagster {replay.recomputed_by} recomputes them."
-        )
-    finish(as_json, asdict(replay), "\n".join([*parts, verdict]), 0 if replay.matches else DIFFERS)
+    text = "" if as_json else _report(replay, on_current_data)
+    finish(as_json, asdict(replay), text, 0 if replay.matches else DIFFERS)

@@ -53,18 +53,13 @@ def command(
     require_free(out, opened.folder, [entry.body["settings"] for entry in reviews(chain)])
     entry, why = (find_review(chain, review_id), "as named") if review_id is not None else default_review(chain)
     review = opened.review(entry.review_id)
-    waivers, level = waivers_of(chain, entry.review_id), cost_level(review.results["priced_date"])
+    waivers = waivers_of(chain, entry.review_id)
+    level = cost_level(review.results["priced_date"])
     note(f"Using review {review.review_id} ({why}). Prices are for a year of cover, {level}.")
     for name, objection in review.record["objections"].items():
         note(f"Warning, {name}: {objection}" + (f" Waived: {waivers[name]}" if name in waivers else ""))
-    rows, referred = score_file(
-        review.scorer,
-        checked(Query, {"query": source, "url_env": url_env}, "--url-env") if url_env else source,
-        form,
-        out,
-        by_peril,
-        explain,
-    )
+    risks = checked(Query, {"query": source, "url_env": url_env}, "--url-env") if url_env else source
+    rows, referred = score_file(review.scorer, risks, form, out, by_peril, explain)
     standing = status(chain, review.review_id)
     result = {
         "review_id": review.review_id,
@@ -74,9 +69,8 @@ def command(
         "referred": referred,
         "out": str(out),
         "priced_date": review.results["priced_date"],
+        "failed_gates": review.failed_gates,
+        "waivers": waivers,
     }
-    finish(
-        as_json,
-        result | {"failed_gates": review.failed_gates, "waivers": waivers},
-        f"Priced {rows:,} rows with review {review.review_id} into {out}, and referred {referred:,}.",
-    )
+    text = f"Priced {rows:,} rows with review {review.review_id} into {out}, and referred {referred:,}."
+    finish(as_json, result, text)

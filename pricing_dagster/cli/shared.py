@@ -1,5 +1,6 @@
 """Options and output that the commands share."""
 
+import io
 import json
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from pricing_dagster.api import Project
 
 DIFFERS = 3  # finished, with a failed gate or a replay that differs
+_NEVER_WRAPS = 1_000_000  # characters. An id or a figure that is cut or wrapped could be misread.
 project_argument = click.argument("project", type=click.Path(path_type=Path))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 
@@ -67,19 +69,27 @@ def _printable(text: str) -> str:
 
 
 def finish(as_json: bool, result: dict[str, Any], text: str, status: int = 0) -> NoReturn:
+    """Print the result, as JSON or as `text`, on the real standard output, and exit."""
     stream = click.get_current_context().find_root().obj
     click.echo(json.dumps(result, default=str) if as_json else _printable(text), file=stream)
     sys.exit(status)
 
 
-def columns(headings: Sequence[str], rows: Sequence[Sequence[str]], words: int = 1) -> str:
-    """The first `words` columns are set left, and the rest right."""
-    widths = [max(map(len, cells)) for cells in zip(headings, *rows, strict=True)]
-    lines = (
-        "  ".join(
-            cell.ljust(width) if place < words else cell.rjust(width)
-            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
-        )
-        for row in (headings, *rows)
-    )
-    return "\n".join(line.rstrip() for line in lines)
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
+    """A table in plain text. The first `text_columns` are set left, and the rest right."""
+    from rich.console import Console  # here, so that a command with no table starts sooner
+    from rich.table import Table
+    from rich.text import Text
+
+    def plain(cell: str) -> Text:
+        return Text(_printable(cell).replace("\n", " "))  # in a str, rich would read [brackets] as markup
+
+    laid_out = Table(box=None, pad_edge=False)
+    for number, heading in enumerate(headings):
+        laid_out.add_column(plain(heading), justify="left" if number < text_columns else "right", no_wrap=True)
+    for row in rows:
+        laid_out.add_row(*map(plain, row))
+    written = io.StringIO()
+    console = Console(file=written, width=_NEVER_WRAPS, color_system=None, force_terminal=False, force_jupyter=False)
+    console.print(laid_out)
+    return "\n".join(line.rstrip() for line in written.getvalue().splitlines())
