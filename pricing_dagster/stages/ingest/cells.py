@@ -9,6 +9,7 @@ import polars as pl
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.errors import DataError, raise_all
 from pricing_dagster.core.packing import packed
+from pricing_dagster.stages.ingest.readings import Candidates, apparent_kind, candidates, holds_iso_dates
 from pricing_dagster.stages.ingest.settings import Format
 from pricing_dagster.stages.ingest.sources import ROW, Source, read_source
 from pricing_dagster.stages.ingest.spellings import (
@@ -17,13 +18,11 @@ from pricing_dagster.stages.ingest.spellings import (
     SHORT_YEAR,
     dates_from_numbers,
     id_text,
-    read_dates,
-    read_numbers,
 )
 
-_SAMPLE = 500
 _TRUTH = {"true": True, "yes": True, "y": True, "1": True, "false": False, "no": False, "n": False, "0": False}
-_NAMES_A_DATE = r"(?i)date|birth|(^|_)dob($|_)"
+_KINDS = {pl.Int64: "integer", pl.Float64: "number", pl.Date: "date", pl.Boolean: "boolean"}
+_LARGEST_EXACT = 2**53  # whole number that a float holds
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Typed:
 
     def problems(self, names: Iterable[str]) -> Iterator[str]:
         """A message for each of these columns that has unreadable cells."""
-        for name in (name for name in names if name in self.unreadable):
+        for name in filter(self.unreadable.__contains__, names):
             cells = self.source.cells.frame([name, ROW]).filter(self.unreadable[name])
             kind = "date" if self.rows.schema[name] == pl.Date else "number"
             yield (
@@ -59,80 +58,90 @@ class Typed:
             )
 
 
-@dataclass(frozen=True)
-class _Options:
-    """A column's distinct cells, and the best readings of them by spelling."""
+class _AmbiguousError(Exception):
+    """A column could be read in two ways. The message names the setting that would settle it."""
 
-    kind: str
-    distinct: pl.Series
-    readings: dict[str, pl.Series]
 
-    @property
-    def is_ambiguous(self) -> bool:
-        first, *others = self.readings.values()
-        return any(not other.equals(first) for other in others)
+class _Typing:
+    """A source's columns while they are typed, one at a time. Each is text until it has been read."""
+
+    def __init__(self, source: Source, kinds: Mapping[str, str]) -> None:
+        self.source = source
+        self.kinds = kinds
+        self.columns = {name: source.cells.only([name]) for name in source.cells.columns}
+        self.unreadable: dict[str, pl.Series] = {}
+        self.ambiguities: dict[str, str] = {}
+
+    def keep(self, cells: pl.Series, values: pl.Series) -> None:
+        """Take `values` as the column's, and mark the cells that gave none."""
+        if values is not cells:
+            self.columns[cells.name] = packed(values.alias(cells.name).to_frame(), width=len(self.columns))
+        if values.null_count() > cells.null_count():
+            self.unreadable[cells.name] = values.is_null() & cells.is_not_null()
+
+    def choose(self, cells: pl.Series, found: Candidates, spelling: str | None) -> None:
+        """Keep the one reading that fits, or note why there is none."""
+        try:
+            values = _chosen(self.source, cells, found, spelling)
+        except _AmbiguousError as error:
+            self.ambiguities[cells.name] = str(error)
+        else:
+            self.keep(cells, _converted(values, self.kinds.get(cells.name, "integer")))
 
 
 def type_columns(
     source: Source, form: Format, kinds: Mapping[str, str], needed: Collection[str], before: Reading
 ) -> Typed:
-    """Read each column as `kinds` says, or as it looks. `before` settles what this file alone cannot.
+    """Read each column as `kinds` says, or as it looks.
 
-    An ambiguous column that is not `needed` stays text.
+    An ambiguous column follows the file's other columns, or else the reading `before`. If neither settles it, it is
+    an error where it is `needed`, and otherwise stays text.
     """
     kinds = {**kinds, **form.types}
-    typed = {name: source.cells.only([name]) for name in source.cells.columns}
-    unreadable: dict[str, pl.Series] = {}
-    doubts: dict[str, str] = {}
-    shown: dict[str, set[str]] = {"number": set(), "date": set()}
-
-    def keep(name: str, cells: pl.Series, read: pl.Series) -> None:
-        if read is not cells:
-            typed[name] = packed(read.alias(name).to_frame(), width=len(typed))
-        if read.null_count() > cells.null_count():
-            unreadable[name] = read.is_null() & cells.is_not_null()
-
-    def settle(name: str, cells: pl.Series, options: _Options, spelling: str | None) -> None:
-        read = _settled(source, cells, options, spelling)
-        if isinstance(read, str):
-            doubts[name] = read
-        else:
-            keep(name, cells, _converted(read, kinds.get(name, "integer")))
-
-    # A column is finished at once where it can be, as a large file has no room for every column's readings.
+    typing = _Typing(source, kinds)
+    spellings_seen: dict[str, set[str]] = {"number": set(), "date": set()}
     ambiguous = {}
+    # A column is finished at once where it can be, as a large file has no room for every column's candidates.
     for cells in source.cells.without(ROW):
-        name = cells.name
-        kind = kinds.get(name) or (_apparent_kind(cells, form) if source.is_text else _written_date(cells))
+        kind = kinds.get(cells.name) or _kind_by_looks(source, cells, form)
         if cells.dtype != pl.String:
-            keep(name, cells, _converted(cells, kind))
+            typing.keep(cells, _converted(cells, kind))
         elif kind == "boolean":
-            keep(name, cells, cells.str.to_lowercase().replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean))
+            typing.keep(cells, cells.str.to_lowercase().replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean))
         elif kind in ("number", "integer", "date"):
-            options = _options(cells, kind, form)
-            if len(options.readings) == 1:
-                shown[options.kind].update(options.readings)
-            if options.is_ambiguous:
-                ambiguous[name] = options.kind
+            found = candidates(cells, kind, form)
+            if len(found.by_spelling) == 1:
+                spellings_seen[found.kind].update(found.by_spelling)
+            if found.is_ambiguous:
+                ambiguous[cells.name] = found.kind
             else:
-                settle(name, cells, options, None)
-    # The spelling that the file's unambiguous columns agree on.
-    earlier = {"number": before.decimal, "date": before.dates}
-    spelling = {kind: next(iter(own)) if len(own) == 1 else earlier[kind] for kind, own in shown.items()}
+                typing.choose(cells, found, None)
+
+    decimal = _agreed(spellings_seen["number"]) or before.decimal
+    dates = _agreed(spellings_seen["date"]) or before.dates
     for name, kind in ambiguous.items():
         cells = source.cells[name]
-        settle(name, cells, _options(cells, kind, form), spelling[kind])
-    raise_all(doubts[name] for name in typed if name in doubts and name in needed)
-    rows = Columns.beside(typed.values())
-    found = {name: _kind_of(dtype) for name, dtype in rows.schema.items() if name != ROW}
-    reading = Reading(found, form.decimal or spelling["number"], form.dates or spelling["date"])
-    return Typed(source.only(unreadable), rows, reading, unreadable)
+        typing.choose(cells, candidates(cells, kind, form), dates if kind == "date" else decimal)
+    raise_all(typing.ambiguities[name] for name in typing.columns if name in typing.ambiguities and name in needed)
+
+    rows = Columns.beside(typing.columns.values())
+    kinds_read = {name: _kind_of(dtype) for name, dtype in rows.schema.items() if name != ROW}
+    reading = Reading(kinds_read, form.decimal or decimal, form.dates or dates)
+    return Typed(source.only(typing.unreadable), rows, reading, typing.unreadable)
+
+
+def _agreed(spellings: set[str]) -> str | None:
+    return next(iter(spellings)) if len(spellings) == 1 else None
+
+
+def _kind_by_looks(source: Source, cells: pl.Series, form: Format) -> str | None:
+    if source.is_text:
+        return apparent_kind(cells, form)
+    return "date" if holds_iso_dates(cells) else None
 
 
 def _kind_of(dtype: pl.DataType) -> str:
-    return {pl.Int64: "integer", pl.Float64: "number", pl.Date: "date", pl.Boolean: "boolean"}.get(
-        dtype.base_type(), "text"
-    )
+    return _KINDS.get(dtype.base_type(), "text")
 
 
 def _converted(cells: pl.Series, kind: str | None) -> pl.Series:
@@ -143,109 +152,40 @@ def _converted(cells: pl.Series, kind: str | None) -> pl.Series:
         return dates_from_numbers(cells)
     if kind == "text":
         return id_text(cells)
-    if kind == "integer" and ((cells == cells.floor()) & (cells.abs() < 2**53)).all():
+    if kind == "integer" and ((cells == cells.floor()) & (cells.abs() < _LARGEST_EXACT)).all():
         return cells.cast(pl.Int64)
-    return cells.cast(pl.Float64) if kind == "number" else cells.cast(pl.Boolean) if kind == "boolean" else cells
+    if kind == "number":
+        return cells.cast(pl.Float64)
+    if kind == "boolean":
+        return cells.cast(pl.Boolean)
+    return cells
 
 
-def _apparent_kind(cells: pl.Series, form: Format) -> str | None:
-    """What nine in ten of a sample of the cells look like. Digits with a leading zero are a code."""
-    present = cells.drop_nulls()
-    sample = present.gather_every(len(present) // _SAMPLE + 1)
-    if sample.is_empty() or not (cells.dtype == pl.String or cells.dtype.is_numeric()):
-        return None
-    named_as_date = pl.Series([cells.name]).str.contains(_NAMES_A_DATE).item()
-
-    def mostly(*readings: pl.Series) -> bool:
-        return max(reading.count() for reading in readings) >= 0.9 * len(sample)
-
-    if cells.dtype.is_numeric():
-        return "date" if named_as_date and mostly(dates_from_numbers(sample)) else None
-    if mostly(*read_dates(sample, form.dates).values()) or sample.str.contains(SHORT_YEAR).all():
-        return "date"
-    if present.str.contains(r"^(0\d+|\d{16,})$").any() or not mostly(
-        read_numbers(sample, "."), read_numbers(sample, ",")
-    ):
-        return None
-    return "date" if named_as_date and mostly(dates_from_numbers(read_numbers(sample, "."))) else "integer"
-
-
-def _written_date(cells: pl.Series) -> str | None:
-    """Other sources have types of their own, but SQLite has none for dates."""
-    return (
-        "date"
-        if cells.dtype == pl.String
-        and cells.count()
-        and cells.drop_nulls().head(_SAMPLE).str.contains(r"^\d{4}-\d\d-\d\d([ T]|$)").all()
-        else None
-    )
-
-
-def _best(kind: str, distinct: pl.Series, readings: dict[str, pl.Series]) -> _Options:
-    most = max(reading.count() for reading in readings.values())
-    return _Options(kind, distinct, {key: reading for key, reading in readings.items() if reading.count() == most})
-
-
-def _number_options(cells: pl.Series, form: Format) -> _Options:
-    plain = cells.cast(pl.Float64, strict=False)
-    if form.decimal != "," and plain.count() == cells.count() and plain.is_finite().all():
-        pointed = cells.filter(cells.str.contains(".", literal=True))
-        if pointed.is_empty():
-            return _Options("number", cells, {".": plain, ",": plain})
-        if form.decimal or not pointed.str.contains(r"^[+-]?[1-9]\d{0,2}\.\d{3}$").all():
-            return _Options("number", cells, {".": plain})
-    distinct = cells.drop_nulls().unique(maintain_order=True)
-    return _best("number", distinct, {mark: read_numbers(distinct, mark) for mark in form.decimal or ".,"})
-
-
-def _date_options(cells: pl.Series, form: Format) -> _Options:
-    distinct = cells.drop_nulls().unique(maintain_order=True)
-    counted = dates_from_numbers(distinct.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False))
-    return _best(
-        "date", distinct, {key: days.fill_null(counted) for key, days in read_dates(distinct, form.dates).items()}
-    )
-
-
-def _options(cells: pl.Series, kind: str, form: Format) -> _Options:
-    return _date_options(cells, form) if kind == "date" else _number_options(cells, form)
-
-
-def _settled(source: Source, cells: pl.Series, options: _Options, spelling: str | None) -> pl.Series | str:
-    """The column as read, or a message that says what is in doubt."""
+def _chosen(source: Source, cells: pl.Series, found: Candidates, spelling: str | None) -> pl.Series:
+    """The column's values. `spelling` decides between candidates that differ."""
     # In a comma-separated file 1.234 is a little over one, but "1,234" could be either.
-    if (
-        options.kind == "number"
-        and source.separator == ","
-        and not options.distinct.str.contains(",", literal=True).any()
-    ):
+    if found.kind == "number" and source.separator == "," and not found.distinct.str.contains(",", literal=True).any():
         spelling = spelling or "."
-    reading = options.readings.get(spelling or "") if options.is_ambiguous else next(iter(options.readings.values()))
-    short_years = (
-        options.kind == "date"
-        and reading is not None
-        and (reading.is_null() & options.distinct.str.contains(SHORT_YEAR)).any()
-    )
-    if reading is not None and not short_years:
-        return (
-            reading
-            if len(reading) == len(cells)
-            else cells.replace_strict(options.distinct, reading, default=None, return_dtype=reading.dtype)
-        )
-    if short_years:
-        example = options.distinct.filter(options.distinct.str.contains(SHORT_YEAR))[0]
-        doubt = (
-            f'has a two-digit year. Export four digits, or set {source.setting}dates, such as "%d/%m/%y" (70 to 99 are '
-            "then the 1900s)"
-        )
-    else:
-        first, second = options.readings.values()
-        example = options.distinct.filter(first.ne_missing(second))[0]
-        doubt = (
-            f'could have the day or the month first. Set {source.setting}dates to "{DAY_FIRST}" or "{MONTH_FIRST}"'
-            if options.kind == "date"
-            else f'could hold a decimal mark or a thousands separator. Set {source.setting}decimal to "." or ","'
-        )
-    return f"{source.name}: column {cells.name!r} is ambiguous: {example!r} {doubt}."
+    values = found.by_spelling.get(spelling or "") if found.is_ambiguous else next(iter(found.by_spelling.values()))
+    ambiguous = f"{source.name}: column {cells.name!r} is ambiguous:"
+    if values is None:
+        first, second = found.by_spelling.values()
+        example = found.distinct.filter(first.ne_missing(second))[0]
+        if found.kind == "date":
+            doubt = f'the day or the month first. Set {source.setting}dates to "{DAY_FIRST}" or "{MONTH_FIRST}"'
+            raise _AmbiguousError(f"{ambiguous} {example!r} could have {doubt}.")
+        doubt = f'a decimal mark or a thousands separator. Set {source.setting}decimal to "." or ","'
+        raise _AmbiguousError(f"{ambiguous} {example!r} could hold {doubt}.")
+    if found.kind == "date":
+        has_short_year = found.distinct.str.contains(SHORT_YEAR)
+        if (values.is_null() & has_short_year).any():
+            raise _AmbiguousError(
+                f"{ambiguous} {found.distinct.filter(has_short_year)[0]!r} has a two-digit year. Export four digits, "
+                f'or set {source.setting}dates, such as "%d/%m/%y" (70 to 99 are then the 1900s).'
+            )
+    if len(values) == len(cells):
+        return values
+    return cells.replace_strict(found.distinct, values, default=None, return_dtype=values.dtype)
 
 
 def read_table(
@@ -258,13 +198,14 @@ def read_table(
     """A small supporting table with columns of known kinds. Required cells are never empty, unless they may be."""
     kinds = {**required, **optional}
     file = read_source(folder, source, Format(), kinds, "format.")
-    for name in (name for name in required if name not in file.cells.columns):
-        raise DataError(f"{source} has no column {name!r}. It needs: {', '.join(required)}.")
+    absent = [name for name in required if name not in file.cells.columns]
+    if absent:
+        raise DataError(f"{source} has no column {absent[0]!r}. It needs: {', '.join(required)}.")
     typed = type_columns(file, Format(), kinds, kinds, Reading(decimal="." if file.separator == "," else None))
     raise_all(typed.problems(kinds))
-    filled = (name for name in required if name not in may_be_blank)
-    for name in (name for name in filled if typed.rows[name].null_count() or not typed.rows.height):
-        raise DataError(f"{source}: column {name!r} has empty cells. Fill them in or remove their rows.")
+    for name in required:
+        if name not in may_be_blank and (typed.rows[name].null_count() or not typed.rows.height):
+            raise DataError(f"{source}: column {name!r} has empty cells. Fill them in or remove their rows.")
     dtypes = {name: pl.Float64 if kind == "number" else pl.String for name, kind in kinds.items()}
     return typed.rows.frame().select(
         (pl.col(name) if name in typed.rows.columns else pl.lit(None)).cast(dtype).alias(name)

@@ -21,6 +21,8 @@ MAX_COLUMNS = 2_000
 MAX_CELL = 100_000  # bytes
 HEAD_ROWS = 100
 _PART_BYTES = 1 << 24
+_HEAD_BYTES = 1 << 22  # in which the header is looked for
+_NEARLY_FULL = 0.7  # of the fullest row's cells
 _SEPARATORS = ",;\t|"
 
 
@@ -29,7 +31,7 @@ def header_row(head: Sequence[Sequence[Any]], wanted: Collection[str]) -> int:
     cells = [[str(cell) for cell in row if cell is not None and str(cell).strip()] for row in head]
     full = max(map(len, cells))
     keys = set(map(header_key, wanted))
-    scores = [(len(keys.intersection(map(header_key, row))), len(row) > 0.7 * full) for row in cells]
+    scores = [(len(keys.intersection(map(header_key, row))), len(row) > _NEARLY_FULL * full) for row in cells]
     return scores.index(max(scores))
 
 
@@ -41,7 +43,7 @@ def read_delimited(
     first = next(parts, b"")
     if not first.strip():
         raise DataError(f"{path.name} is empty. Export it again.")
-    lines = [line.decode(errors="ignore") for line in first[: 1 << 22].splitlines(keepends=True)[: 2 * HEAD_ROWS]]
+    lines = [line.decode(errors="ignore") for line in first[:_HEAD_BYTES].splitlines(keepends=True)[: 2 * HEAD_ROWS]]
     try:
         separator = form.separator or max(_SEPARATORS, key=lambda mark: _regularity(lines, mark))
         reader = csv.reader(lines, delimiter=separator)
@@ -88,7 +90,8 @@ def _whole_rows(blocks: Iterator[bytes], name: str) -> Iterator[bytes]:
         quotes = held.count(b'"', 0, end)
         while quotes % 2 and end > max(len(held) - 2 * MAX_CELL, 0):
             before = held.rfind(b"\n", 0, end - 1) + 1
-            end, quotes = before, quotes - held.count(b'"', before, end)
+            quotes -= held.count(b'"', before, end)
+            end = before
         if len(held) - end > _PART_BYTES:
             raise DataError(f"{name} has a line of over {_PART_BYTES:,} bytes. Save it as CSV, with a row to a line.")
         if end:
@@ -105,7 +108,8 @@ def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
 
 def _cells(body: bytes, width: int, separator: str, above: int, name: str, setting: str) -> pl.DataFrame:
     names = [str(number) for number in range(width)]
-    notes, ragged = [], []
+    notes = []
+    ragged = []
 
     def irregular(row: Any) -> str:
         words = row.text.strip(separator + " \t")
@@ -138,9 +142,10 @@ def _cells(body: bytes, width: int, separator: str, above: int, name: str, setti
         ) from None
     cells = pl.DataFrame(table)
     # A quotation mark left open in the last column takes in the rows below it, and no row is then short.
-    if body.count(b'"') % 2 and (swallowing := cells[names[-1]].str.contains(r"[\r\n]").arg_true()).len():
-        raise DataError(
-            f"{name}: row {above + swallowing[-1] + 1} below the header has an open quotation mark. Close or remove it."
-        )
+    if body.count(b'"') % 2:
+        multiline = cells[names[-1]].str.contains(r"[\r\n]").arg_true()
+        if len(multiline):
+            row = above + multiline[-1] + 1
+            raise DataError(f"{name}: row {row} below the header has an open quotation mark. Close or remove it.")
     # Skipped notes come back as empty rows, so that they are counted with those.
     return pl.concat([cells, cells.clear(len(notes))])

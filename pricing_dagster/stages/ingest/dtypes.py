@@ -28,6 +28,7 @@ def _utc_times(cells: pl.Series) -> pl.Series | None:
 
 
 def plain(cells: pl.Series, form: Format) -> pl.Series:
+    """The column as whole numbers, floats, days, flags or trimmed text, with missing values empty."""
     dtype = cells.dtype
     if dtype.is_integer() or (isinstance(dtype, pl.Decimal) and not dtype.scale):
         whole = cells.cast(pl.Int64, strict=False)
@@ -38,7 +39,8 @@ def plain(cells: pl.Series, form: Format) -> pl.Series:
         return (cells.dt.convert_time_zone(form.time_zone) if dtype.time_zone and form.time_zone else cells).dt.date()
     if dtype in (pl.Date, pl.Boolean):
         return cells
-    if form.time_zone and (times := _utc_times(cells)) is not None:
+    times = _utc_times(cells) if form.time_zone else None
+    if form.time_zone and times is not None:
         cells = times.dt.convert_time_zone(form.time_zone).dt.date().cast(pl.String).fill_null(cells)
     text = pl.first().cast(pl.String).str.strip_chars()
     present = pl.when(~text.is_in([*_MISSING, *form.missing])).then(text)

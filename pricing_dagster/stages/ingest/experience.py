@@ -1,10 +1,8 @@
 """Earned exposure, premium and claims by term and window, and the account of everything else."""
 
-import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import date
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,7 +13,7 @@ from pricing_dagster.core.periods import DAY, Quarter, month_start
 from pricing_dagster.stages.ingest.fault_columns import claim_columns, term_columns
 from pricing_dagster.stages.ingest.matching import match_claims
 from pricing_dagster.stages.ingest.reconciliation import read_and_unearned, reconcile, set_aside_rows
-from pricing_dagster.stages.ingest.schemas import EXPERIENCE, USED_CLAIMS
+from pricing_dagster.stages.ingest.schemas import EXPERIENCE, USED_CLAIMS, ExtractRow
 from pricing_dagster.stages.ingest.settings import Claims, DataQuality, Policies
 from pricing_dagster.stages.ingest.sources import PART_ROWS
 from pricing_dagster.stages.ingest.terms import assess_terms
@@ -26,6 +24,8 @@ c = pl.col
 
 @dataclass(frozen=True)
 class Earned:
+    """The tables that earning gives."""
+
     periods: pl.DataFrame
     experience: pl.DataFrame
     used_claims: pl.DataFrame
@@ -36,7 +36,7 @@ class Earned:
 def earn(
     raw_policies: Columns,
     raw_claims: pl.DataFrame,
-    extract: dict[str, Any],
+    extract: ExtractRow,
     policies: Policies,
     claim_settings: Claims,
     quality: DataQuality,
@@ -44,13 +44,13 @@ def earn(
     buffer_months: int,
 ) -> Earned:
     """Cut the book at the valuation date, and account for each row as used, not yet earned or set aside."""
-    valuation = valuation_date(extract, quarter)
-    dated = extract["dated_claims"]
+    valuation = valuation_date(asdict(extract), quarter)
+    dated = extract.dated_claims
     terms = assess_terms(raw_policies, policies, extract, valuation)
     claims = match_claims(raw_claims, terms.with_columns(raw_policies["match_key"]), dated, valuation)
-    term_column = term_columns(policies, _headings(extract, "policies"))
+    term_column = term_columns(policies, extract.headings("policies"))
     claims_file = "policies" if claim_settings.per_policy else "claims"
-    claim_column = claim_columns(policies, claim_settings, _headings(extract, claims_file))
+    claim_column = claim_columns(policies, claim_settings, extract.headings(claims_file))
     aside = set_aside_rows(terms, claims, quality, term_column, claim_column)
     terms = terms.drop("end_date", "cover_end", "term_share", "elapsed")
     usable = _usable(terms.with_columns(raw_policies["group"]))
@@ -64,10 +64,6 @@ def earn(
     used = _place_claims(claims.filter(c("fault").is_null() & ~c("later")), pl.concat(parts), periods, dated)
     experience = pl.concat(_with_claims(parts, used))
     return Earned(_with_totals(periods, experience), experience, used, aside, reconcile(read, experience, used, aside))
-
-
-def _headings(extract: dict[str, Any], file: str) -> list[str]:
-    return list(json.loads(extract["sources"])[file]["reading"]["kinds"])
 
 
 def _with_claims(parts: list[pl.DataFrame], used: pl.DataFrame) -> Iterator[pl.DataFrame]:
@@ -90,7 +86,8 @@ def _last_day_in_full(terms: pl.DataFrame, usable: pl.DataFrame, valuation: date
 
 
 def _with_totals(periods: pl.DataFrame, experience: pl.DataFrame) -> pl.DataFrame:
-    window, measures = experience["window"].to_numpy(), ("exposure", "premium", "claim_count", "claim_amount")
+    window = experience["window"].to_numpy()
+    measures = ("exposure", "premium", "claim_count", "claim_amount")
     known = (name for name in measures if not experience[name].null_count())
     return periods.with_columns(
         **{name: total_by(window, experience[name].to_numpy(), periods.height) for name in known}
@@ -104,6 +101,7 @@ def _window_of(day: pl.Expr, periods: pl.DataFrame) -> pl.Expr:
 
 
 def _usable(terms: pl.DataFrame) -> pl.DataFrame:
+    """The terms with no fault and some earned cover. A policy with no group is a group of its own."""
     earned = terms.select(
         "policy_row",
         c("policy").cast(pl.Int32),
@@ -136,9 +134,6 @@ def _place_claims(claims: pl.DataFrame, experience: pl.DataFrame, periods: pl.Da
     """A term's slices are consecutive rows, one for each window from its first."""
     row = np.searchsorted(experience["policy_row"].to_numpy(), claims["policy_row"].to_numpy())
     if dated:
-        row = (
-            row
-            + claims.select(_window_of(c("date"), periods)).to_series().to_numpy()
-            - experience["window"].to_numpy()[row]
-        )
+        claim_window = claims.select(_window_of(c("date"), periods)).to_series().to_numpy()
+        row = row + claim_window - experience["window"].to_numpy()[row]
     return USED_CLAIMS.shaped(claims.with_columns(experience_row=row))

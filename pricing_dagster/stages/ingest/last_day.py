@@ -9,13 +9,19 @@ from pricing_dagster.core.errors import DataError
 from pricing_dagster.core.periods import DAY, Quarter, month_start
 from pricing_dagster.stages.ingest.settings import Policies
 
+# Starts after the last claim are early renewals if they go on for over a week, at under a tenth of the usual rate.
+_LEAST_GAP = 7  # days
+_TRICKLE = 10
+_LEAST_EXPECTED = 50  # starts
+
 
 def last_day(raw_policies: Columns, raw_claims: pl.DataFrame, policies: Policies, today: date) -> tuple[date, str]:
     """The day, and where it is from. Never an end date: terms in force run past the day the extract was taken."""
     if policies.time == "none":
         return Quarter.last_completed(today).end, "the last completed quarter, as the data has no dates"
     starts = raw_policies["start_date"]
-    start, claim = _latest(starts, today), _latest(raw_claims["date"], today)
+    start = _latest(starts, today)
+    claim = _latest(raw_claims["date"], today)
     if start is None:
         raise DataError(
             f"No policy starts on or before today. Check policies.{'year' if policies.year else 'start_date'} in "
@@ -40,4 +46,6 @@ def _booked_ahead(starts: pl.Series, last_claim: date, last_start: date) -> bool
     """Whether the starts after the last claim are a trickle of early renewals, and not the book going on."""
     gap = (last_start - last_claim).days
     usual = starts.is_between(last_claim - timedelta(days=365), last_claim).sum() * gap / 365
-    return gap > 7 and usual >= 50 and starts.is_between(last_claim + DAY, last_start).sum() < usual / 10
+    if gap <= _LEAST_GAP or usual < _LEAST_EXPECTED:
+        return False
+    return starts.is_between(last_claim + DAY, last_start).sum() < usual / _TRICKLE

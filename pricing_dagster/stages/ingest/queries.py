@@ -13,6 +13,8 @@ import polars as pl
 from pricing_dagster.core.errors import DataError, SettingsError
 from pricing_dagster.stages.ingest.settings import Query
 
+_ROWS_A_FETCH = 100_000
+
 
 def _column(name: str, cells: Sequence[Any], time_zone: str | None) -> pl.Series:
     """Polars has no type for a UUID, and would move a time with an offset to UTC, perhaps into another day."""
@@ -34,7 +36,8 @@ def read_query(source: Query, time_zone: str | None) -> tuple[list[str], pl.Data
     """The columns' names, which may repeat, and the rows with their columns numbered."""
     import sqlalchemy
 
-    if not (address := os.environ.get(source.url_env)):
+    address = os.environ.get(source.url_env)
+    if not address:
         raise SettingsError(f"The environment variable {source.url_env} is not set. Set it to the database's URL.")
     secrets = [address]
     try:
@@ -53,7 +56,7 @@ def read_query(source: Query, time_zone: str | None) -> tuple[list[str], pl.Data
             numbers = [str(number) for number in range(len(header))]
             parts = [
                 pl.DataFrame([_column(*each, time_zone) for each in zip(numbers, zip(*rows, strict=True), strict=True)])
-                for rows in result.partitions(100_000)
+                for rows in result.partitions(_ROWS_A_FETCH)
             ]
             empty = pl.DataFrame(schema=dict.fromkeys(numbers, pl.String))
             return header, pl.concat(parts or [empty], how="vertical_relaxed")

@@ -1,5 +1,8 @@
 """The tables of the ingest stage."""
 
+import json
+from dataclasses import dataclass
+from datetime import date
 from typing import get_args
 
 import polars as pl
@@ -61,6 +64,25 @@ EXTRACT = Table(
         "notes": text("JSON: what was worked out from the data."),
     },
 )
+
+
+@dataclass(frozen=True)
+class ExtractRow:
+    """The one row of `extract`."""
+
+    time: str
+    dated_claims: bool
+    extract_date: date
+    extract_date_from: str
+    runs_later: bool
+    sources: str
+    notes: str
+
+    def headings(self, file: str) -> list[str]:
+        """The columns that were read from the policies or the claims."""
+        return list(json.loads(self.sources)[file]["reading"]["kinds"])
+
+
 PERIODS = Table(
     "periods",
     "The windows that experience is cut into: years back from the valuation date, each split at the IBNR buffer.",

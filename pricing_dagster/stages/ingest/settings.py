@@ -152,7 +152,8 @@ class Claims(Section):
     def _file_or_columns(self) -> Self:
         if (self.source is None) == (not self.per_policy):
             raise ValueError("give either source, for a claims file, or per_policy, for columns of the policy file")
-        if self.per_policy and (extra := [k for k, v in self if k != "per_policy" and v and v != Format()]):
+        extra = [key for key, value in self if key != "per_policy" and value and value != Format()]
+        if self.per_policy and extra:
             raise ValueError(f"{extra[0]} applies to a claims file; remove it, or replace per_policy with source")
         if self.source and not self.amount:
             raise ValueError("amount is needed: name the column that holds each claim's cost")
@@ -188,6 +189,7 @@ class DataQuality(Section):
 
     @model_validator(mode="after")
     def _one_treatment(self) -> Self:
-        if both := set(self.accept) & set(self.load):
+        both = set(self.accept) & set(self.load)
+        if both:
             raise ValueError(f"{min(both)} is under both accept and load; keep one")
         return self

@@ -67,7 +67,8 @@ def read_parts(
         frame, version = read_latest(str(path))
         yield replace(from_frame(frame, form, wanted, source, setting, as_given), version=version)
         return
-    if not (paths := files_named(folder, source)):
+    paths = files_named(folder, source)
+    if not paths:
         beside = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
         raise NoExtractError(f"There is no file {source!r} in {folder.resolve()}. {suggestion(path.name, beside)}")
     above = 0
@@ -78,7 +79,9 @@ def read_parts(
 
 
 def files_named(folder: Path, source: str) -> list[Path]:
-    if (path := folder / Path(source).expanduser()).is_file():
+    """The file of that name or, failing that, those that it matches as a glob, in order."""
+    path = folder / Path(source).expanduser()
+    if path.is_file():
         return [path]
     pattern = str(Path(glob.escape(str(folder))) / Path(source).expanduser())
     return sorted(filter(Path.is_file, map(Path, glob.glob(pattern, recursive=True))))  # noqa: PTH207
@@ -161,39 +164,45 @@ def _tidied(
             )
     columns = [plain(cells, form) for cells in named.values() if is_usable(cells.dtype)]
     cells = pl.DataFrame(columns)
-    for longest in cells.select(pl.col(pl.String).str.len_bytes().max()) if source.is_text else ():
-        if (longest.item() or 0) > MAX_CELL:
-            raise DataError(
-                f"{source.name}: a cell of {longest.name!r} is over {MAX_CELL:,} bytes. Look for an open "
-                "quotation mark."
-            )
     kept = pl.DataFrame([*cells, pl.Series(ROW, np.arange(above + 1, above + source.cells.height + 1, dtype=np.int32))])
     skipped = {}
-    for reason, unwanted in (
-        _not_data(cells, dict(zip(names, header, strict=True))).items() if source.is_text and columns else ()
-    ):
-        before, kept = kept.height, kept.filter(~unwanted.fill_null(False))
-        if kept.height < before:
-            skipped[reason] = before - kept.height
+    if source.is_text and columns:
+        _require_short_cells(cells, source.name)
+        for reason, unwanted in _not_data(cells, dict(zip(names, header, strict=True))).items():
+            before = kept.height
+            kept = kept.filter(~unwanted.fill_null(False))
+            if kept.height < before:
+                skipped[reason] = before - kept.height
     given = (named[name].gather(kept[ROW] - above - 1) for name in as_given if name in named)
     return replace(source, cells=Columns.of(kept), skipped=skipped, as_given=tuple(given))
+
+
+def _require_short_cells(cells: pl.DataFrame, source: str) -> None:
+    for longest in cells.select(pl.col(pl.String).str.len_bytes().max()):
+        if (longest.item() or 0) > MAX_CELL:
+            raise DataError(
+                f"{source}: a cell of {longest.name!r} is over {MAX_CELL:,} bytes. Look for an open quotation mark."
+            )
 
 
 def _column_names(header: Sequence[str], wanted: Collection[str], source: str) -> list[str]:
     """Each column's name, or nothing for one that has none or repeats an unwanted one."""
     spelling = {header_key(name): name for name in reversed(list(wanted))}
-    names: dict[str, str] = {}
-    for number, cell in enumerate(header):
-        key = header_key(plain_name(cell.strip()))
-        if key in names and key in spelling:
+    names = []
+    seen = set()
+    for cell in header:
+        name = plain_name(cell.strip())
+        key = header_key(name)
+        if key in seen and key in spelling:
             raise DataError(f"{source} has two columns called {cell.strip()!r}. Rename or remove one.")
-        names[f" {number}" if key in names or not key else key] = (
-            "" if key in names else spelling.get(key, plain_name(cell.strip()))
-        )
-    return list(names.values())
+        names.append("" if key in seen else spelling.get(key, name))
+        if key:
+            seen.add(key)
+    return names
 
 
 def _not_data(cells: pl.DataFrame, header: dict[str, str]) -> dict[str, pl.Expr]:
+    """Each kind of row that is not data, and how to tell it."""
     words = [pl.col(name) for name, dtype in cells.schema.items() if dtype == pl.String]
     rules = {"empty rows and notes": pl.all_horizontal(pl.exclude(ROW).is_null())}
     if words:
@@ -212,7 +221,8 @@ def _not_data(cells: pl.DataFrame, header: dict[str, str]) -> dict[str, pl.Expr]
 def _spelled_like(first: Source, part: Source) -> pl.DataFrame:
     spelling = {header_key(column): column for column in first.cells.without(ROW).columns}
     own = {spelling.get(header_key(column), column): column for column in part.cells.without(ROW).columns}
-    if odd := set(own) ^ set(spelling.values()):
+    odd = set(own) ^ set(spelling.values())
+    if odd:
         raise DataError(
             f"{part.name} and {first.name} differ in the column {min(odd)!r}. Narrow the glob, or export them alike."
         )

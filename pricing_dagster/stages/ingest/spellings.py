@@ -13,7 +13,8 @@ _NUMBER = {
 }
 _TIME_OF_DAY = r"[T ]\s*\d{1,2}:\d\d(:\d\d([.,]\d+)?)?\s*([AaPp][Mm])?\s*(Z|UTC|[+-]\d\d(:?\d\d)?)?$"
 _EXCEL_DAY_ZERO = date(1899, 12, 30)
-DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
+DAY_FIRST = "%d/%m/%Y"
+MONTH_FIRST = "%m/%d/%Y"
 # A pattern, and the shape a cell must have for it: strftime alone would take 24 for the year 24.
 _DATES = {
     "%Y/%m/%d": r"^\d{4}/\d\d?/\d\d?$",

@@ -6,31 +6,40 @@ from pricing_dagster.core.errors import raise_all
 from pricing_dagster.stages.features.probing import columns_unread
 from pricing_dagster.stages.features.transforms import quoted_names
 from pricing_dagster.stages.ingest import schemas
+from pricing_dagster.stages.ingest.book_files import Uses
 from pricing_dagster.stages.ingest.experience import Earned, earn
-from pricing_dagster.stages.ingest.extract import Extract, Uses, read_extract
-from pricing_dagster.stages.ingest.reconciliation import (
-    absurd_claims,
+from pricing_dagster.stages.ingest.extract import Extract, read_extract
+from pricing_dagster.stages.ingest.plausibility import (
     control_problems,
     missing_years,
-    quality_problems,
+    placeholder_claims,
     repeated_claims,
-    totals_read,
 )
+from pricing_dagster.stages.ingest.reconciliation import quality_problems, totals_read
 from pricing_dagster.stages.step import Context, Frames, step
 
 RAW = ("raw_policies", "raw_claims", "extract")
 
 
 def extract_of(context: Context) -> Extract:
-    s = context.settings
+    """The sources as read, with any problems that `pricing check` can go on past."""
+    settings = context.settings
     uses = Uses(
-        s.features.numeric,
-        s.features.categorical,
-        s.protected,
-        None if context.transforms is None else quoted_names(context.transforms),
-        partial(columns_unread, context.transforms, s.features.names),
+        numeric=settings.features.numeric,
+        categorical=settings.features.categorical,
+        protected=settings.protected,
+        quoted=None if context.transforms is None else quoted_names(context.transforms),
+        unread=partial(columns_unread, context.transforms, settings.features.names),
     )
-    return read_extract(context.folder, s.policies, s.claims, uses, s.valuation_date, context.quarter, context.today)
+    return read_extract(
+        context.folder,
+        settings.policies,
+        settings.claims,
+        uses,
+        settings.valuation_date,
+        context.quarter,
+        context.today,
+    )
 
 
 @step(
@@ -46,32 +55,28 @@ def read_sources(context: Context) -> Frames:
 
 
 def earned_and_problems(context: Context) -> tuple[Earned, list[str]]:
-    policies, claims, quality = (
-        context.table.columns("raw_policies"),
-        context.table("raw_claims"),
-        context.settings.data_quality,
-    )
+    """The earned experience, and a message for each reason that the run must stop."""
+    settings = context.settings
+    quality = settings.data_quality
+    policies = context.table.columns("raw_policies")
+    claims = context.table("raw_claims")
     earned = earn(
         policies,
         claims,
-        context.table.row("extract"),
-        context.settings.policies,
-        context.settings.claims,
+        schemas.ExtractRow(**context.table.row("extract")),
+        settings.policies,
+        settings.claims,
         quality,
         context.quarter,
-        context.settings.folds.ibnr_buffer_months,
+        settings.folds.ibnr_buffer_months,
     )
+    in_the_data = quality_problems(earned.set_aside, earned.reconciliation, quality) or missing_years(earned.periods)
+    in_the_data += repeated_claims(claims, quality.control_totals)
+    in_the_data += placeholder_claims(claims, quality)
+    sources = [source for source in (settings.policies.source, settings.claims.source) if source]
+    names = " and ".join(dict.fromkeys(source if isinstance(source, str) else "the query" for source in sources))
     problems = control_problems(totals_read(policies, claims), quality.control_totals)
-    sources = " and ".join(
-        dict.fromkeys(
-            source if isinstance(source, str) else "the query"
-            for source in (context.settings.policies.source, context.settings.claims.source)
-            if source
-        )
-    )
-    found = quality_problems(earned.set_aside, earned.reconciliation, quality) or missing_years(earned.periods)
-    found += repeated_claims(claims, quality.control_totals) + absurd_claims(claims, quality)
-    return earned, problems + [f"{sources}: {problem}" for problem in found]
+    return earned, problems + [f"{names}: {problem}" for problem in in_the_data]
 
 
 @step(

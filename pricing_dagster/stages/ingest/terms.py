@@ -1,19 +1,21 @@
 """Which terms can be used, and how much of each is earned by the valuation date."""
 
 from datetime import date
-from typing import Any
 
 import polars as pl
 
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.errors import DataError
 from pricing_dagster.core.periods import DAY, YEAR_DAYS, month_start
-from pricing_dagster.stages.ingest.schemas import RAW_POLICIES
+from pricing_dagster.stages.ingest.schemas import RAW_POLICIES, ExtractRow
 from pricing_dagster.stages.ingest.settings import Policies
 
-IMPLAUSIBLE = 5  # times the length of the term
-MOST_TYPICAL = 1.5  # the same, for the median row
+IMPLAUSIBLE = 5  # exposure, in multiples of the term's length, at which a row is set aside
+MOST_TYPICAL = 1.5  # the same for the median row, above which exposure is probably not in years
 OPEN_ENDED = 50  # years
+UNITS_A_YEAR = {"months": 12, "days": 365}
+_LEAST_LENGTH = 0.25  # years. A shorter term's exposure is judged as if it ran this long.
+_A_WEEK = 0.02  # years
 # As text, each choice among these would take 160 MB for ten million terms.
 _FAULT = pl.Enum(
     ["missing_id", "invalid_dates", "invalid_exposure", "no_exposure", "invalid_premium", "repeated_terms"]
@@ -22,7 +24,7 @@ c = pl.col
 _DAYS = (c("end_date") - c("start_date")).dt.total_days()
 
 
-def assess_terms(raw: Columns, policies: Policies, extract: dict[str, Any], valuation: date) -> pl.DataFrame:
+def assess_terms(raw: Columns, policies: Policies, extract: ExtractRow, valuation: date) -> pl.DataFrame:
     """Each term with its `fault`, and the shares of it that are `earned` and that `overlap` the next."""
     terms = raw.only(RAW_POLICIES.columns).without("match_key", "group").frame()
     if policies.time == "dates":  # a term given exposure but no days covers its one day
@@ -30,7 +32,7 @@ def assess_terms(raw: Columns, policies: Policies, extract: dict[str, Any], valu
         terms = terms.with_columns(
             end_date=pl.when(one_day).then(c("end_date") + pl.duration(days=1)).otherwise("end_date")
         )
-    length = (_DAYS / YEAR_DAYS).clip(0.25) if policies.time == "dates" else pl.lit(1.0)
+    length = (_DAYS / YEAR_DAYS).clip(_LEAST_LENGTH) if policies.time == "dates" else pl.lit(1.0)
     if policies.exposure and not policies.several_risks_a_row:
         _refuse_wrong_unit(terms.select((c("exposure") / length).filter(c("exposure") > 0)).to_series(), policies)
     too_much = c("exposure") > IMPLAUSIBLE * length if not policies.several_risks_a_row else False
@@ -45,7 +47,8 @@ def assess_terms(raw: Columns, policies: Policies, extract: dict[str, Any], valu
     )  # fmt: skip
     terms = terms.with_columns(fault=fault, policy=c("policy_id").rle_id()).drop("policy_id")
     # Rows are in key order, so a usable row repeats a key if the last usable row has the same.
-    usable, key = c("fault").is_null(), pl.struct("policy", "start_date").rle_id()
+    usable = c("fault").is_null()
+    key = pl.struct("policy", "start_date").rle_id()
     repeats = usable & (key == pl.when(usable).then(key).forward_fill().shift())
     terms = terms.with_columns(fault=pl.when(repeats).then(pl.lit("repeated_terms", _FAULT)).otherwise("fault"))
     return _with_premium_shares(_with_shares(terms, policies, extract, valuation), policies, extract)
@@ -53,10 +56,11 @@ def assess_terms(raw: Columns, policies: Policies, extract: dict[str, Any], valu
 
 def unit_of(exposure: pl.Series) -> tuple[str, int] | None:
     """Months or days, if many rows come to a year's worth of them and hardly any to more."""
-    typical, most = exposure.median(), exposure.quantile(0.99)
+    typical = exposure.median()
+    most = exposure.quantile(0.99)
     if not isinstance(typical, float) or not isinstance(most, float) or typical <= MOST_TYPICAL:
         return None
-    return next(((unit, size) for unit, size in (("months", 12), ("days", 365)) if 0.9 < most / size < 1.1), None)
+    return next(((unit, size) for unit, size in UNITS_A_YEAR.items() if 0.9 < most / size < 1.1), None)
 
 
 def _refuse_wrong_unit(over_length: pl.Series, policies: Policies) -> None:
@@ -65,17 +69,23 @@ def _refuse_wrong_unit(over_length: pl.Series, policies: Policies) -> None:
         return
     found = f"policies.exposure ({policies.exposure}) is typically {typical:.3g} times the time a row can cover"
     several = "set policies.several_risks_a_row if each row holds several risks or several years"
-    if unit := unit_of(over_length):
+    apparent = unit_of(over_length)
+    if apparent:
+        unit, in_a_year = apparent
         raise DataError(
-            f"{found}, so it looks like {unit[0]} and not years. In review.yaml write `exposure: {policies.exposure} / "
-            f"{unit[1]}`, or {several}."
+            f"{found}, so it looks like {unit} and not years. In review.yaml write `exposure: {policies.exposure} / "
+            f"{in_a_year}`, or {several}."
         )
     raise DataError(f"{found}. In review.yaml, {several}. If it is in months or days, divide it by 12 or 365.")
 
 
 def is_for_part(terms: pl.DataFrame, part: pl.Expr, whole: pl.Expr) -> bool:
-    """Where only `part` of a term's days are covered, whether its exposure allows for that, judging by other terms."""
-    given, partial = c("exposure") > 0, (part > 0) & (part < whole)
+    """Whether exposure is already cut down, on terms where only `part` of the `whole` days are covered.
+
+    It is if exposure per covered day is nearer to that of complete terms than exposure per written day is.
+    """
+    given = c("exposure") > 0
+    partial = (part > 0) & (part < whole)
     usual = (c("exposure") / whole).filter(given & (part >= whole) & (whole > 0)).median().fill_null(1 / YEAR_DAYS)
     by_part, by_whole = (
         (c("exposure") / days / usual).filter(given & partial).log().median().abs() for days in (part, whole)
@@ -83,9 +93,9 @@ def is_for_part(terms: pl.DataFrame, part: pl.Expr, whole: pl.Expr) -> bool:
     return bool(terms.select(by_part < by_whole).item())
 
 
-def _days_covered(extract: dict[str, Any]) -> pl.Expr:
-    """By the day that the extract was taken."""
-    return (pl.min_horizontal("cover_end", pl.lit(extract["extract_date"] + DAY)) - c("start_date")).dt.total_days()
+def _days_covered(extract: ExtractRow) -> pl.Expr:
+    """Each term's days of cover, up to the day that the extract was taken."""
+    return (pl.min_horizontal("cover_end", pl.lit(extract.extract_date + DAY)) - c("start_date")).dt.total_days()
 
 
 def _first_unfinished_month(terms: pl.DataFrame, after: date) -> date:
@@ -97,14 +107,16 @@ def _first_unfinished_month(terms: pl.DataFrame, after: date) -> date:
     return month_start(last, 1) if isinstance(last, date) else after
 
 
-def _with_shares(terms: pl.DataFrame, policies: Policies, extract: dict[str, Any], valuation: date) -> pl.DataFrame:
+def _with_shares(terms: pl.DataFrame, policies: Policies, extract: ExtractRow, valuation: date) -> pl.DataFrame:
+    """Pro rata by days: `elapsed` is the share of the term gone by, and `earned` that of its exposure as given."""
     if policies.time == "none":
         return terms.with_columns(earned=1.0, elapsed=1.0, overlap=0.0, cover_end="end_date", earned_to="end_date")
-    after, taken = valuation + DAY, extract["extract_date"] + DAY
+    after = valuation + DAY
+    taken = extract.extract_date + DAY
     if policies.time == "year":  # exposure in a year still running is earned already, if the time so far can hold it
         so_far = (taken - c("start_date")).dt.total_days() / 365
-        running = (c("start_date") < taken) & (c("end_date") > taken) & (not extract["runs_later"])
-        fits = c("exposure").filter(running & c("fault").is_null()).quantile(0.99) <= so_far + 0.02
+        running = (c("start_date") < taken) & (c("end_date") > taken) & (not extract.runs_later)
+        fits = c("exposure").filter(running & c("fault").is_null()).quantile(0.99) <= so_far + _A_WEEK
         terms = terms.with_columns(end_date=pl.when(running & fits).then(pl.lit(taken)).otherwise("end_date"))
     cover_end = c("end_date")
     if not policies.exposure:  # a later row of the same policy takes over from an earlier one
@@ -113,7 +125,7 @@ def _with_shares(terms: pl.DataFrame, policies: Policies, extract: dict[str, Any
         cover_end = pl.min_horizontal("end_date", pl.when(next_policy == c("policy")).then(next_start))
     terms = terms.with_columns(cover_end=cover_end)
     earned_to = pl.max_horizontal("start_date", pl.min_horizontal("cover_end", pl.lit(after)))
-    if not extract["dated_claims"] and (after < taken or extract["runs_later"]):
+    if not extract.dated_claims and (after < taken or extract.runs_later):
         # Its claims cannot be cut at the valuation date, so an unfinished term cannot be either.
         is_left_out = (c("cover_end") > after) | (c("start_date") >= _first_unfinished_month(terms, after))
         earned_to = pl.when(is_left_out).then("start_date").otherwise(earned_to)
@@ -131,14 +143,14 @@ def _with_shares(terms: pl.DataFrame, policies: Policies, extract: dict[str, Any
     ).with_columns(c("earned", "elapsed", "overlap").fill_nan(0.0).fill_null(0.0))
 
 
-def _with_premium_shares(terms: pl.DataFrame, policies: Policies, extract: dict[str, Any]) -> pl.DataFrame:
+def _with_premium_shares(terms: pl.DataFrame, policies: Policies, extract: ExtractRow) -> pl.DataFrame:
     """`premium_earned` and `premium_overlap` are amounts; `premium` stays as read."""
     annual = policies.premium_is == "annual"
     whole = c("premium") * c("exposure" if annual else "term_share")
-    earned, overlap = whole * c("earned" if annual else "elapsed"), whole * c("overlap")
-    if policies.premium_is == "earned":
-        share = (
-            ((c("earned_to") - c("start_date")).dt.total_days() / _days_covered(extract)).fill_nan(0.0).fill_null(1.0)
-        )
-        earned, overlap = c("premium") * share, c("premium") * 0
+    earned = whole * c("earned" if annual else "elapsed")
+    overlap = whole * c("overlap")
+    if policies.premium_is == "earned":  # to the extract's date, which may be after the valuation date
+        share = (c("earned_to") - c("start_date")).dt.total_days() / _days_covered(extract)
+        earned = c("premium") * share.fill_nan(0.0).fill_null(1.0)
+        overlap = c("premium") * 0
     return terms.with_columns(premium_earned=earned, premium_overlap=overlap)

@@ -1,5 +1,6 @@
 """The years of a review, counted back from the end of its experience."""
 
+from collections.abc import Mapping
 from datetime import date
 from itertools import pairwise
 from typing import Any
@@ -11,7 +12,7 @@ from pricing_dagster.core.periods import DAY, Quarter, month_start
 from pricing_dagster.stages.ingest.schemas import PERIODS
 
 
-def valuation_date(extract: dict[str, Any], quarter: Quarter) -> date:
+def valuation_date(extract: Mapping[str, Any], quarter: Quarter) -> date:
     """The day a review of `quarter` is as at: the quarter's end, or the extract's if that is sooner."""
     last: date = extract["extract_date"]
     if last < quarter.start:
@@ -48,7 +49,7 @@ def make_periods(
     for period, end in enumerate(ends):
         label = str(end.year - 1) if end.month == 1 else f"to {end - DAY:%Y-%m}"
         cuts = sorted({-12, -(buffer_months % 12) if time == "dates" else 0, 0})
-        for since, until in pairwise(cuts):
+        for since, until in pairwise(cuts):  # in months before the year's end
             dates = {
                 "start_date": month_start(end, since),
                 "end_date": month_start(end, until),
