@@ -41,7 +41,8 @@ def is_flagged(fault, gates):
 
 def _planted(draft, frames, *steps):
     planted = copy.copy(draft)
-    planted.frames, planted._editions = dict(draft.frames), dict(draft._editions)
+    planted.frames = dict(draft.frames)
+    planted._editions = dict(draft._editions)
     planted.put(frames)
     for step in (*steps, governance_steps.judge_gates):
         planted.build(step)
@@ -79,8 +80,10 @@ def faults_in_the_review(draft):
     }
     yield "an overcharged group", _rejudged(draft, dearer, rates_steps.level_premium)
 
-    holdout, calibration = draft.table.holdout, frames["conformal_calibration"]
-    predicted, cost = holdout.prices.severity[holdout.claims.at], holdout.claims.cost
+    holdout = draft.table.holdout
+    calibration = frames["conformal_calibration"]
+    predicted = holdout.prices.severity[holdout.claims.at]
+    cost = holdout.claims.cost
     edge = np.quantile(predicted, 0.9)
     narrow = np.quantile(np.abs(cost / predicted - 1)[predicted >= edge], 0.75)  # so that it covers 75%
     overall = c("peril").is_null() & (c("interval") == "claim_cost") & (c("basis") == "judged")
@@ -94,7 +97,9 @@ def faults_in_the_review(draft):
 
 def faults_in_the_data(folder, book, seed):
     """Planted before the review. Faults that are looked for apart share a book."""
-    rng, policies, size = np.random.default_rng(seed), book.policies, book.policies.height
+    rng = np.random.default_rng(seed)
+    policies = book.policies
+    size = policies.height
     # No tuning, one peril and no premium: none of these gates needs them, and they are most of the time.
     quick = {"models.trials": 0, "claims.peril": None, "policies.premium": None, "rates": {"max_interactions": 0}}
 

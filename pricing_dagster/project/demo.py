@@ -16,7 +16,7 @@ from pricing_dagster.store.files import replacing
 YEARS = 5
 INFLATION = 0.05
 LOSS_RATIO = 0.72  # true cost over premium, at the valuation date
-# Name: the spread of a claim's log cost, and the mean days until it is reported.
+# For each peril: the standard deviation of a claim's log cost, and the mean days until it is reported.
 PERILS = {"damage": (0.75, 8), "glass": (0.35, 4), "injury": (1.15, 45)}
 _DRAWN_TO = date(2026, 12, 31)
 _REGIONS = ("Capital", "Coast", "East", "Highlands", "Midlands", "North", "South", "West")
@@ -116,7 +116,7 @@ def _terms(rng: np.random.Generator, terms: int, valuation: date, ageing: float)
 
 
 def _true_risk(policies: pl.DataFrame) -> tuple[dict[str, Floats], dict[str, Floats], Floats]:
-    """The truth, and a tariff that is too kind to young drivers and the capital and too hard on old cars."""
+    """True frequency and severity, and a tariff too cheap for the young and the capital and too dear for old cars."""
 
     def by(column: str, effects: dict[str, float]) -> Floats:
         return policies[column].replace_strict(effects, default=0.0).to_numpy()
@@ -126,7 +126,9 @@ def _true_risk(policies: pl.DataFrame) -> tuple[dict[str, Floats], dict[str, Flo
         for name in ("birth_date", "licence_date")
     )
     vehicle_age = (policies["start_date"].dt.year() - policies["registered"]).to_numpy() - 6.5
-    young, old, new = np.exp(-(age - 18) / 8), np.maximum(age - 68, 0) / 20, np.exp(-licence / 4)
+    young = np.exp(-(age - 18) / 8)
+    old = np.maximum(age - 68, 0) / 20
+    novice = np.exp(-licence / 4)
     sporty = np.log((policies["power_kw"] / policies["weight_kg"]).to_numpy() / 0.064)
     value = np.log(policies["vehicle_value"].to_numpy() / 15_000)
     distance = np.log(policies["annual_km"].fill_null(13_000).to_numpy() / 12_000 + 0.02)
@@ -135,7 +137,7 @@ def _true_risk(policies: pl.DataFrame) -> tuple[dict[str, Floats], dict[str, Flo
     )
     use = by("use", {"commuting": 0.1, "business": 0.3})
     driving = (
-        0.9 * young + 0.4 * old + 0.35 * new + 0.35 * distance + 0.45 * sporty + 1.2 * young * sporty + place + use
+        0.9 * young + 0.4 * old + 0.35 * novice + 0.35 * distance + 0.45 * sporty + 1.2 * young * sporty + place + use
     )
     frequency = {
         "damage": 0.07 * np.exp(driving - 0.02 * vehicle_age),
@@ -150,7 +152,7 @@ def _true_risk(policies: pl.DataFrame) -> tuple[dict[str, Floats], dict[str, Flo
     tariff = np.exp(
         0.6 * young
         + 0.3 * old
-        + 0.3 * new
+        + 0.3 * novice
         + 0.4 * distance
         + 0.5 * sporty
         + 0.25 * value
@@ -173,8 +175,8 @@ def write_project(folder: Path, book: DemoBook) -> None:
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def _moved(book: DemoBook, valuation: date) -> DemoBook:
-    """The same draw at another date, so that the demo tells one story whenever it is run."""
+def _moved_to(book: DemoBook, valuation: date) -> DemoBook:
+    """The same draw at another date, so that the demo's findings are the same whenever it is run."""
     shift = month_start(valuation + DAY, -12 * YEARS) - month_start(book.valuation_date + DAY, -12 * YEARS)
     start = pl.col("start_date")
     policies = book.policies.with_columns(registered=pl.col("registered") + (start + shift).dt.year() - start.dt.year())
@@ -192,4 +194,4 @@ def make_demo(folder: Path, today: date, terms: int = 100_000) -> None:
         raise SettingsError(f"{folder} is in use, and the demo overwrites nothing. Name a new folder.")
     with replacing(folder) as draft:
         draft.mkdir()
-        write_project(draft, _moved(simulate_book(terms, _DRAWN_TO), Quarter.last_completed(today).end))
+        write_project(draft, _moved_to(simulate_book(terms, _DRAWN_TO), Quarter.last_completed(today).end))

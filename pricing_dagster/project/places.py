@@ -14,7 +14,9 @@ def open_store(folder: Path) -> Store:
         raise SettingsError(
             f"There is no project folder {folder}. Name one, or make one with `pricing init` or `pricing demo`."
         )
-    if (remote := load_deployment(folder).store) and (own := folder / "store" / "tables").exists():
+    remote = load_deployment(folder).store
+    own = folder / "store" / "tables"
+    if remote and own.exists():
         raise SettingsError(
             f"{DEPLOYMENT_FILE} puts the store at {remote}, so the reviews in {own} would be left behind. Copy that "
             f"folder to {remote}/tables if they are wanted, and move it out of the project."

@@ -68,8 +68,14 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _protected_never_prices(self) -> Self:
-        for name in (name for name in self.protected if header_key(name) in map(header_key, self.features.names)):
-            raise ValueError(f"{name!r} is both protected and a feature; remove it from features")
+        features = {header_key(name) for name in self.features.names}
+        for name in self.protected:
+            if header_key(name) in features:
+                raise ValueError(f"{name!r} is both protected and a feature; remove it from features")
+        return self
+
+    @model_validator(mode="after")
+    def _renewal_rule_names_a_feature(self) -> Self:
         if self.rates.renewal_rule and self.rates.renewal_rule.feature not in self.features.names:
             raise ValueError(
                 f"rates.renewal_rule.feature names {self.rates.renewal_rule.feature!r}; add it to features"

@@ -27,22 +27,29 @@ class _Loader(yaml.SafeLoader):
         node: Any = super().compose_node(parent, index)
         self.depth -= 1
         if not hasattr(node, "values"):
-            inside = (
-                []
-                if isinstance(node.value, str)
-                else [part for item in node.value for part in (item if isinstance(item, tuple) else (item,))]
-            )
-            node.values = 1 + sum(getattr(part, "values", MAX_VALUES) for part in inside)
+            # A child with no count yet is an alias of one of its own parents.
+            node.values = 1 + sum(getattr(child, "values", MAX_VALUES) for child in _children(node))
         if node.values > MAX_VALUES:
             raise yaml.MarkedYAMLError(problem=f"it holds over {MAX_VALUES:,} values", problem_mark=node.start_mark)
-        seen = set()
-        for key in (
-            (key for key, _ in node.value if isinstance(key.value, str)) if isinstance(node, yaml.MappingNode) else ()
-        ):
-            if key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"the key {key.value} appears twice", problem_mark=key.start_mark)
-            seen.add(key.value)
+        if isinstance(node, yaml.MappingNode):
+            _refuse_repeated_keys(node)
         return node
+
+
+def _children(node: yaml.Node) -> list[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return [part for key_and_value in node.value for part in key_and_value]
+    return list(node.value) if isinstance(node, yaml.SequenceNode) else []
+
+
+def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
+    seen = set()
+    for key, _ in mapping.value:
+        if not isinstance(key, yaml.ScalarNode):
+            continue
+        if key.value in seen:
+            raise yaml.MarkedYAMLError(problem=f"the key {key.value} appears twice", problem_mark=key.start_mark)
+        seen.add(key.value)
 
 
 def read_text(path: Path, remedy: str) -> str:
@@ -62,14 +69,14 @@ def read_yaml(path: Path) -> Any:
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise SettingsError(
-            f"{path.name}{f', line {mark.line + 1}' if mark else ''}: {problem}. Correct the YAML."
-        ) from None
+        place = f"{path.name}, line {mark.line + 1}" if mark else path.name
+        raise SettingsError(f"{place}: {problem}. Correct the YAML.") from None
     # A section with all its lines commented out is no section.
     return {key: value for key, value in values.items() if value is not None} if isinstance(values, dict) else values
 
 
 def book_name(folder: Path) -> str | None:
     """The name in review.yaml, if the folder has one. Reading reviews needs none of the other settings."""
-    values = read_yaml(path) if (path := folder / SETTINGS_FILE).exists() else None
+    path = folder / SETTINGS_FILE
+    values = read_yaml(path) if path.exists() else None
     return str(values["name"]) if isinstance(values, dict) and "name" in values else None

@@ -3,24 +3,25 @@
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 from pricing_dagster.core.errors import PricingError, TrackingError
 from pricing_dagster.reviews.review import Review
 from pricing_dagster.scoring import served
 from pricing_dagster.store.approvals import approval_of, approved_review, check_waivers, reviews
 from pricing_dagster.store.chain import Entry, append, read_chain
+from pricing_dagster.store.records import DecisionRecord, Kind
 from pricing_dagster.store.tracking import Tracking
 
 
 def approve(review: Review, tracking: Tracking, by: str, why: str, waivers: Mapping[str, str]) -> Entry:
+    """Record the approval, once every objection is waived and every table matches its hash."""
     _require_name(by)
     check_waivers(review.entry, waivers)
     for name in review.kept_assets:  # no one should sign for tables that have been tampered with
         review.columns(name)
-    with tracking.reporting():  # first, so that an MLflow that is out of reach stops the approval and not half of it
+    with tracking.reporting():  # first, so that nothing is recorded if MLflow cannot be reached
         _register(review, tracking)
-    return _recorded(
+    return _record_decision(
         review, tracking, "approval", lambda chain: {"by": by.strip(), "why": why, "waivers": dict(waivers)}
     )
 
@@ -28,15 +29,15 @@ def approve(review: Review, tracking: Tracking, by: str, why: str, waivers: Mapp
 def withdraw(review: Review, tracking: Tracking, by: str, why: str) -> Entry:
     """Withdrawing again adds no record, and finishes what was cut short."""
 
-    def body(chain: list[Entry]) -> dict[str, Any]:
+    def body(chain: list[Entry]) -> DecisionRecord:
         if approval_of(chain, review.review_id) is None:
             raise PricingError(f"Review {review.review_id} is not approved, so there is nothing to withdraw.")
         return {"by": by.strip(), "why": why}
 
     _require_name(by)
     if review.status != "withdrawn":
-        return _recorded(review, tracking, "withdrawal", body)
-    _show(review, tracking, [review.entry])
+        return _record_decision(review, tracking, "withdrawal", body)
+    _update_views(review, tracking, [review.entry])
     return next(entry for entry in reversed(read_chain(review.store)) if entry.review_id == review.review_id)
 
 
@@ -45,14 +46,16 @@ def _require_name(by: str) -> None:
         raise PricingError("Say who decides, with --by NAME.")
 
 
-def _recorded(review: Review, tracking: Tracking, kind: str, body: Callable[[list[Entry]], dict[str, Any]]) -> Entry:
+def _record_decision(
+    review: Review, tracking: Tracking, kind: Kind, body: Callable[[list[Entry]], DecisionRecord]
+) -> Entry:
     before = approved_review(read_chain(review.store))
     entry, _ = append(review.store, kind, review.review_id, review.quarter, body)
-    _show(review, tracking, [review.entry, before])
+    _update_views(review, tracking, [review.entry, before])
     return entry
 
 
-def _show(review: Review, tracking: Tracking, changed: list[Entry | None]) -> None:
+def _update_views(review: Review, tracking: Tracking, changed: list[Entry | None]) -> None:
     """Bring the packs and MLflow into line with the chain. Neither is left behind because the other failed."""
     chain = read_chain(review.store)
     in_force = approved_review(chain)
@@ -78,12 +81,13 @@ def _move_champion(champion: Review | None, chain: list[Entry], tracking: Tracki
 
 
 def _model_name(review: Entry) -> str:
-    return str(review.body["name"]).translate(str.maketrans("/:", "__"))
+    return review.as_review["name"].translate(str.maketrans("/:", "__"))
 
 
 def _register(review: Review, tracking: Tracking) -> str:
     with tempfile.TemporaryDirectory() as temporary:
-        (folder := Path(temporary, "scorer")).mkdir()
+        folder = Path(temporary, "scorer")
+        folder.mkdir()
         served.save_scorer(folder, review.table, review.record["settings"]["policies"], review.transforms)
         requirements = [
             f"{name}=={review.record['libraries'][name]}" for name in ("pricing_dagster", "polars", "catboost")

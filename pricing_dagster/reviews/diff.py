@@ -1,7 +1,7 @@
 """What changed between two reviews."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypedDict
 
 import polars as pl
 
@@ -10,47 +10,63 @@ from pricing_dagster.stages.audit.sealed import Sealed
 
 c = pl.col
 _TERM = ["policy_id", "start_date"]
-_PLACES = ("policy_row", "source_row", "claim")  # a row that has only moved has not changed
+_POSITIONS = ("policy_row", "source_row", "claim")  # a row that has only moved has not changed
+_METRICS = ("totals", "holdout", "coverage", "gates", "rate_change", "pure_premium")
 
 
-def _flat(values: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+class RowChanges(TypedDict):
+    added: int
+    removed: int
+    corrected: int
+    columns_corrected: dict[str, int]
+
+
+def _flattened(values: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(values, dict):
         for key, value in values.items():
-            yield from _flat(value, f"{prefix}.{key}" if prefix else str(key))
+            yield from _flattened(value, f"{prefix}.{key}" if prefix else str(key))
     else:
         yield prefix, values
 
 
 def _changed(before: Any, after: Any) -> dict[str, list[Any]]:
-    was, now = dict(_flat(before)), dict(_flat(after))
+    """Each value that differs, before and after, by its dotted key."""
+    was = dict(_flattened(before))
+    now = dict(_flattened(after))
     return {key: [was.get(key), now.get(key)] for key in was | now if was.get(key) != now.get(key)}
 
 
-def _row_changes(before: Columns, after: Columns, key: list[str]) -> dict[str, Any]:
+def _row_changes(before: Columns, after: Columns, key: list[str]) -> RowChanges:
     """Identical rows are paired off first. Of the rest, those that share a key were corrected."""
-    shared = [name for name in before.columns if name in after.columns and name not in _PLACES]
+    shared = [name for name in before.columns if name in after.columns and name not in _POSITIONS]
 
     def cells(rows: Columns, name: str) -> pl.Series:
-        was, now = before.schema[name], after.schema[name]
-        return rows[name].cast(
-            was if was == now else pl.Float64 if was.is_numeric() and now.is_numeric() else pl.String
-        )
+        """In a type that both sides share."""
+        was = before.schema[name]
+        now = after.schema[name]
+        if was == now:
+            return rows[name]
+        return rows[name].cast(pl.Float64 if was.is_numeric() and now.is_numeric() else pl.String)
 
     def numbered(rows: Columns, by: list[str]) -> pl.DataFrame:
+        """Each row's hash, and which repeat of it the row is, so that duplicates pair off one to one."""
         hashed = pl.zeros(rows.height, pl.UInt64, eager=True)
         for name in by:
             hashed = pl.DataFrame({"so_far": hashed, "next": cells(rows, name)}).hash_rows()
         return hashed.to_frame("hash").with_row_index("row").with_columns(repeat=pl.int_range(pl.len()).over("hash"))
 
-    was, now, same = numbered(before, shared), numbered(after, shared), ["hash", "repeat"]
+    same = ["hash", "repeat"]
+    was = numbered(before, shared)
+    now = numbered(after, shared)
     gone = before[was.join(now, on=same, how="anti", maintain_order="left")["row"]]
     new = after[now.join(was, on=same, how="anti", maintain_order="left")["row"]]
     pairs = numbered(gone, key).join(numbered(new, key), on=same)
-    columns = {
-        name.removeprefix("file_"): number
-        for name in (shared if pairs.height else ())
-        if (number := int(cells(gone[pairs["row"]], name).ne_missing(cells(new[pairs["row_right"]], name)).sum()))
-    }
+    columns = {}
+    if pairs.height:
+        for name in shared:
+            differs = cells(gone[pairs["row"]], name).ne_missing(cells(new[pairs["row_right"]], name))
+            if differs.any():
+                columns[name.removeprefix("file_")] = int(differs.sum())
     return {
         "added": new.height - pairs.height,
         "removed": gone.height - pairs.height,
@@ -67,7 +83,9 @@ def _claims(review: Sealed) -> Columns:
     return Columns.of(_with_terms(review.table("raw_claims"), review))
 
 
-def _prices(before: Sealed, after: Sealed) -> dict[str, Any]:
+def _prices(before: Sealed, after: Sealed) -> dict[str, float | None]:
+    """The change in pure premium, on the terms that both reviews priced."""
+
     def priced(review: Sealed) -> pl.DataFrame:
         released = review.columns("policy_predictions").where("basis", "release")
         return _with_terms(released.frame(["policy_row", "exposure", "pure_premium"]), review)
@@ -84,23 +102,19 @@ def _prices(before: Sealed, after: Sealed) -> dict[str, Any]:
 
 
 def diff(before: Sealed, after: Sealed) -> dict[str, Any]:
-    policies = (review.columns("raw_policies") for review in (before, after))
-    features = [review.record["features"] for review in (before, after)]
-    metrics = [
-        {key: review.results[key] for key in ("totals", "holdout", "coverage", "gates", "rate_change", "pure_premium")}
-        for review in (before, after)
-    ]
+    """Rows, settings, code, metrics and prices, as `pricing diff --json` prints them."""
+    metrics = [{key: dict(review.results)[key] for key in _METRICS} for review in (before, after)]
     return {
         "reviews": [before.review_id, after.review_id],
-        "policies": _row_changes(next(policies), next(policies), _TERM),
+        "policies": _row_changes(before.columns("raw_policies"), after.columns("raw_policies"), _TERM),
         "claims": _row_changes(_claims(before), _claims(after), ["match_key", *_TERM, "claim_id", "date", "peril"]),
         "settings": _changed(before.record["settings"], after.record["settings"]),
         "transforms_changed": before.record["transforms"] != after.record["transforms"],
         "gates_changed": before.record.get("gates") != after.record.get("gates"),
         "libraries": _changed(before.record["libraries"], after.record["libraries"]),
         "features": {
-            "added": [f for f in features[1] if f not in features[0]],
-            "removed": [f for f in features[0] if f not in features[1]],
+            "added": [name for name in after.record["features"] if name not in before.record["features"]],
+            "removed": [name for name in before.record["features"] if name not in after.record["features"]],
         },
         "assets": [
             name

@@ -31,8 +31,8 @@ c = pl.col
 class Fresh:
     """`cells` has a row for each term and quarter: exposure, and actual and expected claims and capped cost.
 
-    `claims` has each single claim's term, and its cost at the priced level. `part_year_doubt` is the variance that the
-    seasons, and development within a year, add to ln(expected cost).
+    `claims` has each single claim's term, and its cost at the priced level. `part_year_variance` is what the
+    seasons, and development within a year, add to the variance of ln(expected cost).
     """
 
     valuation_date: date
@@ -40,12 +40,13 @@ class Fresh:
     prices: Prices
     cells: pl.DataFrame
     claims: pl.DataFrame
-    part_year_doubt: float
+    part_year_variance: float
 
 
 def fresh_experience(review: Sealed, current: Choices, today: date) -> Fresh | None:
     """Today's files, read with today's mapping and the review's own features. None if they hold nothing new."""
-    then, since = recorded_choices(review), review.valuation_date + DAY
+    then = recorded_choices(review)
+    since = review.valuation_date + DAY
     if current.settings.policies.time == "none":
         raise PricingError(
             "review.yaml gives the policies no dates or year, so new experience cannot be told from old. Map them "
@@ -87,7 +88,8 @@ def _by_month(rows: pl.DataFrame, since: date, valuation: date, dated: bool) -> 
     """Exposure by term and month. An undated claim is shown in the quarter that its term began, and so is the term."""
     parts = []
     for number in range(months_between(since, valuation) + 1):
-        start, end = max(month_start(since, number), since), month_start(since, number + 1)
+        start = max(month_start(since, number), since)
+        end = month_start(since, number + 1)
         days = (
             pl.min_horizontal("to_date", pl.lit(end)) - pl.max_horizontal("from_date", pl.lit(start))
         ).dt.total_days()
@@ -107,13 +109,23 @@ def _by_month(rows: pl.DataFrame, since: date, valuation: date, dated: bool) -> 
 def _against_expected(
     review: Sealed, codes: Ints, prices: Prices, months: pl.DataFrame, claims: pl.DataFrame, valuation: date
 ) -> tuple[pl.DataFrame, pl.DataFrame, float]:
-    models, projection = review.scorer.models, Projection.read(review.table)
-    term, age = months["term"].to_numpy(), months["age"].to_numpy()
+    """The `cells`, `claims` and `part_year_variance` of `Fresh`.
+
+    Expected claims = exposure x frequency x the month's trend and season x the share reported by now. Expected cost
+    follows alike. Both leave out the loads, as actual cost is capped.
+    """
+    models = review.scorer.models
+    projection = Projection.read(review.table)
+    terms = len(prices.frequency)
+    term = months["term"].to_numpy()
+    age = months["age"].to_numpy()
+    claim_term = claims["term"].to_numpy()
     calendar = Months.ending(valuation, age.max() + 1)
     elapsed = share_of_month(review.valuation_date), share_of_month(valuation)
     month_error = np.zeros(months.height)
     expected_count, expected_cost = np.zeros((2, months.height))
-    cost, level = claims["claim_amount"].to_numpy().copy(), np.ones(claims.height)
+    cost = claims["claim_amount"].to_numpy().copy()
+    cost_level = np.ones(claims.height)
     for number, peril in enumerate(models.perils):
         pattern = review.table("development").filter(basis="release", peril=peril)
         counts_known, cost_known = (
@@ -138,12 +150,10 @@ def _against_expected(
             month_error += own_cost * np.abs(np.log(cost_known))
         own = (claims["peril"].str.to_lowercase() == peril.lower()).to_numpy()
         cap = Cap.from_row(review.table("caps").filter(basis="release", peril=peril).row(0, named=True))
-        limits = cap.at(codes[:, claims["term"].to_numpy()[own]])
+        limits = cap.at(codes[:, claim_term[own]])
         cost[own] = capped(cost[own], claims["claim_count"].to_numpy()[own], limits)
-        by_term = total_by(term, count * factor, len(prices.frequency)) / np.maximum(
-            total_by(term, count, len(prices.frequency)), 1e-300
-        )
-        level[own] = np.where(by_term > 0, by_term, 1)[claims["term"].to_numpy()[own]]
+        by_term = total_by(term, count * factor, terms) / np.maximum(total_by(term, count, terms), 1e-300)
+        cost_level[own] = np.where(by_term > 0, by_term, 1)[claim_term[own]]
     expected = months.select("term", "day", "exposure", expected_count=expected_count, expected_cost=expected_cost)
     both = pl.concat(
         [expected, claims.select("term", "day", count="claim_count", cost=cost)], how="diagonal"
@@ -152,8 +162,16 @@ def _against_expected(
         {day: str(Quarter.of(day)) for day in both["day"].unique()}, return_dtype=pl.String
     )
     cells = both.group_by("term", quarter=quarter, maintain_order=True).agg(pl.exclude("day").sum())
-    single = claims.select("term", "peril", "claim_count", cost=c("claim_amount") / level)
-    # Errors within the year cancel over each whole year.
-    count = len(calendar.time)
-    part_year_doubt = (month_error.sum() / expected_cost.sum()) ** 2 * (count % 12) * (12 - count % 12) / 11 / count
-    return cells, single.filter(c("claim_count") == 1, c("cost") > 0), float(part_year_doubt)
+    single = claims.select("term", "peril", "claim_count", cost=c("claim_amount") / cost_level)
+    part_year_variance = (month_error.sum() / expected_cost.sum()) ** 2 * _share_not_cancelled(len(calendar.time))
+    return cells, single.filter(c("claim_count") == 1, c("cost") > 0), float(part_year_variance)
+
+
+def _share_not_cancelled(months: int) -> float:
+    """The share of a month's error variance that is allowed for over this many. Errors cancel in each whole year.
+
+    >>> _share_not_cancelled(1), _share_not_cancelled(12)
+    (1.0, 0.0)
+    """
+    odd_months = months % 12
+    return odd_months * (12 - odd_months) / 11 / months

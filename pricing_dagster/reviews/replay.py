@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
+from pricing_dagster.core.arrays import Mask
 from pricing_dagster.core.columns import Columns, Tabular
 from pricing_dagster.core.errors import DataError, PricingError, StoreError
 from pricing_dagster.core.periods import Quarter
@@ -33,7 +33,8 @@ from pricing_dagster.stages.reports import steps as reports_steps
 from pricing_dagster.store.store import DamageError
 
 TOLERANCE = 1e-8
-# All that a review by superseded methods is held to: its features, its prices and, below, its holdout metrics.
+_TOLERANCE_NEAR_ZERO = 1e-10
+# A review sealed by methods since corrected is checked only on these steps and on its holdout metrics.
 _PRICING = (features_steps.derive_features, models_steps.predict_policies)
 _RESCORING = (
     *_PRICING,
@@ -49,6 +50,8 @@ _METRICS = {"poisson_deviance": "poisson_deviance", "gamma_deviance": "gamma_dev
 
 @dataclass
 class Replay:
+    """`recorded` and `replayed` are holdout metrics. `other_libraries` gives each changed version, then and now."""
+
     review_id: str
     matches: bool = True
     first_difference: str | None = None
@@ -61,10 +64,12 @@ class Replay:
     purged: list[str] = field(default_factory=list)
 
     def differs(self, asset: str, detail: str) -> "Replay":
+        """Only the first difference is kept."""
         return replace(self, matches=False, first_difference=asset, detail=detail) if self.matches else self
 
 
 def recorded_choices(review: Sealed) -> Choices:
+    """The settings, transforms and own gates as they were when the review was sealed."""
     settings = checked(Settings, review.record["settings"], f"The settings of review {review.review_id}")
     return Choices(Path(), settings, review.transforms, review.record.get("gates"))
 
@@ -73,34 +78,35 @@ def difference(recorded: Tabular, replayed: Tabular, ignored: Collection[str] = 
     """How two tables differ by more than 1e-8, if they do."""
     if recorded.height != replayed.height:
         return f"it has {replayed.height:,} rows, and had {recorded.height:,}"
-    for name in (name for name in recorded.columns if name not in ignored):
+    for name in recorded.columns:
+        if name in ignored:
+            continue
         if name not in replayed.columns:
             return f"it has no column {name}"
-        was, now = recorded[name], replayed[name]
-        same = (
-            np.isclose(was, now, rtol=TOLERANCE, atol=1e-10, equal_nan=True)
-            if was.dtype == now.dtype == pl.Float64
-            else _equal(was, now)
-        )
+        same = _same_cells(recorded[name], replayed[name])
         if not same.all():
             return f"{name} differs on {int((~same).sum()):,} rows"
     return None
 
 
-def _equal(was: pl.Series, now: pl.Series) -> Any:
-    return (
-        was.eq_missing(now) if was.dtype == now.dtype else was.cast(pl.String).eq_missing(now.cast(pl.String))
-    ).to_numpy()
+def _same_cells(was: pl.Series, now: pl.Series) -> Mask:
+    if was.dtype != now.dtype:
+        return was.cast(pl.String).eq_missing(now.cast(pl.String)).to_numpy()
+    if was.dtype == pl.Float64:
+        return np.isclose(was, now, rtol=TOLERANCE, atol=_TOLERANCE_NEAR_ZERO, equal_nan=True)
+    return was.eq_missing(now).to_numpy()
 
 
-def _begin(review: Sealed) -> tuple[Replay, dict[str, Columns]]:
-    """Read every table at its version, which checks its hash."""
-    now, then = libraries(), review.record["libraries"]
-    changed = {name: [version, now.get(name, "absent")] for name, version in then.items() if now.get(name) != version}
-    replay = Replay(
-        review.review_id, recorded={name: review.results["holdout"][name] for name in _METRICS}, other_libraries=changed
-    )
-    replay.purged = list(review.purged)
+def _open_tables(review: Sealed) -> tuple[Replay, dict[str, Columns]]:
+    """Read every table at its version, which checks its hash. If one is damaged, none is returned."""
+    installed = libraries()
+    changed = {
+        name: [version, installed.get(name, "absent")]
+        for name, version in review.record["libraries"].items()
+        if installed.get(name) != version
+    }
+    recorded = {name: review.results["holdout"][name] for name in _METRICS}
+    replay = Replay(review.review_id, recorded=recorded, other_libraries=changed, purged=list(review.purged))
     try:
         return replay, {name: review.columns(name) for name in review.assets if name not in replay.purged}
     except DamageError as error:
@@ -109,7 +115,7 @@ def _begin(review: Sealed) -> tuple[Replay, dict[str, Columns]]:
 
 def reproduce(review: Sealed, today: date, *, refit: bool = False) -> Replay:
     """Rescore from the stored models or, with `refit`, make everything again from the stored raw data."""
-    replay, stored = _begin(review)
+    replay, stored = _open_tables(review)
     if not stored or replay.purged:
         return replay
     draft = Draft(recorded_choices(review), review.store, Quarter.parse(review.quarter), today)
@@ -117,24 +123,25 @@ def reproduce(review: Sealed, today: date, *, refit: bool = False) -> Replay:
     refitted = [step for step in STEPS if not step.reads_outside and step is not reports_steps.draw_exhibits]
     steps = [step for step in STEPS if step in _RESCORING or (refit and step in refitted)]
     if review.superseded_version:
-        left = [name for step in steps if step not in _PRICING for name in step.assets if name in stored]
+        skipped = [name for step in steps if step not in _PRICING for name in step.assets if name in stored]
         steps = list(_PRICING)
-        replay = replace(replay, not_recomputed=left, recomputed_by=review.superseded_version)
+        replay = replace(replay, not_recomputed=skipped, recomputed_by=review.superseded_version)
     for step in steps:
         try:
             built = draft.build(step)
         except PricingError as error:
             return replay.differs(step.assets[0], str(error))
         for name in (name for name in built if name in stored):
-            if detail := difference(stored[name], built[name]):
+            detail = difference(stored[name], built[name])
+            if detail:
                 replay = replay.differs(name, f"{name} was made again, and {detail}.")
             elif stored[name].is_large:  # the stored copy is the same, and takes no memory
                 draft.put({name: stored[name]})
         del built
-    return _compared(replay, draft, "audit_record")
+    return _compare_metrics(replay, draft, "audit_record")
 
 
-def _compared(replay: Replay, draft: Draft, blame: str) -> Replay:
+def _compare_metrics(replay: Replay, draft: Draft, blame: str) -> Replay:
     replay = replace(replay, replayed={name: measure(draft.table.holdout, metric) for name, metric in _METRICS.items()})
     was, now = (
         pl.DataFrame({"metrics": list(side.values())}, schema={"metrics": pl.Float64})
@@ -145,7 +152,7 @@ def _compared(replay: Replay, draft: Draft, blame: str) -> Replay:
 
 def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
     """The judged models, with their own features, caps, development and trend, on today's files as at the same date."""
-    replay, stored = _begin(review)
+    replay, stored = _open_tables(review)
     if replay.purged:
         raise StoreError(f"Review {review.review_id} was purged, so there is nothing to compare today's data with.")
     if not stored:
@@ -164,7 +171,8 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
         draft.put({"extract": extract.with_columns(extract_date=review.valuation_date, runs_later=True)})
     for name in ("raw_policies", "raw_claims"):
         unread = set(stored[name].columns) - set(draft.frames[name].columns)  # format 1 kept every column
-        if detail := difference(stored[name], draft.frames[name], ["source_row", *unread]):
+        detail = difference(stored[name], draft.frames[name], ["source_row", *unread])
+        if detail:
             replay = replay.differs(name, f"Today's {name} differs from the review's: {detail}.")
     if review.superseded_version:  # today's files would be earned, counted and trended in another way
         return replace(replay, not_recomputed=["performance"], recomputed_by=review.superseded_version)
@@ -175,26 +183,26 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
             f"Today's claims have other perils than review {review.review_id} has models for. Run a new review instead."
         )
     draft.build(losses_steps.cap_large_losses)
-    ages = pl.DataFrame({"age": range(draft.table.book.month_count)}, schema={"age": pl.Int32})
-    patterns = review.table("development").partition_by("basis", "peril")
-    draft.put(
-        {
-            "development": pl.concat(
-                ages.join(each, on="age", how="left", maintain_order="left").fill_null(strategy="forward")
-                for each in patterns
-            )
-        }
-    )
+    draft.put({"development": _to_oldest_month(review.table("development"), draft.table.book.month_count)})
     if review.results["holdout"]["split"] == "by_group":
         draft.put({"fold_blocks": _same_groups(stored, draft.frames)})
     draft.build(losses_steps.level_experience)
-    return _compared(replay, draft, "experience")
+    return _compare_metrics(replay, draft, "experience")
+
+
+def _to_oldest_month(development: pl.DataFrame, months: int) -> pl.DataFrame:
+    """Corrected data may reach further back, and those months take the pattern's oldest age."""
+    ages = pl.DataFrame({"age": range(months)}, schema={"age": pl.Int32})
+    return pl.concat(
+        ages.join(pattern, on="age", how="left", maintain_order="left").fill_null(strategy="forward")
+        for pattern in development.partition_by("basis", "peril")
+    )
 
 
 def _same_groups(stored: Mapping[str, Tabular], now: Mapping[str, Tabular]) -> pl.DataFrame:
-    """Corrected claims would deal the groups out anew, and put training rows in the holdout.
+    """Keep each policy in its part, as a new split on corrected claims would put training rows in the holdout.
 
-    New policies are unseen, so they join it.
+    New policies were not trained on, so they join the holdout.
     """
 
     def ids(frames: Mapping[str, Tabular]) -> pl.Series:

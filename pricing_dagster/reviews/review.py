@@ -8,7 +8,7 @@ import polars as pl
 
 from pricing_dagster.core.errors import PricingError, suggestion
 from pricing_dagster.stages.audit.sealed import Sealed
-from pricing_dagster.store.approvals import failed_gates, status
+from pricing_dagster.store.approvals import Status, failed_gates, status
 from pricing_dagster.store.chain import Entry, read_chain
 from pricing_dagster.store.store import Store
 
@@ -31,7 +31,7 @@ class Review(Sealed):
         return failed_gates(self.results)
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         """approved, superseded, withdrawn or not approved."""
         return status(read_chain(self.store), self.review_id)
 

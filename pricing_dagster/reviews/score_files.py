@@ -21,35 +21,35 @@ from pricing_dagster.store.files import replacing
 def _priced_parts(
     scorer: Scorer, source: str | Query, form: Format, by_peril: bool, explain: bool
 ) -> Iterator[pl.DataFrame]:
-    spelled = None
+    earlier = None
     for part in read_parts(Path(), source, form, scorer.wanted, "--", scorer.ids):
         features, reading = scorer.features(part, form)
-        # Each part settles its own doubts, so they must all come to the same answer.
+        # Each part infers its own date order and decimal mark, and they must agree.
         for key in ("dates", "decimal"):
-            if spelled and None not in (was := getattr(spelled, key), now := getattr(reading, key)) and was != now:
+            was = getattr(earlier, key, None)
+            now = getattr(reading, key)
+            if None not in (was, now) and was != now:
                 raise DataError(f"{part.name} reads as {was!r} in one part and {now!r} in another. Set --{key}.")
-        spelled = reading
+        earlier = reading
         prices = scorer.priced(part, features, by_peril=by_peril)
-        yield (
-            prices.hstack(factor_table(scorer.models, scorer.models.encode(features)).drop("pure_premium"))
-            if explain
-            else prices
-        )
+        if explain:
+            prices = prices.hstack(factor_table(scorer.models, scorer.models.encode(features)).drop("pure_premium"))
+        yield prices
 
 
 def score_file(
     scorer: Scorer, source: str | Query, options: Mapping[str, Any], out: Path, by_peril: bool, explain: bool
 ) -> tuple[int, int]:
     """Returns the rows priced and referred. `out` appears whole or not at all."""
-    given = {key: value for key, value in options.items() if value} | {
-        "missing": [*scorer.form.missing, *options.get("missing", ())]
-    }
+    given = {key: value for key, value in options.items() if value}
+    given["missing"] = [*scorer.form.missing, *options.get("missing", ())]
     form = checked(Format, scorer.form.model_dump() | given, "The options")
     rows = referred = 0
     with replacing(out.absolute()) as draft, draft.open("wb") as file, ExitStack() as closing:
         writer = None
         for number, prices in enumerate(_priced_parts(scorer, source, form, by_peril, explain)):
-            rows, referred = rows + prices.height, referred + int(prices["referral"].sum())
+            rows += prices.height
+            referred += int(prices["referral"].sum())
             if out.suffix.lower() == ".csv":
                 safe_for_csv(prices).write_csv(file, include_header=not number)
             else:

@@ -1,15 +1,16 @@
 """Audit records, each holding the hash of the one before."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast, get_args
 
 from pricing_dagster.core.errors import StoreError
 from pricing_dagster.core.schema import Table, integer, text
 from pricing_dagster.store import delta
 from pricing_dagster.store.hashing import json_hash
+from pricing_dagster.store.records import DecisionRecord, Kind, PurgeRecord, ReviewRecord
 from pricing_dagster.store.store import FORMAT, AssetVersion, DamageError, Store
 
 AUDIT_RECORD = Table(
@@ -17,7 +18,7 @@ AUDIT_RECORD = Table(
     "Append-only: each sealed review, approval, withdrawal and purge, chained by hash.",
     {
         "sequence": integer("The record's place in the chain, from 1.", least=1),
-        "kind": text("What happened.", one_of=("review", "approval", "withdrawal", "purge")),
+        "kind": text("What happened.", one_of=get_args(Kind)),
         "review_id": text("The review, and empty for a purge."),
         "quarter": text("Its valuation quarter, or the first that a purge kept."),
         "recorded_at": text("When, in UTC."),
@@ -30,14 +31,16 @@ AUDIT_RECORD = Table(
     key=("sequence",),
 )
 CHAIN = "chain"  # in place of a quarter, on the ledger rows that witness each record
-_START = "0" * 64
-_HARMLESS = {"CREATE TABLE", "OPTIMIZE", "VACUUM START", "VACUUM END"}
+_FIRST_PREVIOUS_HASH = "0" * 64
+_HARMLESS_OPERATIONS = {"CREATE TABLE", "OPTIMIZE", "VACUUM START", "VACUUM END"}
 
 
 @dataclass(frozen=True)
 class Entry:
+    """A row of `audit_record`."""
+
     sequence: int
-    kind: str
+    kind: Kind
     review_id: str
     quarter: str
     recorded_at: str
@@ -47,7 +50,20 @@ class Entry:
 
     @property
     def body(self) -> dict[str, Any]:
+        """The record, of whatever kind."""
         return dict(json.loads(self.record))
+
+    @property
+    def as_review(self) -> ReviewRecord:
+        return cast(ReviewRecord, self.body)
+
+    @property
+    def as_decision(self) -> DecisionRecord:
+        return cast(DecisionRecord, self.body)
+
+    @property
+    def as_purge(self) -> PurgeRecord:
+        return cast(PurgeRecord, self.body)
 
     @property
     def own_hash(self) -> str:
@@ -79,45 +95,55 @@ def _read(store: Store) -> tuple[list[Entry], Any]:
         with delta.reporting("read the audit records", "a file of them is missing or damaged"):
             table = delta.open_table(store.uri(AUDIT_RECORD.name))
             entries = [Entry(**row) for row in delta.scan(table).sort("sequence").collect().to_dicts()] if table else []
-            history = table.history() if table else []
+            history = list(table.history()) if table else []
     except (StoreError, TypeError) as error:
         raise DamageError(AUDIT_RECORD.name, str(error)) from None
-    previous = _START
-    for sequence, entry in enumerate(entries, 1):
-        if entry.sequence != sequence:
-            raise _broken(f"record {sequence} was removed, before review {entry.review_id}")
-        if entry.hash != entry.own_hash or entry.previous_hash != previous:
-            at = entry if entry.hash != entry.own_hash else entries[max(sequence - 2, 0)]
-            raise _broken(f"record {at.sequence}, of review {at.review_id}, was edited")
-        previous = entry.hash
-    known = {entry.hash for entry in entries}
-    lost = next(
-        (
-            f"record {v.rows}, of review {v.inputs['review']['review_id']}, was removed or replaced"
-            for v in witnessed
-            if v.content_hash not in known
-        ),
-        None,
-    )
-    for commit in history:
-        if commit.get("operation") not in _HARMLESS and commit.get("operationParameters", {}).get("mode") != "Append":
-            raise _broken(
-                f"Delta version {commit.get('version')} of audit_record is a {commit.get('operation')} and not "
-                "an append" + (f"; {lost}" if lost else "")
-            )
-    if lost:
-        raise _broken(lost)
-    if newer := [
-        entry
-        for entry in entries
-        if not entry.record.startswith(tuple(f'{{"format": {n},' for n in range(1, FORMAT + 1)))
-    ]:
-        raise StoreError(f"Review {newer[0].review_id} was recorded by a newer release. Upgrade pricing_dagster.")
+    _check_links(entries)
+    _check_nothing_removed(entries, witnessed, history)
+    known_formats = tuple(f'{{"format": {number},' for number in range(1, FORMAT + 1))
+    for entry in entries:
+        if not entry.record.startswith(known_formats):
+            raise StoreError(f"Review {entry.review_id} was recorded by a newer release. Upgrade pricing_dagster.")
     return entries, table
 
 
+def _check_links(entries: list[Entry]) -> None:
+    previous = None
+    for sequence, entry in enumerate(entries, 1):
+        if entry.sequence != sequence:
+            raise _broken(f"record {sequence} was removed, before review {entry.review_id}")
+        if entry.hash != entry.own_hash:
+            raise _edited(entry)
+        # A record that was edited and hashed again no longer matches the next one's link to it.
+        if entry.previous_hash != (previous.hash if previous else _FIRST_PREVIOUS_HASH):
+            raise _edited(previous or entry)
+        previous = entry
+
+
+def _edited(entry: Entry) -> DamageError:
+    return _broken(f"record {entry.sequence}, of review {entry.review_id}, was edited")
+
+
+def _check_nothing_removed(entries: list[Entry], witnessed: list[AssetVersion], history: list[dict[str, Any]]) -> None:
+    """Delta's `history` must show only appends, and every record that the ledger `witnessed` must still be there."""
+    problems = []
+    for commit in history:
+        operation = commit.get("operation")
+        if operation not in _HARMLESS_OPERATIONS and commit.get("operationParameters", {}).get("mode") != "Append":
+            problems.append(f"Delta version {commit.get('version')} of audit_record is a {operation} and not an append")
+            break
+    hashes = {entry.hash for entry in entries}
+    for witness in witnessed:
+        if witness.content_hash not in hashes:
+            review_id = witness.inputs["review"]["review_id"]
+            problems.append(f"record {witness.rows}, of review {review_id}, was removed or replaced")
+            break
+    if problems:
+        raise _broken("; ".join(problems))
+
+
 def append(
-    store: Store, kind: str, review_id: str, quarter: str, body: Callable[[list[Entry]], dict[str, Any]]
+    store: Store, kind: Kind, review_id: str, quarter: str, body: Callable[[list[Entry]], Mapping[str, Any]]
 ) -> tuple[Entry, int]:
     """Add a record, made from the chain as it then stands, and return it with its Delta version.
 
@@ -140,8 +166,8 @@ def append(
             "quarter": quarter,
             "recorded_at": now(),
             "record": record,
+            "previous_hash": entries[-1].hash if entries else _FIRST_PREVIOUS_HASH,
         }
-        fields["previous_hash"] = entries[-1].hash if entries else _START
         row = AUDIT_RECORD.from_rows([fields | {"hash": json_hash(fields)}])
         AUDIT_RECORD.validate(row)
         tried.add(row["hash"][0])

@@ -2,6 +2,7 @@
 
 from pricing_dagster.store.chain import Entry
 
+# A test fails if a table that grows with the book, or that names a policy or a claim, is missing here.
 ROW_LEVEL = (
     "raw_policies",
     "raw_claims",
@@ -24,10 +25,11 @@ def purged_versions(chain: list[Entry]) -> dict[tuple[str, int], Entry]:
     return {
         (name, version): entry
         for entry in purges
-        for name, versions in entry.body["versions"].items()
+        for name, versions in entry.as_purge["versions"].items()
         for version in versions
     }
 
 
 def is_purged(review: Entry, chain: list[Entry]) -> bool:
-    return ("raw_policies", review.body["assets"]["raw_policies"]["delta_version"]) in purged_versions(chain)
+    version = review.as_review["assets"]["raw_policies"]["delta_version"]
+    return ("raw_policies", version) in purged_versions(chain)

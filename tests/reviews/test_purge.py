@@ -54,6 +54,17 @@ def test_every_table_that_names_a_policy_or_a_claim_is_purged():
     assert {table.name for step in STEPS for table in step.outputs if keys & set(table.columns)} <= set(ROW_LEVEL)
 
 
+def test_every_table_that_grows_with_the_book_is_purged(drafted):
+    """The book has 100,000 terms and thousands of claims. A table that is empty for it must be judged by hand."""
+    heights = {name: drafted.frames[name].height for step in STEPS for name in step.assets}
+    kept = {name: height for name, height in heights.items() if name not in ROW_LEVEL}
+    assert set(ROW_LEVEL) <= set(heights)
+    assert [name for name, height in kept.items() if height > heights["used_claims"] / 4] == []
+    # set_aside holds no ids or cells, and the manual says that it stays.
+    judged_by_hand = {"set_aside", "supplied_triangle", "supplied_tariff", "steps", "interactions"}
+    assert {name for name, height in kept.items() if height == 0} <= judged_by_hand
+
+
 def test_a_purged_review_lists_verifies_scores_and_shows_its_pack(project, review, small_book):
     project.approve(review.review_id, "Chief actuary")
     pack, prices = project.review().pack.read_bytes(), review.score(small_book.policies[:9])

@@ -1,7 +1,6 @@
 """Reading a review of an earlier format. Nothing stored is rewritten, so its hashes still hold."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import polars as pl
 
@@ -10,6 +9,7 @@ from pricing_dagster.stages.ingest import schemas as ingest
 from pricing_dagster.stages.losses import schemas as losses
 from pricing_dagster.stages.models import schemas as models
 from pricing_dagster.stages.rates import schemas as rates
+from pricing_dagster.store.records import ReviewRecord
 
 METHODS = 2  # raise it when a corrected method would no longer replay an earlier review's figures
 # Since format 1: the tables that were added, and those that gained columns.
@@ -47,15 +47,16 @@ _WIDENED = {
 }
 
 
-def supplied(name: str, table: Callable[[str], pl.DataFrame]) -> pl.DataFrame:
+def stand_in_for(name: str, table: Callable[[str], pl.DataFrame]) -> pl.DataFrame:
     """A table that the review lacks. Format 1 had one cap for all of a peril's risks."""
     if name == "caps":
         return losses.CAPS.shaped(table("large_losses").with_columns(size_model=None, scatter=0.0))
     return ADDED[name].from_rows([])
 
 
-def transforms_of(record: Mapping[str, Any]) -> str | None:
-    source: str | None = record["transforms"]
+def transforms_of(record: ReviewRecord) -> str | None:
+    """The transforms that give this review's own prices under today's code."""
+    source = record["transforms"]
     return source if record["format"] > 1 else with_old_level_names(source)
 
 

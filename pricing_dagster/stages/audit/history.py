@@ -27,7 +27,7 @@ class History:
         by_quarter = {
             entry.quarter: entry
             for entry in reviews(chain)
-            if entry.quarter < str(quarter) and entry.body["settings"]["claims"]["amount"] == amount
+            if entry.quarter < str(quarter) and entry.as_review["settings"]["claims"]["amount"] == amount
         }
         recent = list(by_quarter.values())[::-1][:most]
         return [Sealed(self.store, entry).table for entry in recent if not is_purged(entry, chain)]

@@ -5,7 +5,7 @@ import platform
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -17,85 +17,95 @@ from pricing_dagster.stages.governance.verdicts import verdicts
 from pricing_dagster.stages.intervals.summary import coverage_summary
 from pricing_dagster.stages.rates.settings import ASSUMED
 from pricing_dagster.store.chain import Entry
+from pricing_dagster.store.records import Holdout, RateAction, Results, ReviewContents
 from pricing_dagster.store.store import AssetVersion
 
-# The first few can change a number, and so count as code when deciding what to reuse.
+# These can change a number, and so count as code when deciding what to reuse.
 NUMERICAL_LIBRARIES = ("polars", "numpy", "scipy", "catboost", "optuna", "piqp")
 _OTHER_LIBRARIES = ("pricing_dagster", "dagster", "mlflow", "deltalake", "pandera", "pyarrow")
-_TOTALS = {
-    "policy_rows": "policies",
-    "exposure": "exposure",
-    "claim_count": "claim_count",
-    "claim_amount": "claim_amount",
-    "premium": "premium",
-}
+_PERCENTILES = {"p25": 0.25, "p50": 0.5, "p75": 0.75, "p95": 0.95}
 
 
 def libraries() -> dict[str, str]:
+    """The versions that are running now."""
     return {"python": platform.python_version()} | {
         name: version(name) for name in (*NUMERICAL_LIBRARIES, *_OTHER_LIBRARIES)
     }
 
 
-def results(table: Callable[[str], pl.DataFrame], predictions: Columns) -> dict[str, Any]:
-    """The figures that `pricing run --json` prints, and that page one of the pack shows."""
+def results(table: Callable[[str], pl.DataFrame], predictions: Columns) -> Results:
     read = dict(table("reconciliation").select("measure", "read").rows())
-    judged = table("performance").filter(basis="judged", model="model").row(0, named=True)
-    holdout = table("cv_folds").row(-1, named=True)
-    indication, action = table("indication").row(0, named=True), table("rate_action").row(0, named=True)
-    prices = predictions.where("basis", "release")
-    spread = weighted_quantile(
-        prices["pure_premium"].to_numpy(), prices["exposure"].to_numpy(), np.array([0.25, 0.5, 0.75, 0.95])
-    )
+    indication = table("indication").row(0, named=True)
+    action = table("rate_action").row(0, named=True)
     figures = {
         "valuation_date": table("periods")["valuation_date"][0],
         "priced_date": table("trend")["priced_date"][0],
         "totals": {
-            name: round(read[measure]) if name in ("policies", "claim_count") else read[measure]
-            for measure, name in _TOTALS.items()
+            "policies": round(read["policy_rows"]),
+            "exposure": read["exposure"],
+            "claim_count": round(read["claim_count"]),
+            "claim_amount": read["claim_amount"],
+            "premium": read["premium"],
         },
-        "holdout": {
-            "split": holdout["split"],
-            "start": holdout["valid_start"],
-            "end": holdout["valid_end"],
-            "gini": judged["lorenz_gini"],
-        }
-        | {name: judged[name] for name in ("poisson_deviance", "gamma_deviance", "actual_over_expected")},
+        "holdout": _holdout(table),
         "folds": table("cv_folds").select("fold", "role", "split", "train_end", "valid_start", "valid_end").to_dicts(),
         "coverage": coverage_summary(table("coverage")),
         "gates": verdicts(table("gates")),
-        "pure_premium": dict(zip(("p25", "p50", "p75", "p95"), spread.tolist(), strict=True)),
+        "pure_premium": _price_percentiles(predictions),
         "rate_change": indication["change"],
         "rate_change_interval": None if indication["change"] is None else [indication["lower"], indication["upper"]],
-        "rate_action": {
-            name: action[name] for name in ("status", "change", "loss_ratio_today", "loss_ratio", "volume", "note")
-        },
+        "rate_action": {name: action[name] for name in RateAction.__annotations__},
         "assumed": action["assumed"],
     }
-    return dict(json.loads(json.dumps(figures, default=str)))
+    # Through JSON, so that the figures are just as they will be read back.
+    return cast(Results, json.loads(json.dumps(figures, default=str)))
+
+
+def _holdout(table: Callable[[str], pl.DataFrame]) -> Holdout:
+    fold = table("cv_folds").row(-1, named=True)
+    judged = table("performance").filter(basis="judged", model="model").row(0, named=True)
+    return {
+        "split": fold["split"],
+        "start": fold["valid_start"],
+        "end": fold["valid_end"],
+        "gini": judged["lorenz_gini"],
+        "poisson_deviance": judged["poisson_deviance"],
+        "gamma_deviance": judged["gamma_deviance"],
+        "actual_over_expected": judged["actual_over_expected"],
+    }
+
+
+def _price_percentiles(predictions: Columns) -> dict[str, float]:
+    released = predictions.where("basis", "release")
+    shares = np.array(list(_PERCENTILES.values()))
+    prices = weighted_quantile(released["pure_premium"].to_numpy(), released["exposure"].to_numpy(), shares)
+    return dict(zip(_PERCENTILES, prices.tolist(), strict=True))
 
 
 def objections(gates: pl.DataFrame, assumed: list[str]) -> dict[str, str]:
     """What stands in the way of approval, by the name that waives it."""
-    found: dict[str, str] = {}
+    findings: dict[str, list[str]] = {}
     for gate, subject, finding in gates.filter(verdict="fail").select("gate", "subject", "finding").rows():
-        found[gate] = f"{found.get(gate, '')} {f'{subject}: ' if subject else ''}{finding}".strip()
-    return found | {
-        name: f"It is assumed to be {ASSUMED[name]:g}. Set it under rates in review.yaml." for name in assumed
-    }
+        findings.setdefault(gate, []).append(f"{subject}: {finding}" if subject else finding)
+    for name in assumed:
+        findings[name] = [f"It is assumed to be {ASSUMED[name]:g}. Set it under rates in review.yaml."]
+    return {name: " ".join(found) for name, found in findings.items()}
 
 
 def holdout_looks(chain: list[Entry], holdout: Mapping[str, Any], quarter: str, choices: str) -> int:
     """How many different sets of modelling choices this holdout has judged, this one included."""
-    earlier = (
-        entry.body for entry in chain if entry.kind == "review" and (holdout["start"] or entry.quarter == quarter)
-    )
-    same = (
-        body
-        for body in earlier
-        if all(body["results"]["holdout"][key] == holdout[key] for key in ("split", "start", "end"))
-    )
-    return len({choices, *(body["choices_hash"] for body in same)})
+    looks = {choices}
+    for entry in chain:
+        # A holdout without dates is known only by its quarter.
+        if entry.kind == "review" and (holdout["start"] or entry.quarter == quarter):
+            record = entry.as_review
+            if _extent(record["results"]["holdout"]) == _extent(holdout):
+                looks.add(record["choices_hash"])
+    return len(looks)
+
+
+def _extent(holdout: Mapping[str, Any]) -> tuple[str, str | None, str | None]:
+    return holdout["split"], holdout["start"], holdout["end"]
 
 
 def review_record(
@@ -105,7 +115,7 @@ def review_record(
     transforms: str | None,
     gates: str | None,
     run_id: str | None,
-) -> dict[str, Any]:
+) -> ReviewContents:
     def table(name: str) -> pl.DataFrame:
         return columns(name).frame()
 

@@ -2,30 +2,34 @@
 
 from datetime import date
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.errors import StoreError, suggestion
-from pricing_dagster.stages.audit.formats import ADDED, METHODS, supplied, transforms_of, widened
+from pricing_dagster.stages.audit.formats import ADDED, METHODS, stand_in_for, transforms_of, widened
 from pricing_dagster.stages.rates.scorer import Scorer
 from pricing_dagster.store.chain import Entry, read_chain
 from pricing_dagster.store.purges import purged_versions
+from pricing_dagster.store.records import Results
 from pricing_dagster.store.store import AssetVersion, DamageError, Store
 
 
 class Sealed:
+    """A review's audit record, and its tables at the versions that the record names."""
+
     def __init__(self, store: Store, entry: Entry) -> None:
-        self.store, self.entry = store, entry
-        self.review_id, self.quarter = entry.review_id, entry.quarter
-        self.record: dict[str, Any] = entry.body
+        self.store = store
+        self.entry = entry
+        self.review_id = entry.review_id
+        self.quarter = entry.quarter
+        self.record = entry.as_review
         self.assets = {name: AssetVersion(**version) for name, version in self.record["assets"].items()}
         self._opened: dict[str, Columns] = {}
 
     @property
-    def results(self) -> dict[str, Any]:
-        return dict(self.record["results"])
+    def results(self) -> Results:
+        return self.record["results"].copy()
 
     @property
     def valuation_date(self) -> date:
@@ -34,7 +38,7 @@ class Sealed:
     @property
     def superseded_version(self) -> str | None:
         """The version that sealed it, if that version's methods have since been corrected."""
-        return None if self.record.get("methods", 1) == METHODS else str(self.record["libraries"]["pricing_dagster"])
+        return None if self.record.get("methods", 1) == METHODS else self.record["libraries"]["pricing_dagster"]
 
     @property
     def customers_basis(self) -> str:
@@ -49,8 +53,9 @@ class Sealed:
     @property
     def purged(self) -> dict[str, Entry]:
         """The tables that were erased, each with the record of that."""
-        gone = purged_versions(read_chain(self.store))
-        return {name: gone[key] for name, v in self.assets.items() if (key := (name, v.delta_version)) in gone}
+        erased = purged_versions(read_chain(self.store))
+        own = [(name, version.delta_version) for name, version in self.assets.items()]
+        return {name: erased[name, number] for name, number in own if (name, number) in erased}
 
     @property
     def kept_assets(self) -> list[str]:
@@ -62,7 +67,7 @@ class Sealed:
         if name == "audit_record":
             return pl.DataFrame([vars(self.entry)])
         if name in ADDED and name not in self.assets:
-            return supplied(name, self.table)
+            return stand_in_for(name, self.table)
         return widened(name, self.columns(name).frame())
 
     def columns(self, name: str) -> Columns:

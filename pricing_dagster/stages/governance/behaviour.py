@@ -1,6 +1,7 @@
 """Gates on how the released models respond to their features, and on whether those features have moved."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +17,27 @@ from pricing_dagster.stages.models.explain import display_bands, sample_by_expos
 from pricing_dagster.stages.rates.tariff import Tariff
 
 NUDGE = 0.02
+_NUDGED_TERMS = 1_000
+_SWEPT_TERMS = 40  # each is priced at every value of a monotone feature
+_ROUNDING = 1e-9
+_MATERIAL_REVERSAL = 0.1  # in actual over expected, from one end of a feature to the other
+_DRIFT_BANDS = 10
+_DRIFT_STANDARD_DEVIATIONS = 5
+
+
+class Drift(NamedTuple):
+    stability_index: float
+    is_significant: bool
 
 
 @gate(advice="Smooth or band the feature, or declare its direction under features.monotone.")
 def robustness(evidence: Evidence) -> Iterator[Result]:
-    release, limit = evidence.release, evidence.settings.robustness
-    sample = sample_by_exposure(release.exposure, 1_000)
-    codes, changes = release.codes[:, sample], {}
+    """The mean absolute change in price when a numeric feature moves 2% either way, for the feature with most."""
+    release = evidence.release
+    limit = evidence.settings.robustness
+    sample = sample_by_exposure(release.exposure, _NUDGED_TERMS)
+    codes = release.codes[:, sample]
+    changes = {}
     price = release.models.price(codes).pure_premium
     for index, feature in enumerate(release.models.spec.features):
         if len(feature.points) > 1:
@@ -31,15 +46,14 @@ def robustness(evidence: Evidence) -> Iterator[Result]:
             step = np.minimum(NUDGE * np.abs(values), np.std(feature.points) / 5)
             moved = np.tile(codes, 2)
             moved[index] = feature.encode_numbers(np.r_[values + step, values - step])
-            changes[feature.name] = float(
-                np.abs(release.models.price(moved).pure_premium / np.tile(price, 2) - 1).mean()
-            )
+            moved_price = release.models.price(moved).pure_premium
+            changes[feature.name] = float(np.abs(moved_price / np.tile(price, 2) - 1).mean())
     if not changes:
         yield Result("not_applicable", "There is no numeric feature.")
         return
     worst = max(changes, key=changes.__getitem__)
     yield Result(
-        verdict(changes[worst] > limit, True),
+        verdict(changes[worst] > limit, is_significant=True),
         f"Moving {worst} by 2% moves prices most, by {changes[worst]:.1%} on average.",
         changes[worst],
         limit,
@@ -48,6 +62,7 @@ def robustness(evidence: Evidence) -> Iterator[Result]:
 
 @gate(advice="Check the direction under features.monotone against the one-way chart.")
 def monotonicity(evidence: Evidence) -> Iterator[Result]:
+    """A declared direction must hold in the models, in the proposed tables and in the claims."""
     declared = [
         (index, feature)
         for index, feature in enumerate(evidence.release.models.spec.features)
@@ -70,19 +85,20 @@ def monotonicity(evidence: Evidence) -> Iterator[Result]:
 
 
 def _breaks_in_model(evidence: Evidence, index: int, feature: Feature) -> str | None:
-    release, steps = evidence.release, len(feature.points)
-    grid = np.repeat(release.codes[:, sample_by_exposure(release.exposure, 40)], steps, axis=1)
-    grid[index] = np.tile(np.arange(1, steps + 1), 40)
-    price = np.log(release.models.price(grid).pure_premium).reshape(40, steps)
-    return (
-        "The models move against the declared direction." if (feature.monotone * np.diff(price) < -1e-9).any() else None
-    )
+    release = evidence.release
+    points = len(feature.points)
+    grid = np.repeat(release.codes[:, sample_by_exposure(release.exposure, _SWEPT_TERMS)], points, axis=1)
+    grid[index] = np.tile(np.arange(1, points + 1), _SWEPT_TERMS)
+    log_price = np.log(release.models.price(grid).pure_premium).reshape(_SWEPT_TERMS, points)
+    if (feature.monotone * np.diff(log_price) < -_ROUNDING).any():
+        return "The models move against the declared direction."
+    return None
 
 
 def _breaks_in_tables(evidence: Evidence, feature: Feature) -> str | None:
     tariff = Tariff.from_frame(evidence.table("proposed_tables"), "relativity")
     for factor, relativity in zip(tariff.factors, tariff.relativities, strict=False):
-        if factor.feature == feature.name and (feature.monotone * np.diff(relativity[:-1]) < -1e-9).any():
+        if factor.feature == feature.name and (feature.monotone * np.diff(relativity[:-1]) < -_ROUNDING).any():
             return (
                 "The proposed table moves against the declared direction: today's is too far out of order for "
                 "rates.level_bound to mend."
@@ -91,48 +107,55 @@ def _breaks_in_tables(evidence: Evidence, feature: Feature) -> str | None:
 
 
 def _data_disagree(evidence: Evidence, index: int, feature: Feature, tests: int) -> str | None:
-    """A model held to the wrong direction is merely flat, so the claims themselves are asked."""
+    """A model held to the wrong direction is merely flat, so its residuals are tested for a slope (a score test).
+
+    slope = sum of (actual - expected) x rank / sum of expected x rank^2, with the rank from -0.5 to 0.5.
+    """
     release = evidence.release
-    codes, expected = release.codes[index], release.expected_count
-    share = total_by(codes, expected, feature.size)[1:]
-    rank = np.r_[0, (np.cumsum(share) - share / 2) / share.sum() - 0.5][codes]
+    codes = release.codes[index]
+    expected = release.expected_count
+    by_value = total_by(codes, expected, feature.size)[1:]
+    rank = np.r_[0, (np.cumsum(by_value) - by_value / 2) / by_value.sum() - 0.5][codes]  # code 0 is a missing value
     information = float(expected @ rank**2)
-    slope = feature.monotone * float((release.count - expected) @ rank) / information
-    cost_slope = feature.monotone * float(
-        (release.capped - release.expected_capped) @ rank / (release.expected_capped @ rank**2)
-    )
-    if max(slope, cost_slope) < -0.1 and -slope * np.sqrt(information / evidence.counts.dispersion) > critical_z(tests):
+    count_slope = feature.monotone * float((release.count - expected) @ rank) / information
+    cost_residual = release.capped - release.expected_capped
+    cost_slope = feature.monotone * float(cost_residual @ rank / (release.expected_capped @ rank**2))
+    z = -count_slope * np.sqrt(information / evidence.counts.dispersion)
+    if max(count_slope, cost_slope) < -_MATERIAL_REVERSAL and z > critical_z(tests):
         return f"Claims clearly run the other way, by {-cost_slope:.0%} of cost from one end to the other."
     return None
 
 
-def drift_of(feature: Feature, before: Floats, codes: Ints, exposure: Floats) -> tuple[float, bool]:
-    """The stability index of some rows against earlier exposure by code, and whether it is more than chance."""
+def drift_of(feature: Feature, before: Floats, codes: Ints, exposure: Floats) -> Drift:
+    """The population stability index of some rows, against the earlier exposure by code in `before`.
+
+    With no drift, the index x half the lesser exposure is at most about chi-squared, with a degree for each band.
+    """
     after = total_by(codes, exposure, feature.size)
-    band, names = display_bands(feature, before, 10)
-    index = stability_index(total_by(band, before, len(names)), total_by(band, after, len(names)))
-    return index, index * min(before.sum(), after.sum()) / 2 > len(names) + 5 * np.sqrt(2 * len(names))
+    band, names = display_bands(feature, before, _DRIFT_BANDS)
+    bands = len(names)
+    index = stability_index(total_by(band, before, bands), total_by(band, after, bands))
+    chi_squared = index * min(before.sum(), after.sum()) / 2
+    return Drift(index, chi_squared > bands + _DRIFT_STANDARD_DEVIATIONS * np.sqrt(2 * bands))
 
 
-def drift_results(drifts: dict[str, tuple[float, bool]], settings: Governance) -> Iterator[Result]:
-    """A row for each feature that has moved, or else for the one that has moved most."""
-    ranked = sorted(drifts, key=lambda name: -drifts[name][0])
-    for name in [name for name in ranked if drifts[name][0] >= settings.drift_warn] or ranked[:1]:
-        index, is_clear = drifts[name]
-        found = verdict(index >= settings.drift_warn, is_clear and index >= settings.drift)
-        yield Result(
-            found,
-            f"The stability index of its mix against the training years is {index:.3f}.",
-            index,
-            settings.drift,
-            name,
-        )
+def drift_results(drifts: Mapping[str, Drift], settings: Governance) -> Iterator[Result]:
+    """A result for each feature that has moved, or else for the one that has moved most."""
+    ranked = sorted(drifts, key=lambda name: -drifts[name].stability_index)
+    moved = [name for name in ranked if drifts[name].stability_index >= settings.drift_warn]
+    for name in moved or ranked[:1]:
+        index, is_significant = drifts[name]
+        found = verdict(index >= settings.drift_warn, is_significant and index >= settings.drift)
+        finding = f"The stability index of its mix against the training years is {index:.3f}."
+        yield Result(found, finding, index, settings.drift, name)
 
 
 @gate(advice="Check that the feature is coded as before, and that the change of mix is real.")
 def drift(evidence: Evidence) -> Iterator[Result]:
-    holdout, book = evidence.holdout, evidence.book
-    if book.cv_folds["split"][-1] != "out_of_time":
+    """Each feature's mix in the holdout, against that in the training years."""
+    holdout = evidence.holdout
+    book = evidence.book
+    if not evidence.is_out_of_time:
         yield Result("not_applicable", "The holdout is no later than the training rows.")
         return
     trained = book.by_term(book.exposure, ~book.holdout)

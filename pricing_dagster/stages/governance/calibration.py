@@ -1,7 +1,7 @@
-"""Gates on the level of prices, and on the intervals around them."""
+"""Gates on the level of prices, for the book and for each band of risks."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -10,52 +10,27 @@ from pricing_dagster.core.arrays import Z90, Floats, weighted_quantile
 from pricing_dagster.stages.governance.definition import gate
 from pricing_dagster.stages.governance.evidence import Evidence
 from pricing_dagster.stages.governance.large_losses import underpriced_book, underpriced_segments
-from pricing_dagster.stages.governance.significance import LEAST_CLAIMS, critical_z, verdict, z_score
+from pricing_dagster.stages.governance.significance import LEAST_CLAIMS, critical_z, verdict, worst_of, z_score
 from pricing_dagster.stages.governance.verdicts import Result
-from pricing_dagster.stages.intervals.coverage import TOLERANCE
-from pricing_dagster.stages.intervals.summary import coverage_summary
 from pricing_dagster.stages.models.validation import Claims
 
 _BANDS = 5
+# A peril's squared coefficient of variation is drawn towards 2, as if by this many more claims.
+_PRIOR_CLAIMS = 5
+_PRIOR_SQUARES = 2 * _PRIOR_CLAIMS
 
 
-@gate(advice="Do not quote the intervals: find what changed in the holdout, or try another intervals.score.")
-def coverage(evidence: Evidence) -> Iterator[Result]:
-    table = evidence.table("coverage")
-    summary, failed = coverage_summary(table), table.filter(verdict="fail").sort("chance")
-    floor = summary["level"] - TOLERANCE
-    low = table.filter(verdict="warn").sort("marginal")
-    if failed.height:
-        row = failed.row(0, named=True)
-        finding = (
-            f"{_named(row)} cover {row['coverage']:.1%} in risk band {row['decile']}, more than noise can explain."
-        )
-        yield Result("fail", finding, row["coverage"], floor)
-    elif low.height:
-        row = low.row(0, named=True)
-        finding = f"{_named(row)} cover only {row['marginal']:.1%}, though there are too few claims to rule out noise."
-        yield Result("warn", finding, row["marginal"], floor)
-    elif summary["verdict"] == "pass":
-        finding = (
-            f"Claim-cost intervals cover {summary['marginal']:.1%}, and at least {summary['min_decile']:.1%} in each "
-            "risk band."
-        )
-        yield Result("pass", finding, summary["min_decile"], floor)
-    else:
-        finding = "There are too few single claims to measure coverage."
-        yield Result("insufficient_data", finding, summary["marginal"], floor)
+@dataclass(frozen=True)
+class HoldoutLevel:
+    """Actual over expected capped cost. `z_scores` test total cost, claim numbers and, given any claims, severity."""
+
+    ratio: float
+    log_error: float
+    z_scores: list[float]
 
 
-def _named(row: dict[str, Any]) -> str:
-    if row["interval"] == "annual_loss":
-        return "Annual-loss intervals"
-    return f"{row['peril']} claim-cost intervals" if row["peril"] else "Claim-cost intervals"
-
-
-def trend_doubt(evidence: Evidence, target: str, weight: Floats) -> float:
-    """The variance of ln(expected) that comes of carrying an estimated trend on to the holdout, given each
-    peril's weight.
-    """
+def _trend_variance(evidence: Evidence, target: str, weight: Floats) -> float:
+    """What carrying an estimated trend on to the holdout adds to the variance of ln(expected). `weight` is by peril."""
     trend = evidence.table("trend").filter(basis="judged", target=target)
     error = np.where(trend["reason"].is_null(), trend["projection_error"], 0)
     parts = weight / weight.sum() * error
@@ -63,15 +38,18 @@ def trend_doubt(evidence: Evidence, target: str, weight: Floats) -> float:
     return float(parts.sum() ** 2 if (trend["years"] < 2).all() else parts @ parts)
 
 
-def _development_doubt(evidence: Evidence, weight: Floats) -> float:
+def _development_variance(evidence: Evidence, weight: Floats) -> float:
     """The same, for the holdout's being less developed than the years before it."""
     rows = evidence.table("development").filter(pl.col("age") < 12, basis="judged")
     error = rows.group_by("peril", maintain_order=True).agg(pl.col("cost_error").mean())["cost_error"].to_numpy()
     return float(np.average(error, weights=weight) ** 2)
 
 
-def _balance_doubt(claims: Claims, weight: Floats) -> float:
-    """Severity is balanced to total cost, which the largest risks sway. This is the variance that adds to its level."""
+def _balance_variance(claims: Claims, weight: Floats) -> float:
+    """The same, for severity's being balanced to total cost, which the largest risks sway.
+
+    For a peril it is sum of m^2 / (sum of m)^2 - 1 / n, over n claims with expected costs m.
+    """
     count, cost, squares = (
         np.maximum(np.bincount(claims.peril, claims.count * claims.expected_capped**power, len(weight)), 1e-100)
         for power in (0, 1, 2)
@@ -79,80 +57,93 @@ def _balance_doubt(claims: Claims, weight: Floats) -> float:
     return float((weight / weight.sum()) ** 2 @ np.where(weight > 0, squares / cost**2 - 1 / count, 0))
 
 
-def level_surprises(evidence: Evidence) -> tuple[float, float, list[float]]:
-    """Actual over expected cost, the standard error of its log, and the surprise in cost, in counts and in the
-    cost of a claim.
-    """
-    holdout, more = evidence.holdout, 1 + evidence.learning_share
+def _severity_z(evidence: Evidence) -> float:
+    """Each claim's actual over expected cost, weighted by 1 / its peril's squared coefficient of variation."""
+    claims = evidence.holdout.claims
+    all_years = evidence.release.claims
+    perils = len(evidence.holdout.prices.frequencies)
+    squares = np.bincount(
+        all_years.peril, all_years.count * (all_years.capped / all_years.expected_capped - 1) ** 2, perils
+    )
+    precision = (np.bincount(all_years.peril, minlength=perils) + _PRIOR_CLAIMS) / (squares + _PRIOR_SQUARES)
+    weight = claims.count * precision[claims.peril]
+    by_peril = np.bincount(claims.peril, weight, perils)
+    level_variance = (
+        _trend_variance(evidence, "severity", by_peril)
+        + _development_variance(evidence, by_peril)
+        + _balance_variance(claims, by_peril) * evidence.learning_share
+    )
+    actual = float(weight @ (claims.capped / claims.expected_capped))
+    return float(z_score(actual, weight.sum(), 1 + evidence.learning_share, level_variance))
+
+
+def holdout_level(evidence: Evidence) -> HoldoutLevel:
+    """Allowing for process variance, the models' own sampling error, and the errors in trend and development."""
+    holdout = evidence.holdout
+    with_model_error = 1 + evidence.learning_share
     claims_by_peril = holdout.prices.frequencies @ holdout.exposure
     cost_by_peril = (holdout.prices.frequencies * holdout.prices.severities) @ holdout.exposure
-    doubts = (
-        sum(trend_doubt(evidence, target, cost_by_peril) for target in ("frequency", "severity"))
-        + _development_doubt(evidence, cost_by_peril),
-        trend_doubt(evidence, "frequency", claims_by_peril),
+    count_variance = _trend_variance(evidence, "frequency", claims_by_peril)
+    cost_variance = (
+        _trend_variance(evidence, "frequency", cost_by_peril)
+        + _trend_variance(evidence, "severity", cost_by_peril)
+        + _development_variance(evidence, cost_by_peril)
     )
-    found = [
-        float(z_score(total.actual.sum(), total.expected.sum(), total.dispersion * more, doubt))
-        for total, doubt in zip((evidence.costs, evidence.counts), doubts, strict=True)
+    z_scores = [
+        float(z_score(total.actual.sum(), total.expected.sum(), total.dispersion * with_model_error, variance))
+        for total, variance in ((evidence.costs, cost_variance), (evidence.counts, count_variance))
     ]
-    # A peril whose claims all cost much the same shows a wrong level soonest, so it weighs most.
-    claims, every, perils = holdout.claims, evidence.release.claims, len(cost_by_peril)
-    scatter = np.bincount(every.peril, every.count * (every.capped / every.expected_capped - 1) ** 2, perils) + 10
-    weight = claims.count * ((np.bincount(every.peril, minlength=perils) + 5) / scatter)[claims.peril]
-    if len(weight):
-        by_peril = np.bincount(claims.peril, weight, perils)
-        doubt = trend_doubt(evidence, "severity", by_peril) + _development_doubt(evidence, by_peril)
-        doubt += _balance_doubt(claims, by_peril) * evidence.learning_share
-        found.append(
-            float(z_score(float(weight @ (claims.capped / claims.expected_capped)), weight.sum(), more, doubt))
-        )
+    if len(holdout.claims.at):
+        z_scores.append(_severity_z(evidence))
     costs = evidence.costs
-    return (
-        float(costs.actual.sum() / costs.expected.sum()),
-        float(np.sqrt(costs.dispersion * more / costs.expected.sum() + doubts[0])),
-        found,
-    )
+    log_error = np.sqrt(costs.dispersion * with_model_error / costs.expected.sum() + cost_variance)
+    return HoldoutLevel(float(costs.actual.sum() / costs.expected.sum()), float(log_error), z_scores)
 
 
 @gate(advice="Find what moved the level, and select the trend, step or development that explains it.")
 def calibration(evidence: Evidence) -> Iterator[Result]:
+    """Actual over expected cost on the holdout, capped and then with large losses."""
     if evidence.holdout.expected_count.sum() < LEAST_CLAIMS:
         yield Result("insufficient_data", f"The holdout should have under {LEAST_CLAIMS} claims.")
         return
-    (ratio, error, surprises), limit = level_surprises(evidence), evidence.settings.calibration
-    is_clear = max(np.sign(ratio - 1) * z for z in surprises) > critical_z(2)
+    level = holdout_level(evidence)
+    limit = evidence.settings.calibration
+    gap = level.ratio - 1
+    is_significant = max(np.sign(gap) * z for z in level.z_scores) > critical_z(2)
     counts = evidence.counts.actual.sum() / evidence.counts.expected.sum()
-    finding = f"Capped holdout cost is {ratio:.1%} of expected, and claim numbers {counts:.1%}."
     yield Result(
-        verdict(abs(ratio - 1) > limit, is_clear),
-        finding,
-        ratio - 1,
+        verdict(abs(gap) > limit, is_significant),
+        f"Capped holdout cost is {level.ratio:.1%} of expected, and claim numbers {counts:.1%}.",
+        gap,
         limit,
-        None,
-        ratio * np.exp(-Z90 * error) - 1,
-        ratio * np.exp(Z90 * error) - 1,
+        lower=level.ratio * np.exp(-Z90 * level.log_error) - 1,
+        upper=level.ratio * np.exp(Z90 * level.log_error) - 1,
     )
     yield from underpriced_book(evidence)
 
 
 @gate(advice="Look at the band that is off in the lift chart, or at its large losses, and for a feature missing there.")
 def calibration_by_band(evidence: Evidence) -> Iterator[Result]:
-    holdout, limit = evidence.holdout, evidence.settings.calibration_by_band
+    """Actual over expected cost in each fifth of risks by price, relative to the book's."""
+    holdout = evidence.holdout
+    limit = evidence.settings.calibration_by_band
     yield from underpriced_segments(evidence)
     if holdout.count.sum() < _BANDS * LEAST_CLAIMS:
         yield Result("insufficient_data", f"The holdout has under {_BANDS * LEAST_CLAIMS} claims.")
         return
     price = holdout.prices.pure_premium
     band = np.searchsorted(weighted_quantile(price, holdout.exposure, np.arange(1, _BANDS) / _BANDS), price)
-    used, ratios, surprises = np.unique(band), [], []
+    used = np.unique(band)
+    gaps = []
+    z_scores = []
     for total in (evidence.costs, evidence.counts):
         actual, expected, dispersion = (values[used] for values in total.by(band, _BANDS))
         expected = expected * actual.sum() / expected.sum()
-        ratios.append(actual / expected - 1)
-        surprises.append(z_score(actual, expected, dispersion * (1 + evidence.learning_share)))
-    gap = ratios[0]
-    failed = (np.abs(gap) > limit) & ((np.sign(gap) * surprises).max(axis=0) > critical_z(2 * _BANDS))
-    worst = int(np.argmax(np.abs(gap) + 100 * failed))
+        gaps.append(actual / expected - 1)
+        z_scores.append(z_score(actual, expected, dispersion * (1 + evidence.learning_share)))
+    gap = gaps[0]  # in cost, though claim numbers may make it significant
+    failed = (np.abs(gap) > limit) & ((np.sign(gap) * z_scores).max(axis=0) > critical_z(2 * _BANDS))
+    worst = worst_of(np.abs(gap), failed)
     finding = (
         f"The fifth of risks furthest out, number {used[worst] + 1} from the cheapest, costs {gap[worst]:+.1%} against "
         "expected."

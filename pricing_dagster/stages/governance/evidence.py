@@ -17,7 +17,7 @@ from pricing_dagster.stages.models.validation import Validation
 from pricing_dagster.stages.rates.scorer import Scorer
 from pricing_dagster.stages.rates.settings import AsCharged
 
-_SIZEABLE = 0.05
+_SIZEABLE = 0.05  # of cost
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,10 @@ class Total:
 
 @dataclass(frozen=True)
 class Evidence:
-    """`rates` is each term's premium at current rates."""
+    """`holdout` and `glm` are the judged models on the holdout, and `release` the released ones on all experience.
+
+    `rates` is each term's annual premium at current rates.
+    """
 
     table: Callable[[str], pl.DataFrame]
     raw_policies: Columns
@@ -75,11 +78,15 @@ class Evidence:
 
     @cached_property
     def sizeable_perils(self) -> list[str]:
-        """Those with a twentieth of cost, as reported or as projected. Doubt in another cannot move the rate much."""
+        """Those with a twentieth of cost, as reported or as projected. No other can move the rate much."""
         reported = self.table("large_losses").filter(basis="release").select("peril", "total")
         projected = self.table("indication").drop_nulls("peril").select("peril", total="projected_cost")
         is_sizeable = pl.col("total") >= pl.min_horizontal(pl.col("total").sum() * _SIZEABLE, pl.col("total").max())
         return sorted({peril for costs in (reported, projected) for peril in costs.filter(is_sizeable)["peril"]})
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return bool(self.book.cv_folds["split"][-1] == "out_of_time")
 
     def subject(self, peril: str) -> str | None:
         """A finding names its peril only where there are several."""
@@ -91,17 +98,18 @@ class Evidence:
 
     @cached_property
     def group(self) -> Ints:
-        """Terms of one policyholder or fleet rise and fall together, so noise is measured by group."""
+        """Terms of one policyholder or fleet are correlated, so noise is measured by group."""
         return np.unique(self.holdout.column("group"), return_inverse=True)[1]
 
-    def squares(self, values: Floats) -> float:
+    def clustered_variance(self, values: Floats) -> float:
+        """The variance of a sum of holdout residuals: the sum over groups of each group's total, squared."""
         return float((np.bincount(self.group, values) ** 2).sum())
 
     def _total(self, actual: Floats, expected: Floats, variance: Floats) -> Total:
         """The compound Poisson variance, raised if the holdout's groups scatter more than it allows."""
         level = max(actual.sum(), 1e-9) / expected.sum()
-        more = self.squares(actual - expected * level) / (variance.sum() * level)
-        return Total(actual, expected, variance * max(more, 1.0))
+        overdispersion = self.clustered_variance(actual - expected * level) / (variance.sum() * level)
+        return Total(actual, expected, variance * max(overdispersion, 1.0))
 
     @cached_property
     def counts(self) -> Total:
@@ -112,7 +120,7 @@ class Evidence:
         return self.cost_variance_in(self.holdout)
 
     def cost_variance_in(self, valid: Validation) -> Floats:
-        """Expected claims x the mean square of a claim. The scatter is from all years, as one may have been calm."""
+        """Expected claims x the mean square of a claim. Sizes are taken from all years, as one may have been calm."""
         variance = np.zeros(len(valid.terms))
         for number, peril in enumerate(valid.perils):
             count, cost = valid.expected_of(peril)

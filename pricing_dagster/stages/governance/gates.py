@@ -10,10 +10,12 @@ from pricing_dagster.stages.governance import (
     behaviour,
     calibration,
     challengers,
+    coverage,
     experience,
     fairness,
     integrity,
     leakage,
+    maturity,
     performance,
     premium,
     projection,
@@ -22,10 +24,11 @@ from pricing_dagster.stages.governance.definition import Gate
 from pricing_dagster.stages.governance.evidence import Evidence
 from pricing_dagster.stages.governance.own_gates import Reader, load_own_gates, own_results
 from pricing_dagster.stages.governance.schemas import GATES
-from pricing_dagster.stages.governance.verdicts import Result, Verdict
+from pricing_dagster.stages.governance.verdicts import Result
+from pricing_dagster.store.records import Verdict
 
 _ON_ACCURACY = (
-    calibration.coverage,
+    coverage.coverage,
     *performance.METRIC_GATES,
     challengers.challenger_flat,
     challengers.challenger_glm,
@@ -50,7 +53,7 @@ _ON_SOUNDNESS = (
     behaviour.robustness,
     behaviour.monotonicity,
     behaviour.drift,
-    experience.maturity,
+    maturity.maturity,
     experience.unexplained_experience,
     projection.development,
     projection.trend,

@@ -9,9 +9,13 @@ from pricing_dagster.stages.governance.definition import gate
 from pricing_dagster.stages.governance.evidence import Evidence
 from pricing_dagster.stages.governance.verdicts import Result
 
+_QUOTES = 90
+_SKEW_TOLERANCE = 1e-9
+
 
 @gate(advice="Give the policies dates or a year, and at least two years of them, or waive this gate.")
 def out_of_time(evidence: Evidence) -> Iterator[Result]:
+    """The holdout must follow all the rows that the judged models were trained on."""
     fold = evidence.book.cv_folds.row(-1, named=True)
     is_later = fold["split"] == "out_of_time" and fold["train_end"] < fold["valid_start"]
     finding = (
@@ -24,10 +28,14 @@ def out_of_time(evidence: Evidence) -> Iterator[Result]:
 
 @gate(advice="Check policies.id and policies.group, and materialise cv_folds again.")
 def split_overlap(evidence: Evidence) -> Iterator[Result]:
-    book, shared = evidence.book, 0
-    group, day = book.experience["group"].to_numpy(), book.experience["from_date"]
+    """No group, or no period in a split by time, may be on both sides of a fold."""
+    book = evidence.book
+    group = book.experience["group"].to_numpy()
+    day = book.experience["from_date"]
+    shared = 0
     for (_, train, valid), split in zip(book.folds(), book.cv_folds["split"], strict=True):
-        trained, validated = train[book.block], valid[book.block]
+        trained = train[book.block]
+        validated = valid[book.block]
         if split == "by_group":
             shared += int((np.bincount(group, trained)[group[validated]] > 0).sum())
         else:
@@ -44,13 +52,14 @@ def split_overlap(evidence: Evidence) -> Iterator[Result]:
 def train_serve_skew(evidence: Evidence) -> Iterator[Result]:
     """Price some of the book's own rows as quotes, from the stored models, together and alone."""
     released = evidence.predictions.where("basis", "release")
-    stored = released[np.arange(0, released.height, released.height // 90 + 1)].frame(["policy_row", "pure_premium"])
+    sample = np.arange(0, released.height, released.height // _QUOTES + 1)
+    stored = released[sample].frame(["policy_row", "pure_premium"])
     rows = file_columns(evidence.raw_policies, stored["policy_row"]).frame()
-    served = np.r_[evidence.scorer.score(rows)["pure_premium"], evidence.scorer.score(rows[-1:])["pure_premium"]]
-    gap = float(np.abs(served / np.r_[stored["pure_premium"], stored["pure_premium"][-1]] - 1).max())
-    finding = (
-        f"Quotes differ from the review's own prices by up to {gap:.2%}."
-        if gap > 1e-9
-        else "Quotes get the review's own prices."
-    )
-    yield Result("pass" if gap <= 1e-9 else "fail", finding, gap, 1e-9)
+    together = evidence.scorer.score(rows)["pure_premium"]
+    alone = evidence.scorer.score(rows[-1:])["pure_premium"]
+    reviewed = np.r_[stored["pure_premium"], stored["pure_premium"][-1]]
+    gap = float(np.abs(np.r_[together, alone] / reviewed - 1).max())
+    if gap <= _SKEW_TOLERANCE:
+        yield Result("pass", "Quotes get the review's own prices.", gap, _SKEW_TOLERANCE)
+    else:
+        yield Result("fail", f"Quotes differ from the review's own prices by up to {gap:.2%}.", gap, _SKEW_TOLERANCE)

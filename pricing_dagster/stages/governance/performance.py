@@ -1,23 +1,26 @@
-"""Holdout metrics, the gates on them, and the model against its rivals."""
+"""Holdout metrics, their standard errors, and the gates on them."""
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from itertools import combinations
 
 import numpy as np
 import polars as pl
 
 from pricing_dagster.core import metrics
-from pricing_dagster.core.arrays import Z90, Floats, Mask, total_by
+from pricing_dagster.core.arrays import Z90, Floats, Mask
 from pricing_dagster.stages.governance.definition import Gate, gate
 from pricing_dagster.stages.governance.evidence import Evidence
-from pricing_dagster.stages.governance.schemas import LIFT, PERFORMANCE
+from pricing_dagster.stages.governance.schemas import PERFORMANCE
 from pricing_dagster.stages.governance.settings import METRICS, SCORES, Bound, Metric
 from pricing_dagster.stages.governance.significance import LEAST_CLAIMS, critical_z, verdict
 from pricing_dagster.stages.governance.verdicts import Result
 from pricing_dagster.stages.models.validation import Validation
 
-BANDS = 10
+_CLAIMS_A_SET = 15
+_FEWEST_SETS = 4
+_MOST_SETS = 20
+_UNKNOWN_ERROR = 1e9  # as good as infinite, which a table may not hold
 
 
 def measure(valid: Validation, metric: str, keep: Mask | None = None, *, flat: bool = False) -> float | None:
@@ -50,16 +53,16 @@ def measure(valid: Validation, metric: str, keep: Mask | None = None, *, flat: b
 
 
 def performance(holdout: Validation, glm: Validation, folds: Mapping[str, Validation]) -> pl.DataFrame:
-    def row(basis: str, model: str, valid: Validation) -> dict[str, Any]:
+    """Every metric, and Murphy's decomposition of the Poisson deviance."""
+
+    def row(basis: str, model: str, valid: Validation) -> dict[str, str | float | None]:
         flat = model == "flat"
         expected = valid.exposure * valid.expected_count.sum() / valid.exposure.sum() if flat else valid.expected_count
-        figures = {metric: measure(valid, metric, flat=flat) for metric in METRICS} | metrics.murphy(
-            valid.count, expected, valid.exposure
-        )
         return {
             "basis": basis,
             "model": model,
-            **figures,
+            **{str(metric): measure(valid, metric, flat=flat) for metric in METRICS},
+            **metrics.murphy(valid.count, expected, valid.exposure),
             "actual_over_expected": valid.capped.sum() / valid.expected_capped.sum(),
         }
 
@@ -67,58 +70,20 @@ def performance(holdout: Validation, glm: Validation, folds: Mapping[str, Valida
     return PERFORMANCE.from_rows(judged + [row(name, "model", valid.afresh()) for name, valid in folds.items()])
 
 
-def lift(holdout: Validation, glm: Validation, rates: Floats | None) -> pl.DataFrame:
-    price, exposure = holdout.prices.pure_premium, holdout.exposure
-    rivals = {"glm": glm.prices.pure_premium} | (
-        {} if rates is None else {"tariff": np.maximum(rates[holdout.terms], 1e-9)}
-    )
-
-    def banded(chart: str, name: str, by: Floats) -> list[dict[str, Any]]:
-        order = np.argsort(by.round(12), kind="stable")
-        middle = (np.cumsum(exposure[order]) - exposure[order] / 2) / exposure.sum()
-        band = (middle * BANDS).astype(int)[
-            np.searchsorted(by.round(12)[order], by.round(12))
-        ]  # equal risks share a band
-        rival = holdout.expected_capped / price * rivals[name]
-        columns = (
-            exposure,
-            holdout.capped,
-            holdout.expected_capped,
-            rival * holdout.expected_capped.sum() / rival.sum(),
-        )
-        years, actual, model, other = (total_by(band, values, BANDS) for values in columns)
-        return [
-            {"chart": chart, "rival": name, "band": number, "exposure": years[i] / exposure.sum()}
-            | {"actual": actual[i] / years[i], "model": model[i] / years[i], "rival_cost": other[i] / years[i]}
-            for number, i in enumerate(np.flatnonzero(years), 1)
-        ]
-
-    rows = banded("lift", "glm", price) + [
-        row for name, rival in rivals.items() for row in banded("double_lift", name, price / rival)
-    ]
-    for name, rate in {"model": price, **rivals}.items() if holdout.amount.sum() > 0 else ():
-        grid = np.linspace(0, 1, 51)
-        curve = np.interp(grid, *metrics.lorenz_curve(holdout.amount, rate, exposure))
-        rows += [
-            {"chart": "lorenz", "rival": name, "band": i, "exposure": grid[i], "actual": curve[i]}
-            for i in range(len(grid))
-        ]
-    return LIFT.from_rows(rows)
-
-
 def standard_error(valid: Validation, metric: str) -> float:
-    """By random groups: the scatter of the metric over twenty sets of policyholders, over the root of their number."""
-    parts = int(np.clip(valid.count.sum() // 15, 4, 20))
+    """By random groups: the metric's standard deviation over k sets of policyholders, over the root of k."""
+    sets = int(np.clip(valid.count.sum() // _CLAIMS_A_SET, _FEWEST_SETS, _MOST_SETS))
     group = valid.column("group")
-    part = np.random.default_rng(0).integers(parts, size=group.max() + 1)[group]
-    values = [value for number in np.unique(part) if (value := measure(valid, metric, part == number)) is not None]
-    # The widening stands in for Student's t with so few parts.
-    return (
-        float(np.std(values, ddof=1) / np.sqrt(len(values)) * (1 + 2.5 / (len(values) - 1))) if len(values) > 1 else 1e9
-    )
+    set_of_term = np.random.default_rng(0).integers(sets, size=group.max() + 1)[group]
+    measured = (measure(valid, metric, set_of_term == number) for number in np.unique(set_of_term))
+    values = [value for value in measured if value is not None]
+    if len(values) < 2:
+        return _UNKNOWN_ERROR
+    widening = 1 + 2.5 / (len(values) - 1)  # about Student's t over the normal, at the gates' level
+    return float(np.std(values, ddof=1) / np.sqrt(len(values)) * widening)
 
 
-def _gini_noise(valid: Validation, cost: Floats, variance: Floats) -> float:
+def _gini_error_from_variance(valid: Validation, cost: Floats, variance: Floats) -> float:
     """From each term's variance of cost. Gini is the mean, by cost, of 2 x a risk's rank - 1."""
     tie = np.unique(valid.prices.pure_premium, return_inverse=True)[1]
     share = np.bincount(tie, valid.exposure) / valid.exposure.sum()
@@ -132,7 +97,7 @@ def _metric_error(valid: Validation, metric: str) -> float:
     error = standard_error(valid, metric)
     if metric != "lorenz_gini" or valid.amount.sum() <= 0:
         return error
-    return max(error, _gini_noise(valid, valid.amount, (valid.amount - valid.expected_amount) ** 2))
+    return max(error, _gini_error_from_variance(valid, valid.amount, (valid.amount - valid.expected_amount) ** 2))
 
 
 def _metric_gate(metric: Metric) -> Gate[Evidence]:
@@ -165,28 +130,23 @@ METRIC_GATES = tuple(_metric_gate(metric) for metric in METRICS)
 
 def _gini_error(evidence: Evidence, valid: Validation) -> float:
     """A year's own scatter misses the large claims that it happened not to have, so the model's is a floor."""
-    modelled = _gini_noise(valid, valid.expected_capped, evidence.cost_variance_in(valid))
+    modelled = _gini_error_from_variance(valid, valid.expected_capped, evidence.cost_variance_in(valid))
     return max(standard_error(valid, "capped_gini"), modelled)
 
 
 @gate(advice="Find what changed between the folds' years before relying on the ranking.")
 def stability(evidence: Evidence) -> Iterator[Result]:
+    """The greatest fall in Gini on capped cost, from one fold to a later one."""
     folds = ((name, valid.afresh()) for name, valid in evidence.folds.items())
     gini = {name: measure(valid, "capped_gini") or 0.0 for name, valid in folds if valid.count.sum() >= LEAST_CLAIMS}
     if len(gini) < 2:
         yield Result("insufficient_data", f"Fewer than two folds validate on {LEAST_CLAIMS} claims.")
         return
     # A later fold has more to learn from, so only a fall is a sign of trouble.
-    names = list(gini)
-    earlier, later = max(
-        ((a, b) for i, a in enumerate(names) for b in names[i + 1 :]), key=lambda pair: gini[pair[0]] - gini[pair[1]]
-    )
-    fall, limit = max(gini[earlier] - gini[later], 0.0), evidence.settings.stability
+    earlier, later = max(combinations(gini, 2), key=lambda pair: gini[pair[0]] - gini[pair[1]])
+    fall = max(gini[earlier] - gini[later], 0.0)
+    limit = evidence.settings.stability
     errors = (_gini_error(evidence, evidence.folds[name].afresh()) for name in (earlier, later))
-    is_clear = fall > limit and fall > critical_z(len(names)) * math.hypot(*errors)
-    yield Result(
-        verdict(fall > limit, is_clear),
-        f"Gini on capped cost, by fold, is {', '.join(f'{gini[name]:.3f}' for name in names)}.",
-        fall,
-        limit,
-    )
+    is_significant = fall > limit and fall > critical_z(len(gini)) * math.hypot(*errors)
+    finding = f"Gini on capped cost, by fold, is {', '.join(f'{value:.3f}' for value in gini.values())}."
+    yield Result(verdict(fall > limit, is_significant), finding, fall, limit)

@@ -12,11 +12,12 @@ from pricing_dagster.stages.governance.verdicts import Result
 from pricing_dagster.stages.rates.schemas import IN_THE_FILE
 
 _OUT_OF_SCALE = 5.0  # times the target loss ratio, either way
-_UNLIKE_A_YEAR = 0.5  # on the log scale
+_UNLIKE_A_YEAR = 0.5  # the log of a term's length in years, either way
+_EXPLAINED_BY_TERM = 0.6  # of the log of the indicated change
 
 
-def _scale_doubt(evidence: Evidence) -> Iterator[Result]:
-    """Like risks cannot show what is wrong with every row alike, but the loss ratio can."""
+def _wrong_scale(evidence: Evidence) -> Iterator[Result]:
+    """Comparing like risks cannot show an error that every row shares, but the loss ratio can."""
     indication = evidence.table("indication").row(0, named=True)
     needed = 1 + indication["uncredited_change"]
     term = evidence.table("trend")["term_months"][0]
@@ -24,16 +25,18 @@ def _scale_doubt(evidence: Evidence) -> Iterator[Result]:
     if needed <= 0 or abs(np.log(needed)) > np.log(_OUT_OF_SCALE):
         yield Result("fail", f"{finding}, as if premium and claims were in different units.", needed - 1)
         return
-    years = np.log(term / 12)
+    log_years = np.log(term / 12)
     # A year's premium taken as a term's is out by the term's length, and so is the reverse.
-    misread = {"written": years, "earned": years, "annual": -years}[evidence.premium_is]
-    if not evidence.as_charged.short_terms and abs(years) > _UNLIKE_A_YEAR and np.log(needed) / misread > 0.6:
+    misread = {"written": log_years, "earned": log_years, "annual": -log_years}[evidence.premium_is]
+    could_be_misread = abs(log_years) > _UNLIKE_A_YEAR and not evidence.as_charged.short_terms
+    if could_be_misread and np.log(needed) / misread > _EXPLAINED_BY_TERM:
         finding += f" on terms of {term:g} months, as if policies.premium_is were not {evidence.premium_is}."
         yield Result("fail", finding, needed - 1)
 
 
 @gate(advice="Correct policies.premium or policies.premium_is, or say why it is real under rates.premium_as_charged.")
 def premium(evidence: Evidence) -> Iterator[Result]:
+    """The share of the latest year's premium that is odd or misread, unless a reason is given for it."""
     limit = evidence.settings.premium
     if not evidence.book.has_premium:
         yield Result("not_applicable", "The book has no premium.")
@@ -43,12 +46,13 @@ def premium(evidence: Evidence) -> Iterator[Result]:
             Result("fail" if effect > limit and not reason else "pass", finding, effect, limit)
             for effect, reason, finding in checks.select("effect", "reason", "finding").rows()
         ]
-        results += _scale_doubt(evidence)
+        results += _wrong_scale(evidence)
         yield from results or [Result("pass", "Premium fits its terms and like risks.", 0.0, limit)]
 
 
-def _reconciled(evidence: Evidence, check: str, otherwise: str) -> Result:
-    checks, limit = evidence.table("premium_checks").filter(check=check), getattr(evidence.settings, check)
+def _reconciled(evidence: Evidence, check: str, limit: float, otherwise: str) -> Result:
+    """A row of `premium_checks`. One whose standard error is over the limit cannot pass."""
+    checks = evidence.table("premium_checks").filter(check=check)
     if checks.is_empty():
         return Result("not_applicable", otherwise)
     effect, error, finding = checks.select("effect", "standard_error", "finding").row(0)
@@ -62,9 +66,12 @@ def _reconciled(evidence: Evidence, check: str, otherwise: str) -> Result:
     " indexation that no feature shows in rates.premium_trend."
 )
 def rate_level(evidence: Evidence) -> Iterator[Result]:
-    yield _reconciled(evidence, "rate_level", "It needs premium, and dates or a year.")
+    """The declared rate changes against those measured in the policy file."""
+    yield _reconciled(evidence, "rate_level", evidence.settings.rate_level, "It needs premium, and dates or a year.")
 
 
 @gate(advice="Supply the tariff in force, or give the change that brought it in under rates.rate_changes.")
 def current_tariff(evidence: Evidence) -> Iterator[Result]:
-    yield _reconciled(evidence, "current_tariff", "It needs both a supplied tariff and premium.")
+    """A supplied tariff against the premium charged, at today's rates."""
+    limit = evidence.settings.current_tariff
+    yield _reconciled(evidence, "current_tariff", limit, "It needs both a supplied tariff and premium.")

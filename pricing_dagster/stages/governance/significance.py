@@ -4,8 +4,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from pricing_dagster.core.arrays import Floats
-from pricing_dagster.stages.governance.verdicts import Verdict
+from pricing_dagster.core.arrays import Floats, Mask
+from pricing_dagster.store.records import Verdict
 
 # Each gate's chance of failing a correct model. With the coverage gate's own 1%, all together stay under 5%.
 FALSE_ALARM = 0.003
@@ -17,6 +17,11 @@ def verdict(is_material: bool, is_significant: bool) -> Verdict:
     if not is_material:
         return "pass"
     return "fail" if is_significant else "warn"
+
+
+def worst_of(departures: Floats, failed: Mask) -> int:
+    """The place of the greatest departure that failed or, if none did, of the greatest."""
+    return int(np.argmax(np.where(failed, departures, -np.inf) if failed.any() else departures))
 
 
 def critical_z(tests: int = 1) -> float:

@@ -4,10 +4,11 @@ import polars as pl
 
 from pricing_dagster.core.errors import DataError
 from pricing_dagster.stages.features.build import file_columns
-from pricing_dagster.stages.governance import performance
 from pricing_dagster.stages.governance.evidence import Evidence
 from pricing_dagster.stages.governance.fairness import fairness_table
 from pricing_dagster.stages.governance.gates import run_gates, run_own_gates
+from pricing_dagster.stages.governance.lift import lift
+from pricing_dagster.stages.governance.performance import performance
 from pricing_dagster.stages.governance.schemas import APPROVED_PRICES, FAIRNESS, GATES, LIFT, PERFORMANCE
 from pricing_dagster.stages.rates.scorer import SCORING_TABLES, Scorer
 from pricing_dagster.stages.rates.steps import RATED, current_rates
@@ -17,13 +18,14 @@ from pricing_dagster.stages.tables import BOOK, PROJECTION
 
 @step([PERFORMANCE, LIFT], RATED)
 def measure_performance(context: Context) -> Frames:
-    t = context.table
-    measured = performance.performance(t.holdout, t.holdout_glm, t.folds())
-    return measured, performance.lift(t.holdout, t.holdout_glm, current_rates(context))
+    tables = context.table
+    measured = performance(tables.holdout, tables.holdout_glm, tables.folds())
+    return measured, lift(tables.holdout, tables.holdout_glm, current_rates(context))
 
 
 @step([APPROVED_PRICES], [*BOOK, "raw_policies"], reads_outside=True)
 def price_as_approved(context: Context) -> pl.DataFrame:
+    """The approved review's prices for the holdout, for the gate that sets the new models against them."""
     book = context.table.book
     approved = context.history.approved()
     if approved is None or not book.is_dated or approved.valuation_date >= book.valuation_date:
@@ -69,21 +71,21 @@ def judge_gates(context: Context) -> Frames:
 
 
 def evidence_of(context: Context) -> Evidence:
-    t, s = context.table, context.settings
-    scorer = Scorer.from_tables(t, s.policies.model_dump(), context.transforms)
+    tables = context.table
+    settings = context.settings
     return Evidence(
-        t,
-        t.columns("raw_policies"),
-        t.columns("features"),
-        t.columns("policy_predictions"),
-        t.holdout,
-        t.holdout_glm,
-        t.folds(),
-        t.release,
-        current_rates(context),
-        scorer,
-        s.protected,
-        s.governance,
-        s.policies.premium_is,
-        s.rates.premium_as_charged,
+        table=tables,
+        raw_policies=tables.columns("raw_policies"),
+        features=tables.columns("features"),
+        predictions=tables.columns("policy_predictions"),
+        holdout=tables.holdout,
+        glm=tables.holdout_glm,
+        folds=tables.folds(),
+        release=tables.release,
+        rates=current_rates(context),
+        scorer=Scorer.from_tables(tables, settings.policies.model_dump(), context.transforms),
+        protected=settings.protected,
+        settings=settings.governance,
+        premium_is=settings.policies.premium_is,
+        as_charged=settings.rates.premium_as_charged,
     )

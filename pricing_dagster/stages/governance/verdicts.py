@@ -1,12 +1,12 @@
 """What a gate finds."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
 
 import polars as pl
 
-Verdict = Literal["fail", "warn", "pass", "insufficient_data", "not_applicable"]
-WORST_FIRST: tuple[Verdict, ...] = get_args(Verdict)
+from pricing_dagster.store.records import Verdict
+
+WORST_FIRST: tuple[Verdict, ...] = ("fail", "warn", "pass", "insufficient_data", "not_applicable")
 
 
 @dataclass(frozen=True)
