@@ -128,6 +128,13 @@ def test_a_mispriced_group_is_caught_and_a_small_one_is_not_scored(evidence):
     )
 
 
+def test_the_fairness_gates_go_one_protected_column_at_a_time(evidence):
+    columns = ["use", "gender"]
+    gates = run_gates(replace(evidence, protected=columns)).filter(c("subject").is_in(columns), c("gate") != "drift")
+    assert gates["subject"].to_list() == ["use"] * 5 + ["gender"] * 5
+    assert gates["gate"][:5].equals(gates["gate"][5:])
+
+
 def test_a_mean_gap_alone_only_warns(evidence):
     capital = evidence.table("raw_policies").with_columns(file_gender=c("file_region") == "Capital")
     assert verdicts(run_gates(replace(evidence, raw_policies=Columns.of(capital))))["group_mean_gap"] == "warn"

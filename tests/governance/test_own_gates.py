@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from pricing_dagster import PricingError
+from pricing_dagster import PricingError, build_definitions
 from pricing_dagster.project.folder import load_choices
 from pricing_dagster.project.inputs import require_free
 from pricing_dagster.stages.governance.gates import advice_by_gate, run_own_gates
@@ -43,6 +43,8 @@ def test_an_own_gate_blocks_approval_until_waived_and_is_replayed_from_the_recor
     assert (failed.failed_gates, failed.record["gates"]) == (["modest_change"], file.read_text())
     assert failed.table("gates")[:-3].equals(review.table("gates"))
     assert failed.table("gates")["subject"][-2:].to_list() == ["proposed_tables", "impact"]
+    checks = build_definitions(project.folder).resolve_asset_graph().asset_check_keys
+    assert {"modest_change", "decision_is_there"} < {check.name for check in checks}
     assert "Phase the change in." in failed.pack.read_text(encoding="utf-8")
     with pytest.raises(PricingError, match="modest_change: Rates move by"):
         project.approve(failed.review_id, "Chief actuary")
