@@ -16,7 +16,7 @@ from simulation.books import edit_settings, make_project
 from simulation.processes import ask, eventually, launch, serving
 from tests.browser import open_page
 
-T=25000
+T = 25000
 pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("ui")]
 expect.set_options(timeout=T)
 SETTINGS = {

@@ -11,17 +11,22 @@ from pricing_dagster.stages.features.spec import Feature
 from pricing_dagster.stages.rates.tariff import MISSING, UNSEEN, Factor, Pair, Tariff
 
 OWN_LEVELS = 25  # a factor with no more levels than this keeps a relativity for each
-_LEAST_SHARE = 0.004
-_PAIR_GROUPS = 6
+_LEAST_SHARE = 0.004  # of exposure, in a band
+_MOST_SLOTS = 250  # many levels are first pooled into this many, in order of their effect
+_PAIR_GROUPS = 6  # at most, along each side of a two-way table
+_PAIR_CREDIBILITY_TERMS = 5  # a cell with this many terms shows half of its residual
+_PAIR_TOLERANCE = 40  # joining two bands may lose one part in this of the table's gain
 
 
 def merge_neighbours(values: Floats, weight: Floats, most: int, tolerance: float, least_weight: float = 0) -> Ints:
     """A group for each row of `values`.
 
-    Neighbours join, cheapest first, until few enough are left and the next would cost too much.
+    Neighbours join, cheapest first, until few enough are left and the next would cost too much. The cost is
+    Ward's: w1 w2 / (w1 + w2) x the squared distance between their means. None is left under `least_weight`.
     """
     starts = rows = np.arange(len(weight))
-    values, weight = values.astype(float), weight + 1e-12
+    values = values.astype(float)
+    weight = weight + 1e-12
     while len(starts) > 1:
         joint = weight[:-1] + weight[1:]
         cost = weight[:-1] * weight[1:] / joint * (np.diff(values, axis=0) ** 2).sum(axis=1)
@@ -31,7 +36,8 @@ def merge_neighbours(values: Floats, weight: Floats, most: int, tolerance: float
                 break
             cost = np.where(thin, cost, np.inf)
         at = int(cost.argmin())
-        values[at], weight[at] = weight[at : at + 2] @ values[at : at + 2] / joint[at], joint[at]
+        values[at] = weight[at : at + 2] @ values[at : at + 2] / joint[at]
+        weight[at] = joint[at]
         kept = np.arange(len(starts)) != at + 1
         values, weight, starts = values[kept], weight[kept], starts[kept]
     return np.searchsorted(starts, rows, side="right") - 1
@@ -75,15 +81,20 @@ def numeric_factor(
     return Factor(feature.name, (*_range_names(cuts), MISSING), cuts)
 
 
+def _natural_order(level: str) -> str:
+    """So that P2 comes before P10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), level)
+
+
 def level_factor(feature: Feature, effects: Floats, share: Floats, most: int, tolerance: float) -> Factor:
+    """A band for each level or, where there are many, for each group of levels with like effects."""
     if len(feature.levels) <= OWN_LEVELS:
-        names = sorted(
-            feature.levels, key=lambda level: re.sub(r"\d+", lambda digits: digits[0].zfill(20), level)
-        )  # P2, P10
+        names = sorted(feature.levels, key=_natural_order)
         return Factor(feature.name, (*names, MISSING, UNSEEN), levels={level: band for band, level in enumerate(names)})
-    effects, share = effects[1:-1], share[1:-1] + 1e-12
+    effects = effects[1:-1]  # without the codes for missing and unseen
+    share = share[1:-1] + 1e-12
     order = np.argsort(effects[:, 0], kind="stable")
-    slot = np.arange(len(order)) * min(len(order), 250) // len(order)
+    slot = np.arange(len(order)) * min(len(order), _MOST_SLOTS) // len(order)
     weight = np.bincount(slot, share[order])
     means = np.bincount(slot, (share * effects[:, 0])[order]) / weight
     group = merge_neighbours(means[:, None], weight, most, tolerance / 4, _LEAST_SHARE)[slot]
@@ -94,17 +105,21 @@ def level_factor(feature: Feature, effects: Floats, share: Floats, most: int, to
 
 
 def best_pair(
-    tariff: Tariff, bands: Sequence[Ints], left: Floats, share: Floats, free: Sequence[int], least: float
+    tariff: Tariff, bands: Sequence[Ints], residual: Floats, share: Floats, free: Sequence[int], least: float
 ) -> Pair | None:
-    """The two-way table that would take up most of the log price `left` unexplained, if it takes `least` of
-    variance.
+    """The two-way table of `free` factors that explains most of the `residual` log price, if its gain reaches `least`.
+
+    The gain is the variance of the cells' mean residuals, each drawn towards 0 where the cell has few terms.
     """
-    sizes, taken = tariff.sizes, {frozenset((pair.first, pair.second)) for pair in tariff.pairs}
+    sizes = tariff.sizes
+    taken = {frozenset((pair.first, pair.second)) for pair in tariff.pairs}
 
     def grid(first: int, second: int) -> tuple[Floats, Floats]:
-        cell, size = bands[first].astype(np.intp) * sizes[second] + bands[second], sizes[first] * sizes[second]
-        weight, total = (total_by(cell, values, size).reshape(sizes[first], -1) for values in (share, share * left))
-        return total / (weight + 5 * share.mean()), weight
+        cell = bands[first].astype(np.intp) * sizes[second] + bands[second]
+        size = sizes[first] * sizes[second]
+        weight = total_by(cell, share, size).reshape(sizes[first], -1)
+        total = total_by(cell, share * residual, size).reshape(sizes[first], -1)
+        return total / (weight + _PAIR_CREDIBILITY_TERMS * share.mean()), weight
 
     grids = {pair: grid(*pair) for pair in combinations(free, 2) if frozenset(pair) not in taken}
     gains = {pair: float((mean**2 * weight).sum()) for pair, (mean, weight) in grids.items()}
@@ -120,13 +135,14 @@ def best_pair(
 def _groups(factor: Factor, mean: Floats, weight: Floats, gain: float) -> Ints:
     """Bands that behave alike across the other factor.
 
-    Levels have no order, so they are put in that of their main pattern.
+    Levels have no order, so they are put in that of their first principal component.
     """
-    profile, size = mean * np.sqrt(weight.sum(axis=0)), weight.sum(axis=1)
+    profile = mean * np.sqrt(weight.sum(axis=0))
+    size = weight.sum(axis=1)
     order = np.arange(len(size))
     if factor.levels is not None:
         pattern = np.linalg.svd(profile * np.sqrt(size)[:, None], full_matrices=False)[2][0]
         order = np.argsort(profile @ (pattern * np.sign(pattern[np.abs(pattern).argmax()])), kind="stable")
     group = np.empty(len(size), dtype=int)
-    group[order] = merge_neighbours(profile[order], size[order], _PAIR_GROUPS, gain / 40)
+    group[order] = merge_neighbours(profile[order], size[order], _PAIR_GROUPS, gain / _PAIR_TOLERANCE)
     return group

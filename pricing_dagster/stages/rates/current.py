@@ -1,6 +1,7 @@
 """Premium at current rates. It never comes from the model, or inadequate rates could not show."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from datetime import date
 
 import numpy as np
@@ -15,24 +16,29 @@ from pricing_dagster.stages.folds.book import Book
 from pricing_dagster.stages.ingest.settings import Policies
 from pricing_dagster.stages.ingest.term_length import written_on
 from pricing_dagster.stages.rates import checks
-from pricing_dagster.stages.rates.like_risks import Questioned, question_premium
+from pricing_dagster.stages.rates.like_risks import PremiumReview, review_premium
 from pricing_dagster.stages.rates.rate_level import RateLevel, measure_level
 from pricing_dagster.stages.rates.schemas import CURRENT_PREMIUM, PREMIUM_CHECKS, RATE_LEVEL
 from pricing_dagster.stages.rates.settings import RateChange, Rates
 from pricing_dagster.stages.rates.tariff import Tariff
 
 _AN_INSTANT = 1e-4  # months. A policy year's premium is all at the rates of the days that its terms began.
-_LARGE = 0.9
+_LARGE = 0.9  # the quantile of premium at which a term's weight is capped
 _SWEEPS = 4
 _PRECISE = 0.005  # a half-month's standard error
-_WORTH_A_CONTROL = 0.2
+_LEAST_VARIANCE_REMOVED = 0.2  # by a policy's last term, for it to be used as a control variate
 
 
 def parallelogram(year: int, changes: Sequence[RateChange], term_months: float) -> float:
-    """The on-level factor for a calendar year's earned premium, if terms were written evenly through time."""
+    """The on-level factor for a calendar year's earned premium, if terms were written evenly through time.
+
+    This is the parallelogram method (Werner and Modlin, Basic Ratemaking, chapter 5): today's rate level over the
+    year's average, in which each change counts for the share of the year's cover that was written after it.
+    """
+    term = term_months / 12
 
     def written_since(day: date) -> float:
-        since, term = day.year - year + (day.month - 1 + (day.day - 1) / MONTH_DAYS) / 12, term_months / 12
+        since = day.year - year + (day.month - 1 + (day.day - 1) / MONTH_DAYS) / 12
         # The share of cover in force at time t that was written since then rises in a line from 0 to 1 over a term.
         area = [max(t, 0) ** 2 / (2 * term) - max(t - term, 0) ** 2 / (2 * term) for t in (1 - since, -since)]
         return area[0] - area[1]
@@ -45,15 +51,18 @@ def parallelogram(year: int, changes: Sequence[RateChange], term_months: float) 
 
 
 def supplied_tariff(table: pl.DataFrame, spec: FeatureSpec) -> Tariff | None:
+    """The tariff under rates.current_tariff, if any. Each of its tables must be for a feature of the same kind."""
     if table.is_empty():
         return None
     tariff = Tariff.from_frame(table, "relativity")
-    kinds = {feature.name: feature.is_numeric for feature in spec.features}
-    for factor in (factor for factor in tariff.factors if kinds.get(factor.feature) != (factor.levels is None)):
-        section = "numeric" if factor.levels is None else "categorical"
-        raise SettingsError(
-            f"review.yaml: rates.current_tariff has a table for {factor.feature!r}. List it under features.{section}."
-        )
+    is_numeric = {feature.name: feature.is_numeric for feature in spec.features}
+    for factor in tariff.factors:
+        has_ranges = factor.levels is None
+        if is_numeric.get(factor.feature) != has_ranges:
+            raise SettingsError(
+                f"review.yaml: rates.current_tariff has a table for {factor.feature!r}. List it under "
+                f"features.{'numeric' if has_ranges else 'categorical'}."
+            )
     return tariff
 
 
@@ -81,7 +90,8 @@ def current_premium(
     book: Book,
     raw_policies: Columns,
     features: Columns,
-    coded: tuple[FeatureSpec, Ints],
+    spec: FeatureSpec,
+    codes: Ints,
     supplied: Tariff | None,
     policies: Policies,
     settings: Rates,
@@ -109,24 +119,28 @@ def current_premium(
         )
 
     as_charged = settings.premium_as_charged
-    premium = question_premium(book, raw_policies, coded[0].features, coded[1], policies, as_charged)
+    premium = review_premium(book, raw_policies, spec.features, codes, policies, as_charged)
     charged = premium.charged(as_charged)
     found = list(checks.of_the_file(premium, latest, raw_policies["source_row"].gather(rows), policies, as_charged))
-    rate, levels, error = charged, RATE_LEVEL.from_rows([]), 0.0
+    rate = charged
+    levels = RATE_LEVEL.from_rows([])
+    error = 0.0
     if book.is_dated:
         timings = declared_factors(written, book.valuation_date, policies, settings, term_months)
         measured = [(declared, _level_beyond(declared, written, days, cover, book, premium)) for declared in timings]
+        # The timing that leaves the least change unexplained is taken to be the book's.
         declared, level = min(measured, key=lambda pair: round(float(np.abs(np.diff(pair[1].fitted)).sum()), 3))
         error = level.today_error
         rate = charged * declared * np.exp(-level.fitted)[level.bucket]
-        used, as_declared = (float(values @ latest / (charged @ latest)) for values in (rate, charged * declared))
+        used = float(rate @ latest / (charged @ latest))
+        as_declared = float(charged * declared @ latest / (charged @ latest))
         found.append(checks.of_the_level(level, used, as_declared, policies, has_declared))
         levels = _level_table(level, declared)
     if tariff is not None:
         found.append(checks.of_the_tariff(float(tariff @ latest), float(rate @ latest), error))
     premiums = {"paid": premium.reread, "charged": charged, "rate": rate if tariff is None else tariff}
     terms = pl.DataFrame({"policy_row": rows, "cover": cover, **premiums})
-    return CURRENT_PREMIUM.shaped(terms), levels, PREMIUM_CHECKS.from_rows(found)
+    return CURRENT_PREMIUM.shaped(terms), levels, PREMIUM_CHECKS.from_rows([asdict(check) for check in found])
 
 
 def _as_written(book: Book, dated_terms: Columns | None, term_months: float) -> tuple[pl.Series, Ints | None, Floats]:
@@ -144,7 +158,7 @@ def _as_written(book: Book, dated_terms: Columns | None, term_months: float) -> 
 
 
 def _level_beyond(
-    declared: Floats, written: pl.Series, days: Ints | None, cover: Floats, book: Book, premium: Questioned
+    declared: Floats, written: pl.Series, days: Ints | None, cover: Floats, book: Book, premium: PremiumReview
 ) -> RateLevel:
     """What the file shows beyond the declared changes. `days` is each row's length, or None for year-only data."""
     ratio = np.where(premium.is_odd, 1, premium.reread * declared / premium.relativity)
@@ -154,37 +168,40 @@ def _level_beyond(
     policy, group = (book.experience[name].to_numpy()[book.first_row] for name in ("policy", "group"))
     if days is None:
         return measure_level(written, ratio, weight, group, by_year=True)
-    ratio = ratio / _loading(ratio, weight, days, book.age_of(written))
+    ratio = ratio / _short_term_loading(ratio, weight, days, book.age_of(written))
     level = measure_level(written, ratio, weight, group, by_year=False)
     if np.median(level.error) < _PRECISE:
         return level
-    steadier = _net_of_last_term(ratio, np.exp(level.fitted + level.season)[level.bucket], weight, policy)
-    return level if steadier is None else measure_level(written, steadier, weight, group, by_year=False)
+    controlled = _net_of_last_term(ratio, np.exp(level.fitted + level.season)[level.bucket], weight, policy)
+    return level if controlled is None else measure_level(written, controlled, weight, group, by_year=False)
 
 
 def _net_of_last_term(ratio: Floats, level: Floats, weight: Floats, policy: Ints) -> Floats | None:
     """What the features miss in a policy's premium mostly carries over to its renewal, so its last term is a control.
 
-    None where that would take out too little of the noise to matter.
+    The ratios, less the part that a regression on the last term's residual explains. None where that would take out
+    too little of the noise to matter.
     """
     rows = np.flatnonzero(weight)
     level = level * np.average(ratio / level, weights=weight)
     residual = (ratio / level - 1)[rows]
     last = np.r_[0, np.where(policy[rows][1:] == policy[rows][:-1], residual[:-1], 0)]
     carried = (weight[rows] * last) @ residual / max(weight[rows] @ last**2, 1e-300)
-    if carried**2 * (weight[rows] @ last**2) < _WORTH_A_CONTROL * (weight[rows] @ residual**2):
+    if carried**2 * (weight[rows] @ last**2) < _LEAST_VARIANCE_REMOVED * (weight[rows] @ residual**2):
         return None
-    steadier = ratio.copy()
-    steadier[rows] -= carried * last * level[rows]
-    return steadier
+    controlled = ratio.copy()
+    controlled[rows] -= carried * last * level[rows]
+    return controlled
 
 
-def _loading(ratio: Floats, weight: Floats, days: Ints, month: Ints) -> Floats:
+def _short_term_loading(ratio: Floats, weight: Floats, days: Ints, month: Ints) -> Floats:
     """What terms of each length pay over others begun in the same month. More short terms are no rate rise."""
+    # Lengths are grouped by doubling, from 0 for one day to 9 for a year.
     length = np.round(np.log2(np.clip(days, 1, YEAR_DAYS) / YEAR_DAYS * 512)).astype(int)
 
     def mean_by(codes: Ints, values: Floats) -> Floats:
-        totals, weights = np.bincount(codes, weight * values), np.bincount(codes, weight)
+        totals = np.bincount(codes, weight * values)
+        weights = np.bincount(codes, weight)
         return np.asarray(np.divide(totals, weights, out=np.ones(len(totals)), where=weights > 0)[codes])
 
     loading = np.ones(len(ratio))

@@ -4,6 +4,7 @@ Trend is net of mix, so this is the rest of the way from the latest year's book 
 insure. It counts only where it clearly moves cost and premium apart.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
@@ -19,8 +20,8 @@ _PRIOR = Prior(((0.7, 0.0, 0.01), (0.3, 0.0, 0.1)), years=((0.7, 0.0), (0.3, 0.0
 _RECENT_MONTHS = 48
 _LEAST_MONTHS = 18
 _LEAST_ERROR = 0.001
-_CLEAR = 3.0  # standard errors
-_MATERIAL = 0.003
+_SIGNIFICANT = 3.0  # standard errors
+_MATERIAL = 0.003  # of the loss ratio
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,13 @@ class Drift:
     variance: float = 0.0
 
 
-def with_premium_trend(drift: Drift, yearly: float, valuation: date, trend: dict[str, Any]) -> Drift:
+def with_premium_trend(drift: Drift, yearly: float, valuation: date, trend: Mapping[str, Any]) -> Drift:
     """A declared trend goes on from the valuation date to the mean start date under the new rates."""
     years = in_years(trend["priced_date"]) - trend["term_months"] / 24 - in_years(valuation)
     return replace(drift, premium=drift.premium * (1 + yearly) ** years)
 
 
-def fit_drift(release: Validation, rates: Floats, cover: Floats, trend: dict[str, Any], by_year: bool) -> Drift:
+def fit_drift(release: Validation, rates: Floats, cover: Floats, trend: Mapping[str, Any], by_year: bool) -> Drift:
     """`cover` is each term's as written. `trend` is any row of that table, for the priced date and the term."""
     book = release.book
     if not book.is_dated:
@@ -58,14 +59,14 @@ def fit_drift(release: Validation, rates: Floats, cover: Floats, trend: dict[str
         """The log change in a ratio of totals, from the latest year's terms to the new ones, and its variance."""
         tops, bottoms = (np.maximum(total_by(age, values, months), 1e-300) for values in (top, bottom))
         squares = total_by(age, (top / tops[age] - bottom / bottoms[age]) ** 2, months)
-        # A month of few terms can look steady by luck, so none counts as steadier than the book's own terms.
+        # A month of few terms can look steady by chance, so none counts as steadier than the book's own terms.
         variance = np.maximum(squares[ages], np.median(squares[ages] * terms[ages]) / terms[ages]) + _LEAST_ERROR**2
         course = fit_course(Series((tops / bottoms)[ages], variance, np.eye(months)[ages]), book.months, _PRIOR, until)
         return float(np.average(course.to_come(book.months, until), weights=latest)), course.projection_variance
 
     premium = rates * cover
     gap, variance = projected(release.prices.pure_premium * cover, premium)
-    if abs(gap) < max(_MATERIAL, _CLEAR * variance**0.5):
+    if abs(gap) < max(_MATERIAL, _SIGNIFICANT * variance**0.5):
         return Drift()
     growth, _ = projected(premium, cover)
     return Drift(float(np.exp(gap + growth)), float(np.exp(growth)), variance)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ UNRELEASED = ("draft", "failed", "withdrawn")
 c = pl.col
 
 
-def export_files(tables: pl.DataFrame, about: dict[str, Any]) -> dict[str, bytes]:
+def export_files(tables: pl.DataFrame, about: Mapping[str, Any]) -> dict[str, bytes]:
     """A CSV file for each table, and all of them in one JSON file, by file name.
 
     Each row of a CSV file gives the review and its status. Tables that were never released, or were withdrawn, say so
@@ -81,8 +82,9 @@ def _tariff(rows: pl.DataFrame) -> Tariff:
     base = rows.filter(kind="base")["relativity"]
     if len(base) != 1 or not (rows["relativity"] > 0).fill_null(False).all():
         raise ValueError("it needs one row of kind base, and every relativity above 0")
-    if odd := set(rows["kind"]) - {"base", "range", "level", "missing", "unseen", "pair"}:
-        raise ValueError(f"{odd.pop()!r} is not a kind of row")
+    unknown = set(rows["kind"]) - {"base", "range", "level", "missing", "unseen", "pair"}
+    if unknown:
+        raise ValueError(f"{unknown.pop()!r} is not a kind of row")
     one_way = [
         _factor(part)
         for part in rows.filter(~c("kind").is_in(["base", "pair"])).partition_by("feature", maintain_order=True)
@@ -101,7 +103,10 @@ def _tariff(rows: pl.DataFrame) -> Tariff:
 
 
 def _factor(rows: pl.DataFrame) -> tuple[Factor, list[float]]:
-    name, ranges, levels = rows["feature"][0], rows.filter(kind="range").sort("lower"), rows.filter(kind="level")
+    """One feature's bands, and their relativities in the same order."""
+    name = rows["feature"][0]
+    ranges = rows.filter(kind="range").sort("lower")
+    levels = rows.filter(kind="level")
     special = [
         rows.filter(kind=kind)["relativity"].to_list()
         for kind in (("missing",) if ranges.height else ("missing", "unseen"))
@@ -114,7 +119,8 @@ def _factor(rows: pl.DataFrame) -> tuple[Factor, list[float]]:
     bands = ordinary.select("band", "relativity").unique(maintain_order=True)
     if bands["band"].is_duplicated().any() or (ranges.height and bands.height < ranges.height):
         raise ValueError(f"in {name}, a band has two relativities or two ranges")
-    names, relativities = bands["band"].to_list(), bands["relativity"].to_list() + [found[0] for found in special]
+    names = bands["band"].to_list()
+    relativities = bands["relativity"].to_list() + [found[0] for found in special]
     if not ranges.height:
         if len(set(map(level_key, levels["level"])) - {None}) < levels.height:
             raise ValueError(f"in {name}, a level is empty or listed twice")
@@ -134,6 +140,7 @@ def _factor(rows: pl.DataFrame) -> tuple[Factor, list[float]]:
 
 
 def _pair(rows: pl.DataFrame, factors: tuple[Factor, ...]) -> tuple[Pair, list[float]]:
+    """A two-way table. A pair of bands that it does not list has a relativity of 1."""
     features = [factor.feature for factor in factors]
     first, second = features.index(rows["feature"][0]), features.index(rows["other_feature"][0])
     grid = np.ones((len(factors[first].bands), len(factors[second].bands)))

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,7 +14,10 @@ from pricing_dagster.stages.rates.tariff import Tariff
 
 LEAST_TERMS = 30
 MOVERS = 5
-DOUBLES, HALVES, PAST_BOUND = "doubles or more", "halves or less", "past the policy bound"
+DOUBLES = "doubles or more"
+HALVES = "halves or less"
+PAST_BOUND = "past the policy bound"
+_MOVER_FACTORS = 3
 _SAME = 1e-4  # a premium on file is rounded
 
 
@@ -44,66 +46,85 @@ def is_past(change: Floats, bound: float) -> Mask:
     return np.abs(change) > bound + _SAME
 
 
+@dataclass(frozen=True)
+class _Group:
+    """A row of `impact`."""
+
+    kind: str
+    table: str | None
+    band: str
+    terms: float
+    share: float
+    change: float
+    share_up: float
+    share_down: float
+
+
 def impact(proposed_tables: pl.DataFrame, customers: Customers | None, policy_bound: float | None) -> pl.DataFrame:
+    """The change in premium by its size, at its extremes, by band, and for the segments that move most."""
     if customers is None:
         return IMPACT.from_rows([])
-    current, proposed = (Tariff.from_frame(proposed_tables, column) for column in ("current", "relativity"))
-    cells, exposure = customers.cells, customers.exposure
-    before, after = customers.premium(current), customers.premium(proposed)
+    current = Tariff.from_frame(proposed_tables, "current")
+    proposed = Tariff.from_frame(proposed_tables, "relativity")
+    exposure = customers.exposure
+    on_tariff = customers.premium(current)
+    after = customers.premium(proposed)
 
-    def summary(
-        kind: str, table: str | None, group: Ints, names: list[str], start: Floats = customers.charged
-    ) -> list[dict[str, Any]]:
-        measures = (
-            np.ones(len(group)),
-            exposure,
-            exposure * start,
-            exposure * after,
-            exposure * (after > start * (1 + _SAME)),
-            exposure * (after < start * (1 - _SAME)),
-        )
-        count, years, was, now, up, down = (total_by(group, values, len(names)) for values in measures)
+    def grouped(
+        kind: str, table: str | None, group: Ints, names: list[str], before: Floats = customers.charged
+    ) -> list[_Group]:
+        size = len(names)
+        terms = total_by(group, np.ones(len(group)), size)
+        years = total_by(group, exposure, size)
+        old_premium = total_by(group, exposure * before, size)
+        new_premium = total_by(group, exposure * after, size)
+        years_up = total_by(group, exposure * (after > before * (1 + _SAME)), size)
+        years_down = total_by(group, exposure * (after < before * (1 - _SAME)), size)
+        all_years = exposure.sum()
         return [
-            {
-                "kind": kind,
-                "table": table,
-                "band": names[i],
-                "terms": count[i],
-                "share": years[i] / exposure.sum(),
-                "change": now[i] / was[i] - 1,
-            }
-            | {"share_up": up[i] / years[i], "share_down": down[i] / years[i]}
-            for i in np.flatnonzero(count)
+            _Group(
+                kind=kind,
+                table=table,
+                band=names[at],
+                terms=terms[at],
+                share=years[at] / all_years,
+                change=new_premium[at] / old_premium[at] - 1,
+                share_up=years_up[at] / years[at],
+                share_down=years_down[at] / years[at],
+            )
+            for at in np.flatnonzero(terms)
         ]
 
     change = customers.change(proposed)
-    rows = summary("spread", None, *_buckets(after / before - 1), before)
-    rows += summary("against_charged", None, *_buckets(change))
+    rows = grouped("spread", None, *_buckets(after / on_tariff - 1), before=on_tariff)
+    rows += grouped("against_charged", None, *_buckets(change))
     extremes = {DOUBLES: change >= 1, HALVES: change <= -0.5, PAST_BOUND: is_past(change, policy_bound or np.inf)}
     for name, chosen in extremes.items():
-        rows += [row for row in summary("extreme", None, chosen.astype(int), ["", name]) if row["band"]]
-    for factor, cell in zip(current.factors, cells, strict=False):
-        rows += summary("segment", factor.feature, cell, list(factor.bands))
-    moved = [
-        np.std(np.log(new / old)[cell])
-        for new, old, cell in zip(proposed.relativities, current.relativities, cells, strict=True)
-    ]
-    if top := np.argsort(moved[: len(current.factors)], kind="stable")[::-1][:3].tolist():
-        sizes = [current.sizes[i] for i in top]
-        joint, group = np.unique(np.ravel_multi_index([cells[i] for i in top], sizes), return_inverse=True)
-        names = [
-            "; ".join(
-                f"{current.factors[i].feature} {current.factors[i].bands[band]}"
-                for i, band in zip(top, bands, strict=True)
-            )
-            for bands in zip(*np.unravel_index(joint, sizes), strict=True)
-        ]
-        ranked = sorted(
-            (row for row in summary("mover", None, group, names) if row["terms"] >= LEAST_TERMS),
-            key=lambda row: -row["change"],
-        )
+        rows += [row for row in grouped("extreme", None, chosen.astype(int), ["the rest", name]) if row.band == name]
+    for factor, cell in zip(current.factors, customers.cells, strict=False):
+        rows += grouped("segment", factor.feature, cell, list(factor.bands))
+    if current.factors:
+        segments = grouped("mover", None, *_most_moved_factors(current, proposed, customers.cells))
+        ranked = sorted((row for row in segments if row.terms >= LEAST_TERMS), key=lambda row: -row.change)
         rows += ranked if len(ranked) <= 2 * MOVERS else ranked[:MOVERS] + ranked[-MOVERS:]
-    return IMPACT.from_rows(rows)
+    return IMPACT.from_rows([vars(row) for row in rows])
+
+
+def _most_moved_factors(current: Tariff, proposed: Tariff, cells: list[Ints]) -> tuple[Ints, list[str]]:
+    """Each term's segment, and the segments' names, from crossing the factors whose relativities move most."""
+    moves = [
+        np.std(np.log(proposed.relativities[at] / current.relativities[at])[cells[at]])
+        for at in range(len(current.factors))
+    ]
+    top = np.argsort(moves, kind="stable")[::-1][:_MOVER_FACTORS].tolist()
+    factors = [current.factors[at] for at in top]
+    sizes = [len(factor.bands) for factor in factors]
+    present, segment = np.unique(np.ravel_multi_index([cells[at] for at in top], sizes), return_inverse=True)
+    names = [
+        "; ".join(f"{factor.feature} {factor.bands[band]}" for factor, band in zip(factors, bands, strict=True))
+        for bands in zip(*np.unravel_index(present, sizes), strict=True)
+    ]
+    return segment, names
 
 
 def _buckets(change: Floats) -> tuple[Ints, list[str]]:

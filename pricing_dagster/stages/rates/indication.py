@@ -1,7 +1,11 @@
-"""The indicated rate change: projected losses on today's book, against premium at current rates."""
+"""The indicated rate change: projected losses on today's book, against premium at current rates.
 
-from collections.abc import Mapping
+This is the loss ratio method (Werner and Modlin, Basic Ratemaking, chapter 8).
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +15,13 @@ from pricing_dagster.core.arrays import Z90, Floats
 from pricing_dagster.core.errors import SettingsError
 from pricing_dagster.stages.models.validation import Validation
 from pricing_dagster.stages.rates.drift import Drift
+from pricing_dagster.stages.rates.peril_cost import PerilCost
 from pricing_dagster.stages.rates.schemas import INDICATION, SENSITIVITY
 from pricing_dagster.stages.rates.settings import ASSUMED, Expenses, Rates
 
-c = pl.col
+_POINT = 0.01
+_QUARTER = 0.25
+_LEAST_TARGET = 0.01
 
 
 def indicated_change(loss_ratio: float, expenses: Expenses) -> float:
@@ -24,25 +31,29 @@ def indicated_change(loss_ratio: float, expenses: Expenses) -> float:
 
 
 def credibility(claims: float, standard: float) -> float:
+    """Limited fluctuation credibility, by the square root rule: min(1, sqrt(claims / standard))."""
     return min(1.0, (claims / standard) ** 0.5)
 
 
 @dataclass(frozen=True)
 class Basis:
-    """What turns a loss ratio into a rate change. A target loss ratio is expenses that take all the rest."""
+    """What turns a loss ratio into a rate change. A target loss ratio T stands as variable expenses of 1 - T."""
 
     expenses: Expenses
     weight: float
     complement: float
 
     def change(self, loss_ratio: float) -> float:
+        """Z x the indicated change + (1 - Z) x the complement, where the credibility Z is `weight`."""
         return self.weight * indicated_change(loss_ratio, self.expenses) + (1 - self.weight) * self.complement
 
 
 def stated_target(settings: Rates, today: float) -> float | None:
+    """The target loss ratio that review.yaml gives, outright or in points below `today`'s."""
     if settings.points_below_today is None:
         return settings.target_loss_ratio
-    if (target := today - settings.points_below_today / 100) <= 0.01:
+    target = today - settings.points_below_today / 100
+    if target <= _LEAST_TARGET:
         raise SettingsError(
             f"review.yaml: rates.points_below_today leaves no loss ratio, as today's is {today:.1%}. Lower it."
         )
@@ -50,70 +61,10 @@ def stated_target(settings: Rates, today: float) -> float | None:
 
 
 def loss_ratio_to_aim_at(indication: Mapping[str, Any], settings: Rates) -> float | None:
-    """That which the indicated change gives, credibility included, unless a target overrides the expenses."""
+    """The loss ratio after the indicated change, credibility included, unless a target overrides the expenses."""
     if indication["change"] is None or settings.expenses:
         return indication["target_loss_ratio"]  # type: ignore[no-any-return]
     return float(indication["loss_ratio"] / (1 + indication["change"]))
-
-
-@dataclass(frozen=True)
-class _Peril:
-    """One peril's history, and its projected cost on the latest year's exposure."""
-
-    name: str
-    cost: float
-    history: pl.DataFrame
-    loads: dict[str, Any]
-    trends: dict[str, dict[str, Any]]
-    development: pl.DataFrame
-    monthly_exposure: Floats
-
-    def total(self, column: str) -> float:
-        return float(self.history[column].to_numpy().sum())
-
-    def load(self, prefix: str = "") -> float:
-        return float(1 + self.loads[f"{prefix}excess_load"] + self.loads[f"{prefix}catastrophe_load"])
-
-    def retrended(self, **yearly: float) -> float:
-        """The factor on its cost, were these the trends."""
-        ratio = np.prod([(1 + trend) / (1 + self.trends[target]["selected"]) for target, trend in yearly.items()])
-        projected = self.history["projected_cost"].to_numpy()
-        return (
-            float(projected @ ratio ** self.history["years"].to_numpy() / projected.sum())
-            if projected.sum() > 0
-            else 1.0
-        )
-
-    @property
-    def unknown_share(self) -> float:
-        return 1 - self.total("capped_cost") / self.total("ultimate_cost") if self.total("ultimate_cost") > 0 else 0.0
-
-    @property
-    def variance(self) -> float:
-        """Of the logarithm of its cost: the sampling of claims, and doubt about trend and steps.
-
-        A trend selected where none could be measured is taken as given.
-        """
-        in_doubt = (row for row in self.trends.values() if row["years"] > 1 or row["reason"] is None)
-        return float(self.loads["relative_variance"] + sum(row["projection_error"] ** 2 for row in in_doubt))
-
-    def development_error(self) -> float:
-        """What Mack's errors in the link ratios and the tail add to the logarithm of its cost.
-
-        Young months are developed most and sway the trend most, so each month counts by its influence on the line.
-        """
-        weight = self.monthly_exposure * self.development["cost_share"].to_numpy()
-        weight = weight / weight.sum()
-        age = np.arange(len(weight)) / 12
-        older = age - weight @ age
-        spread = weight @ older**2
-        years = np.average(self.history["years"].to_numpy(), weights=self.history["exposure"].to_numpy())
-        is_estimated = self.trends["severity"]["reason"] is None and spread > 0
-        influence = weight * (1 - older * years / spread) if is_estimated else weight
-        # A link's error is shared by every month that has not yet passed it.
-        variance = self.development["cost_error"].to_numpy() ** 2
-        by_link = np.maximum(variance - np.r_[variance[1:], 0], 0)
-        return float(np.sqrt(by_link @ influence.cumsum() ** 2))
 
 
 @dataclass(frozen=True)
@@ -137,53 +88,50 @@ def indicate(
     """`indication` and `sensitivity`."""
     drift = current.drift if current else Drift()
     costs = (latest.prices.frequencies * latest.prices.severities) @ latest.exposure * drift.cost
+    monthly_exposure = latest.book.monthly_exposure.sum(axis=0)
     perils = [
-        _Peril(
-            name,
-            float(cost),
-            adjusted.filter(basis="release", peril=name),
-            large_losses.filter(basis="release", peril=name).row(0, named=True),
-            {row["target"]: row for row in trend.filter(basis="release", peril=name).to_dicts()},
-            development.filter(basis="release", peril=name),
-            latest.book.monthly_exposure.sum(axis=0),
-        )
+        PerilCost.from_tables(name, float(cost), monthly_exposure, adjusted, large_losses, development, trend)
         for name, cost in zip(latest.models.perils, costs, strict=True)
     ]
-    groups = [(None, perils), *((peril.name, [peril]) for peril in perils)]
-    rows = [
+    # The first row is the whole book's, and then each peril has one.
+    groups: dict[str | None, list[PerilCost]] = {None: perils}
+    groups.update((peril.name, [peril]) for peril in perils)
+    rows: list[dict[str, object]] = [
         {
             "peril": name,
-            "projected_cost": sum(p.cost for p in group),
-            "claims": sum(p.total("claim_count") for p in group),
+            "projected_cost": sum(peril.cost for peril in group),
+            "claims": _claims(group),
+            "exposure": latest.exposure.sum(),
+            "assumed": settings.target_is_assumed and current is not None,
+            "cost_drift": drift.cost,
+            "premium_drift": drift.premium,
         }
-        for name, group in groups
+        for name, group in groups.items()
     ]
-    shared = {
-        "exposure": latest.exposure.sum(),
-        "assumed": settings.target_is_assumed and current is not None,
-        "cost_drift": drift.cost,
-        "premium_drift": drift.premium,
-    }
-    rows = [row | shared for row in rows]
     if current is None:
         return INDICATION.from_rows(rows), SENSITIVITY.from_rows([])
-    rates, book = current.rates, latest.book
-    premium = float(rates[latest.terms] @ latest.exposure) * drift.premium
+
+    premium = float(current.rates[latest.terms] @ latest.exposure) * drift.premium
     today = float(costs.sum()) / premium
     target = stated_target(settings, today)
     expenses = settings.expenses or Expenses.model_construct(variable=1 - (target or ASSUMED["target_loss_ratio"]))
-    basis = Basis(expenses, credibility(rows[0]["claims"], settings.credibility_standard), settings.complement)  # type: ignore[arg-type]
-    for row, share, (_, group) in zip(rows, [1.0, *_premium_shares(perils, settings)], groups, strict=True):
+    basis = Basis(expenses, credibility(_claims(perils), settings.credibility_standard), settings.complement)
+    for row, share, group in zip(rows, [1.0, *_premium_shares(perils, settings)], groups.values(), strict=True):
         if share > 0:
             row |= _figures(group, premium * share, current.error**2 + drift.variance, basis)
     change = basis.change(today)
-    rows[0] |= _drivers(perils, float(rates[book.term] @ book.exposure), today, change) | {
-        "target_loss_ratio": target or today / (1 + change)
-    }
+    past_premium = float(current.rates[latest.book.term] @ latest.book.exposure)
+    rows[0] |= _drivers(perils, past_premium, today, change)
+    rows[0]["target_loss_ratio"] = target or today / (1 + change)
     return INDICATION.from_rows(rows), SENSITIVITY.from_rows(_sensitivities(perils, premium, basis, settings))
 
 
-def _premium_shares(perils: list[_Peril], settings: Rates) -> Floats:
+def _claims(perils: list[PerilCost]) -> float:
+    return sum(peril.total("claim_count") for peril in perils)
+
+
+def _premium_shares(perils: list[PerilCost], settings: Rates) -> Floats:
+    """Each peril's share of premium, or 0 where that is not known."""
     given = {name.casefold(): share for name, share in settings.peril_shares.items()}
     if given and set(given) != {peril.name.casefold() for peril in perils}:
         raise SettingsError(
@@ -196,90 +144,89 @@ def _premium_shares(perils: list[_Peril], settings: Rates) -> Floats:
     return np.asarray(shares / shares.sum())
 
 
-def _figures(perils: list[_Peril], premium: float, premium_variance: float, basis: Basis) -> dict[str, Any]:
+def _figures(perils: list[PerilCost], premium: float, premium_variance: float, basis: Basis) -> dict[str, float]:
+    """The change for these perils together, with a 90% interval that takes the loss ratio as lognormal."""
     cost = sum(peril.cost for peril in perils)
+    loss_ratio = cost / premium
+    change = basis.change(loss_ratio)
     shares = np.array([peril.cost for peril in perils]) / max(cost, 1e-300)
-    # Perils often share one triangle, so their errors of development are added as one.
+    # Perils often share one triangle, so their errors of development are taken as fully correlated.
     development = shares @ [peril.development_error() for peril in perils]
-    reach = np.exp(Z90 * np.sqrt(shares**2 @ [peril.variance for peril in perils] + development**2 + premium_variance))
+    variance = shares**2 @ [peril.variance for peril in perils] + development**2 + premium_variance
+    factor = np.exp(Z90 * np.sqrt(variance))
     return {
         "premium": premium,
-        "loss_ratio": cost / premium,
-        "uncredited_change": indicated_change(cost / premium, basis.expenses),
+        "loss_ratio": loss_ratio,
+        "uncredited_change": indicated_change(loss_ratio, basis.expenses),
         "credibility": basis.weight,
-        "change": basis.change(cost / premium),
+        "change": change,
         # The complement is a convention and not evidence, so it does not narrow the interval.
-        "lower": min(basis.change(cost / premium), indicated_change(cost / premium / reach, basis.expenses)),
-        "upper": max(basis.change(cost / premium), indicated_change(cost / premium * reach, basis.expenses)),
+        "lower": min(change, indicated_change(loss_ratio / factor, basis.expenses)),
+        "upper": max(change, indicated_change(loss_ratio * factor, basis.expenses)),
     }
 
 
-def _drivers(perils: list[_Peril], past_premium: float, today: float, change: float) -> dict[str, float]:
+def _drivers(perils: list[PerilCost], past_premium: float, today: float, change: float) -> dict[str, float]:
     """Five factors whose product is 1 + the change. Each step adds one adjustment to the loss ratio before it."""
-    spread = 1 + perils[0].loads["set_aside_cost_load"]
+    set_aside_load = 1 + perils[0].loads["set_aside_cost_load"]
 
-    def ratio(costs: Any) -> float:
-        return float(sum(costs) * spread / past_premium)
+    def loss_ratio(costs: Iterable[float]) -> float:
+        return float(sum(costs) * set_aside_load / past_premium)
 
-    reported = ratio(p.total("capped_cost") * p.load("estimated_") for p in perils)
-    developed = ratio(p.total("ultimate_cost") * p.load("estimated_") for p in perils)
-    trended = ratio(
-        p.total("projected_cost")
-        * p.load("estimated_")
-        * p.retrended(**{t: row["estimate"] for t, row in p.trends.items()})
-        for p in perils
+    def at_estimated_trends(peril: PerilCost) -> float:
+        return peril.retrended(**{target: trend["estimate"] for target, trend in peril.trends.items()})
+
+    reported = loss_ratio(peril.total("capped_cost") * peril.estimated_load for peril in perils)
+    developed = loss_ratio(peril.total("ultimate_cost") * peril.estimated_load for peril in perils)
+    trended = loss_ratio(
+        peril.total("projected_cost") * peril.estimated_load * at_estimated_trends(peril) for peril in perils
     )
-    model = today / ratio(p.total("projected_cost") * p.load() for p in perils)
-    factors = {
+    model = today / loss_ratio(peril.total("projected_cost") * peril.load for peril in perils)
+    return {
         "experience": reported,
         "development": developed / reported,
         "trend": trended / developed,
         "model": model,
+        "selections": (1 + change) / (trended * model),
     }
-    return factors | {"selections": (1 + change) / (trended * model)}
 
 
-def _sensitivities(perils: list[_Peril], premium: float, basis: Basis, settings: Rates) -> list[dict[str, Any]]:
-    def change(factor: Any = lambda peril: 1, using: Basis = basis) -> float:
-        return using.change(sum(peril.cost * factor(peril) for peril in perils) / premium)
+def _sensitivities(perils: list[PerilCost], premium: float, basis: Basis, settings: Rates) -> list[dict[str, object]]:
+    """The indicated change with each selection a step lower and a step higher. One with no effect is left out."""
 
-    def trend(target: str, step: float) -> float:
-        return change(lambda p: p.retrended(**{target: p.trends[target]["selected"] + step}))
+    def with_costs(factor: Callable[[PerilCost], float]) -> float:
+        return basis.change(sum(peril.cost * factor(peril) for peril in perils) / premium)
 
-    def load(name: str, step: float) -> float:
-        return change(lambda p: 1 + step * p.loads[name] / p.load())
+    def with_trend(target: str, step: float) -> float:
+        return with_costs(lambda peril: peril.retrended(**{target: peril.trends[target]["selected"] + step}))
 
-    def expense(name: str, step: float) -> float:
-        return change(
-            using=replace(
-                basis, expenses=basis.expenses.model_copy(update={name: getattr(basis.expenses, name) + step})
-            )
-        )
+    def with_development(step: float) -> float:
+        return with_costs(lambda peril: 1 + step * peril.unknown_share)
 
-    moves: list[tuple[str, str, Any]] = [
-        ("Frequency trend", "1 point a year", lambda sign: trend("frequency", sign * 0.01)),
-        ("Severity trend", "1 point a year", lambda sign: trend("severity", sign * 0.01)),
-        (
-            "Development",
-            "a quarter of the cost not yet known",
-            lambda sign: change(lambda p: 1 + sign * p.unknown_share / 4),
-        ),
-        ("Large-loss load", "a quarter of the load", lambda sign: load("excess_load", sign / 4)),
-        ("Catastrophe load", "a quarter of the load", lambda sign: load("catastrophe_load", sign / 4)),
+    def with_load(name: str, step: float) -> float:
+        return with_costs(lambda peril: 1 + step * peril.loads[name] / peril.load)
+
+    def with_expense(name: str, step: float) -> float:
+        expenses = basis.expenses.model_copy(update={name: getattr(basis.expenses, name) + step})
+        return replace(basis, expenses=expenses).change(sum(peril.cost for peril in perils) / premium)
+
+    moves: list[tuple[str, str, float, Callable[[float], float]]] = [
+        ("Frequency trend", "1 point a year", _POINT, partial(with_trend, "frequency")),
+        ("Severity trend", "1 point a year", _POINT, partial(with_trend, "severity")),
+        ("Development", "a quarter of the cost not yet known", _QUARTER, with_development),
+        ("Large-loss load", "a quarter of the load", _QUARTER, partial(with_load, "excess_load")),
+        ("Catastrophe load", "a quarter of the load", _QUARTER, partial(with_load, "catastrophe_load")),
     ]
     if settings.expenses:
-        names = {
-            "claims_handling": "Claims handling",
-            "fixed": "Fixed expenses and reinsurance",
-            "variable": "Variable expenses and profit",
-        }
         moves += [
-            (label, "1 point", lambda sign, name=name: expense(name, sign * 0.01)) for name, label in names.items()
+            ("Claims handling", "1 point", _POINT, partial(with_expense, "claims_handling")),
+            ("Fixed expenses and reinsurance", "1 point", _POINT, partial(with_expense, "fixed")),
+            ("Variable expenses and profit", "1 point", _POINT, partial(with_expense, "variable")),
         ]
     else:
-        moves.append(("Target loss ratio", "1 point", lambda sign: expense("variable", -sign * 0.01)))
+        moves.append(("Target loss ratio", "1 point", -_POINT, partial(with_expense, "variable")))
     return [
-        {"selection": name, "step": step, "if_lower": move(-1), "if_higher": move(1)}
-        for name, step, move in moves
-        if abs(move(1) - move(-1)) > 1e-12
+        {"selection": name, "step": in_words, "if_lower": change_after(-step), "if_higher": change_after(step)}
+        for name, in_words, step, change_after in moves
+        if abs(change_after(step) - change_after(-step)) > 1e-12
     ]

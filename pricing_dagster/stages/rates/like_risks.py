@@ -1,4 +1,4 @@
-"""The premium in the policy file, questioned against the length of its term and against like risks."""
+"""The premium in the policy file, checked against the length of its term and against like risks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,21 +17,23 @@ from pricing_dagster.stages.rates.settings import AsCharged
 
 ODD_RATIO = 8.0  # to like risks, either way
 _ODD_SPREADS = 6.0  # in a book whose premium the features explain poorly, this many standard deviations
-_WILD_RATIO = 30.0  # to the book's median, past which a row cannot help to say what like risks pay
+_IMPLAUSIBLE_RATIO = 30.0  # to the book's median, past which a row cannot help to say what like risks pay
 _EXTREME = 0.01  # the share of a number's points at each end, where one point stands for a wide range
 _SAMPLE = 20_000
 _LEAST_TERMS = 30
 _RECENT_QUARTERS = 8
 _MOST_QUARTERS = 40
-# Of what another reading would change: where premium is out of step with the term, and where it is surely misread.
+# The slope of a premium's departure from like risks' on what another reading would change. At 1 it is all misread.
 _OUT_OF_STEP = 0.3
 _MISREAD = 0.8
 _MONTH_LENGTHS = 0.11  # ln(31 / 28) and a little. One price for a month of any length is no misreading.
-_CLEAR = 5.0  # standard errors
+_SIGNIFICANT = 5.0  # standard errors
+_MOST_DEPARTURE = 400  # times like risks' premium, a little more than a day's mistaken for a year's
+_REFIT_SHARE = 0.001  # of terms. With more found odd, like risks' premium is fitted again without them.
 
 
 @dataclass(frozen=True)
-class Questioned:
+class PremiumReview:
     """Annual premiums, one for each term.
 
     `as_read` follows `policies.premium_is`, and `reread` follows `reading`, which fits like risks best. `like` is
@@ -78,11 +80,15 @@ def _relativity(rate: Floats, usable: Mask, quarter: Ints, features: Sequence[Fe
     return np.asarray(np.exp(fit_additive(sample, features, detail=False).log_relativity(codes)))
 
 
-def _not_wild(rate: Floats, exposure: Floats, cost: Floats) -> Mask:
-    """Rates far from the book's are a class of their own, and no placeholders, if their claims go half as far too."""
+def _plausible(rate: Floats, exposure: Floats, cost: Floats) -> Mask:
+    """The terms whose rate can be learned from.
+
+    Rates far from the book's are taken for placeholders, unless their claims' cost lies at least half as far in the
+    same direction, on a log scale. Then they are a real class of risk.
+    """
     paid = _log(rate[_sample(rate > 0)])
     distance = _log(rate) - np.median(paid)
-    is_usual = np.abs(distance) < max(np.log(_WILD_RATIO), _ODD_SPREADS * robust_spread(paid))
+    is_usual = np.abs(distance) < max(np.log(_IMPLAUSIBLE_RATIO), _ODD_SPREADS * robust_spread(paid))
 
     def log_cost(rows: Mask) -> float:
         return float(np.log(max(cost[rows].sum() / exposure[rows].sum(), 1e-300)))
@@ -123,7 +129,7 @@ def _better_reading(
         return None, 0.0
     weight = exposure[rows] / exposure[rows].sum()
     departure = _log(as_read[rows] / relativity[rows])
-    departure = np.clip(departure - np.median(departure), -np.log(400), np.log(400))
+    departure = np.clip(departure - np.median(departure), -np.log(_MOST_DEPARTURE), np.log(_MOST_DEPARTURE))
     departure -= weight @ departure
     explained = []
     for name, rate in others.items():
@@ -131,19 +137,22 @@ def _better_reading(
         change -= np.median(change)
         change[np.abs(change) < _MONTH_LENGTHS] = 0
         change -= weight @ change
-        if (spread := weight @ change**2) < 1e-4:
+        spread = weight @ change**2
+        if spread < 1e-4:  # the two readings hardly differ
             continue
         slope = -(weight * change) @ departure / spread
         error = np.linalg.norm(weight * change * (departure + slope * change)) / spread
-        if slope > max(_OUT_OF_STEP, _CLEAR * error):
+        if slope > max(_OUT_OF_STEP, _SIGNIFICANT * error):
             explained.append((slope**2 * spread, name, float(slope)))
     return max(explained)[1:] if explained else (None, 0.0)
 
 
 def _is_extreme(features: Sequence[Feature], codes: Ints) -> Mask:
+    """The terms at either end of a numeric feature, where like risks' premium is least certain."""
     found = np.zeros(codes.shape[1], dtype=bool)
     for feature, code in zip(features, codes, strict=True):
-        if ends := int(len(feature.points) * _EXTREME):
+        ends = int(len(feature.points) * _EXTREME)
+        if ends:
             found |= (code > 0) & ((code <= ends) | (code >= feature.size - ends))
     return found
 
@@ -151,6 +160,7 @@ def _is_extreme(features: Sequence[Feature], codes: Ints) -> Mask:
 def _against_like_risks(
     rate: Floats, relativity: Floats, quarter: Ints, features: Sequence[Feature], codes: Ints
 ) -> tuple[Floats, Mask]:
+    """What like risks paid in each term's quarter, and which terms are too far from that to be believed."""
     paid = rate > 0
     departure = _log(rate / relativity)
     by_quarter = pl.DataFrame({"quarter": quarter, "departure": departure}).filter(paid).group_by("quarter")
@@ -165,19 +175,21 @@ def _against_like_risks(
     limit = max(np.log(ODD_RATIO), _ODD_SPREADS * robust_spread(departure[_sample(paid)]))
     is_odd = np.abs(departure) > limit
     far = np.flatnonzero(is_odd & paid)
-    is_odd[far] = np.abs(departure[far]) > limit * (1 + _is_extreme(features, codes.take(far, axis=1)))
+    is_extreme = _is_extreme(features, codes.take(far, axis=1))
+    is_odd[far] = np.abs(departure[far]) > np.where(is_extreme, 2 * limit, limit)
     like = relativity * np.exp(level)[quarter]
     return like * rate[~is_odd].sum() / like[~is_odd].sum(), is_odd
 
 
-def question_premium(
+def review_premium(
     book: Book,
     raw_policies: Columns,
     features: Sequence[Feature],
     codes: Ints,
     policies: Policies,
     as_charged: AsCharged,
-) -> Questioned:
+) -> PremiumReview:
+    """Find whether premium is misread as a whole, and then which terms' premiums are nil or outlying."""
     everything = book.training("release")
     exposure = book.by_term(book.exposure, everything)
     as_read = book.premium_by_term(everything) / exposure
@@ -185,7 +197,7 @@ def question_premium(
     quarter = np.minimum((age - age.min()) // 3, _MOST_QUARTERS).astype(np.uint16)
 
     cost = book.by_term(book.experience["claim_amount"].to_numpy(), everything)
-    usable = _not_wild(as_read, exposure, cost)
+    usable = _plausible(as_read, exposure, cost)
     relativity = _relativity(as_read, usable, quarter, features, codes)
     others = _readings(book, raw_policies, exposure, policies)
     if as_charged.short_terms:
@@ -195,7 +207,7 @@ def question_premium(
     reread = others[reading] if reading else as_read
     out_of_step = seen * np.abs(others[suspected] - as_read) if suspected and not reading else None
     like, is_odd = _against_like_risks(reread, relativity, quarter, features, codes)
-    if reading or (is_odd & usable).mean() > 0.001:
-        relativity = _relativity(reread, _not_wild(reread, exposure, cost) & ~is_odd, quarter, features, codes)
+    if reading or (is_odd & usable).mean() > _REFIT_SHARE:
+        relativity = _relativity(reread, _plausible(reread, exposure, cost) & ~is_odd, quarter, features, codes)
         like, is_odd = _against_like_risks(reread, relativity, quarter, features, codes)
-    return Questioned(as_read, reading or policies.premium_is, reread, like, relativity, is_odd, out_of_step)
+    return PremiumReview(as_read, reading or policies.premium_is, reread, like, relativity, is_odd, out_of_step)

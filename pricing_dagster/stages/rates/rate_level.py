@@ -1,10 +1,10 @@
 """The level of rates by start date, net of mix, as the policy file shows it.
 
-The levels of the half-months are cut into flat and sloping stretches by optimal partitioning (dynamic programming,
-with a penalty for each stretch and each slope). Today's level is where the last stretch ends.
+The levels of the half-months are cut into flat and sloping stretches by optimal partitioning (Jackson and others,
+2005): dynamic programming, with a penalty for each stretch and each slope. Today's level is where the last one ends.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -23,6 +23,10 @@ _THIN = 0.1  # of the median half-month's terms
 _MOST_BUCKETS = 240
 _UNSEEN_DAYS = 92
 _UP_AND_DOWN = 0.015  # a year, in each direction, before seasonal prices are considered
+_LEAST_YEARS_FOR_SEASONS = 1.9
+_SEASON_SWEEPS = 3
+_HALF_MONTHS = 24
+_STANDS_OUT = 3  # times the move before it, for the last move to be a step and not part of a slope
 
 
 @dataclass(frozen=True)
@@ -63,14 +67,25 @@ def _buckets(starts: pl.Series, counted: Floats, by_year: bool) -> tuple[pl.Seri
     return pl.Series(edges).cast(pl.Int32).cast(pl.Date), bucket_of_day[days - days.min()]
 
 
-def _stretches(time: Floats, level: Floats, weight: Floats, today: float) -> tuple[Floats, float, float, float]:
+@dataclass(frozen=True)
+class _Stretches:
     """The fitted levels, today's level and its standard error, and the penalised sum of squares."""
+
+    fitted: Floats
+    today: float
+    today_error: float
+    cost: float
+
+
+def _stretches(time: Floats, level: Floats, weight: Floats, today: float) -> _Stretches:
+    """best[end] = the least, over starts, of best[start] + the stretch's weighted squared error + its penalties."""
     time = time - today
     terms = np.array([np.ones(len(time)), time, time**2, level, time * level, level**2]) * weight
     sums = np.column_stack([np.zeros(len(terms)), terms.cumsum(axis=1)])
     best = np.zeros(len(time) + 1)
     choices = []
     for end in range(1, len(time) + 1):
+        # Weighted sums of 1, time t, level y and their products, for each stretch that ends here.
         w, t, tt, y, ty, yy = sums[:, end, None] - sums[:, :end]
         spread = np.maximum(tt - t**2 / w, 1e-12)
         slope = (ty - t * y / w) / spread
@@ -87,32 +102,40 @@ def _stretches(time: Floats, level: Floats, weight: Floats, today: float) -> tup
         start, intercept, slope, _ = choices[end - 1]
         fitted[start:end] = intercept + slope * time[start:end]
         end = start
-    return fitted, float(choices[-1][1]), float(choices[-1][3] ** 0.5), float(best[-1])
+    _, today_level, _, today_variance = choices[-1]
+    return _Stretches(fitted, float(today_level), float(today_variance**0.5), float(best[-1]))
 
 
 def _partition(
     time: Floats, month: Ints, level: Floats, error: Floats, volume: Floats, today: float
-) -> tuple[Floats, float, float, Floats]:
-    """Prices that go up and down with the half-month of the year, as where a block renews together, are seasons."""
+) -> tuple[_Stretches, Floats]:
+    """The stretches, and each bucket's seasonal effect.
+
+    Prices that go up and down with the half-month of the year, as where a block renews together, are seasons and not
+    changes of rate. They are kept only if they lower the penalised sum of squares.
+    """
     if len(level) >= 2 * _LEAST_FOR_A_SLOPE:  # like risks differ in ways that the features miss, and in clusters
         jumps = np.diff(level)
         error = error * max(robust_spread((jumps - np.median(jumps)) / np.hypot(error[1:], error[:-1])), 1)
     weight = error**-2
     plain = _stretches(time, level, weight, today)
-    moves = np.diff(plain[0])
+    no_season = np.zeros(len(level))
+    moves = np.diff(plain.fitted)
     years = time[-1] - time[0]
-    if years < 1.9 or min(moves[moves > 0].sum(), -moves[moves < 0].sum()) < _UP_AND_DOWN * years:
-        return *plain[:3], np.zeros(len(level))
-    design = np.column_stack([np.eye(24)[month], time - today])
+    up_and_down = min(moves[moves > 0].sum(), -moves[moves < 0].sum())
+    if years < _LEAST_YEARS_FOR_SEASONS or up_and_down < _UP_AND_DOWN * years:
+        return plain, no_season
+    design = np.column_stack([np.eye(_HALF_MONTHS)[month], time - today])
     season = np.linalg.lstsq(design / error[:, None], level / error)[0][month]
-    for _ in range(3):
+    month_weight = total_by(month, weight, _HALF_MONTHS) + 1e-300
+    for _ in range(_SEASON_SWEEPS):
         seasonal = _stretches(time, level - season, weight, today)
-        season = (total_by(month, weight * (level - seasonal[0]), 24) / (total_by(month, weight, 24) + 1e-300))[month]
-    clarity = total_by(month, weight * (season - np.median(season)) ** 2, 24)
-    if seasonal[3] + np.minimum(2 * clarity, _SEASON_PENALTY).sum() >= plain[3]:
-        return *plain[:3], np.zeros(len(level))
+        season = (total_by(month, weight * (level - seasonal.fitted), _HALF_MONTHS) / month_weight)[month]
+    chi_square = total_by(month, weight * (season - np.median(season)) ** 2, _HALF_MONTHS)
+    if seasonal.cost + np.minimum(2 * chi_square, _SEASON_PENALTY).sum() >= plain.cost:
+        return plain, no_season
     average = np.average(season, weights=volume)
-    return seasonal[0] + average, seasonal[1] + average, seasonal[2], season - average
+    return replace(seasonal, fitted=seasonal.fitted + average, today=seasonal.today + average), season - average
 
 
 def measure_level(starts: pl.Series, ratio: Floats, weight: Floats, group: Ints, by_year: bool) -> RateLevel:
@@ -133,19 +156,25 @@ def measure_level(starts: pl.Series, ratio: Floats, weight: Floats, group: Ints,
     if by_year:  # a year's level is kept unless the next is clearly different
         is_change = np.abs(np.diff(level)) > _CHANGE_PENALTY**0.5 * np.hypot(error[1:], error[:-1])
         fitted = np.r_[0, np.cumsum(np.diff(level) * is_change)]
-        fitted, today, today_error = fitted + level[-1] - fitted[-1], level[-1], 0.0
+        fitted = fitted + level[-1] - fitted[-1]
+        today = level[-1]
+        today_error = 0.0
     else:
         time = total_by(bucket, weight * days, size) / volume / YEAR_DAYS
         centred = level - level[-1]  # the sums of squares lose less to rounding
         month = (2 * (since.dt.month() - 1) + (since.dt.day() > 15)).to_numpy().astype(int)
-        fitted, today, today_error, season = _partition(time, month, centred, error, volume, days.max() / YEAR_DAYS)
-        fitted, today = fitted + level[-1], today + level[-1]
+        stretches, season = _partition(time, month, centred, error, volume, days.max() / YEAR_DAYS)
+        fitted = stretches.fitted + level[-1]
+        today = stretches.today + level[-1]
         # A change in the last few months may have gone unseen.
         recent = time >= min(time[-1], (days.max() - _UNSEEN_DAYS) / YEAR_DAYS)
-        today_error = max(today_error, float((error[recent] ** -2).sum() ** -0.5))
+        today_error = max(stretches.today_error, float((error[recent] ** -2).sum() ** -0.5))
     moves = np.diff(fitted)
     before, last = np.r_[0.0, 0.0, moves][-2:]
-    last_move = float(max(before / 2, last, key=abs) if by_year else last * (abs(last) > 3 * abs(before)))
+    if by_year:
+        last_move = float(max(before / 2, last, key=abs))
+    else:
+        last_move = float(last) if abs(last) > _STANDS_OUT * abs(before) else 0.0
     terms = np.bincount(bucket, minlength=size)
     relative = fitted - today if moves.any() else np.zeros(size)
     return RateLevel(since, bucket, terms, level - today, error, relative, season, today_error, last_move)

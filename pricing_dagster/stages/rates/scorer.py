@@ -45,7 +45,10 @@ def side_by_side(ids: Iterable[pl.Series], results: pl.DataFrame) -> pl.DataFram
 
 @dataclass(frozen=True)
 class Scorer:
-    """A review's released models, with all that it learned about reading the policy file."""
+    """A review's released models, with all that it learned about reading the policy file.
+
+    `visible` has each column that the features may read, and whether they cannot do without it.
+    """
 
     ids: list[str]
     form: Format
@@ -65,7 +68,8 @@ class Scorer:
     ) -> "Scorer":
         """`policies` is that section of the review's settings."""
         spec = FeatureSpec.from_json(table("feature_spec").filter(basis="release")["spec"][0])
-        calibration, tables = table("conformal_calibration"), table("proposed_tables")
+        calibration = table("conformal_calibration")
+        tables = table("proposed_tables")
         kinds = calibration.select("interval", "peril").unique(maintain_order=True).rows()
         return cls(
             list(policies["id"]),
@@ -91,14 +95,15 @@ class Scorer:
     def features(self, source: Source, form: Format | None = None) -> tuple[pl.DataFrame, Reading]:
         """The rows' features, and how they were read."""
         columns = source.cells.columns
-        for name in (name for name, required in self.visible.items() if required and name not in columns):
+        required = [name for name, is_required in self.visible.items() if is_required]
+        absent = [name for name in required if name not in columns]
+        if absent:
             others = (column for column in columns if column != ROW and column not in self.visible)
             raise DataError(
-                f"The review's features need the column {name!r}, which {source.name} does not have. Add it. "
-                f"{suggestion(name, others)}"
+                f"The review's features need the column {absent[0]!r}, which {source.name} does not have. Add it. "
+                f"{suggestion(absent[0], others)}"
             )
         kinds = {name: self.reading.kinds[name] for name in self.visible if name in columns}
-        required = [name for name, required in self.visible.items() if required]
         typed = type_columns(source.only(kinds), form or self.form, kinds, required, self.reading)
         raise_all(typed.problems(required))
         rows = typed.rows.without(ROW) if kinds else typed.rows
@@ -124,24 +129,23 @@ class Scorer:
         columns["interval_verdict"] = pl.Series([self.verdict]).new_from_index(0, features.height)
         if self.tariff:
             columns["premium"] = self.tariff.premium(features, self.decimals)
-        for peril, frequency, severity in (
-            zip(self.models.perils, prices.frequencies, prices.severities, strict=True) if by_peril else ()
-        ):
-            own = peril if ("claim_cost", peril) in self.intervals else None
-            columns |= {f"{peril}_frequency": frequency, f"{peril}_severity": severity} | self._interval(
-                f"{peril}_severity", "claim_cost", own, severity
-            )
+        if by_peril:
+            for peril, frequency, severity in zip(
+                self.models.perils, prices.frequencies, prices.severities, strict=True
+            ):
+                calibrated_on = peril if ("claim_cost", peril) in self.intervals else None
+                columns |= {f"{peril}_frequency": frequency, f"{peril}_severity": severity}
+                columns |= self._interval(f"{peril}_severity", "claim_cost", calibrated_on, severity)
         return side_by_side(source.as_given, pl.DataFrame(columns))
 
     def _interval(self, name: str, kind: str, peril: str | None, predicted: Any) -> dict[str, Any]:
-        """Intervals that failed the coverage gate are withheld: an empty cell cannot be mistaken for one that
-        passed.
-        """
+        """An interval's two columns. They are empty if the coverage gate failed, so that none is taken as sound."""
         withheld = pl.Series(dtype=pl.Float64).clear(len(predicted))
         lower, upper = (withheld, withheld) if self.verdict == "fail" else self.intervals[kind, peril].around(predicted)
         return {f"{name}_lower": lower, f"{name}_upper": upper}
 
     def _referrals(self, features: pl.DataFrame, codes: Ints, prices: Prices) -> pl.Series:
+        """Why each risk should go to an underwriter, or empty. An unseen value comes before an uncertain price."""
         reasons: list[str | None] = [None, "uncertain price"]
         reason = (self.models.uncertainty(codes, prices) > self.referral_threshold).astype(int)
         for feature, feature_codes in zip(self.models.spec.features, codes, strict=True):

@@ -32,10 +32,16 @@ def current_rates(context: Context) -> Floats | None:
 
 
 def _market(context: Context) -> Market | None:
-    t, indication = context.table, context.table.row("indication")
+    table = context.table
+    indication = table.row("indication")
     drift = indication["cost_drift"] / indication["premium_drift"]
     return market_of(
-        t("rating_tables"), t.columns("features"), t.latest, t.row("demand"), drift, context.settings.rates
+        table("rating_tables"),
+        table.columns("features"),
+        table.latest,
+        table.row("demand"),
+        drift,
+        context.settings.rates,
     )
 
 
@@ -65,10 +71,35 @@ def estimate_demand(context: Context) -> Frames:
     ["policies", "losses.term_months", "rates.rate_changes", "rates.premium_trend", "rates.premium_as_charged"],
 )
 def level_premium(context: Context) -> Frames:
-    t, s = context.table, context.settings
-    coded = t.spec("release"), t.codes("release")
-    policies, features = t.columns("raw_policies"), t.columns("features")
-    return current_premium(t.book, policies, features, coded, _supplied(context), s.policies, s.rates, term_of(context))
+    table = context.table
+    return current_premium(
+        book=table.book,
+        raw_policies=table.columns("raw_policies"),
+        features=table.columns("features"),
+        spec=table.spec("release"),
+        codes=table.codes("release"),
+        supplied=_supplied(context),
+        policies=context.settings.policies,
+        settings=context.settings.rates,
+        term_months=term_of(context),
+    )
+
+
+def _premium(context: Context) -> Premium | None:
+    """Premium at current rates, with its standard error and its drift to the period that the new rates will cover."""
+    rates = current_rates(context)
+    if rates is None:
+        return None
+    table = context.table
+    trend = table.row("trend")
+    cover = table.columns("current_premium")["cover"].to_numpy()
+    drift = fit_drift(table.release, rates, cover, trend, by_year=context.settings.policies.time == "year")
+    declared = context.settings.rates.premium_trend
+    if declared:
+        drift = with_premium_trend(drift, declared.value, table.book.valuation_date, trend)
+    measured_error = float(table("premium_checks").filter(check="rate_level")["standard_error"].sum())
+    is_exact = table("supplied_tariff").height > 0
+    return Premium(rates, 0.0 if is_exact else measured_error, drift)
 
 
 @step(
@@ -77,16 +108,17 @@ def level_premium(context: Context) -> Frames:
     ["policies", "rates"],
 )
 def indicate_change(context: Context) -> Frames:
-    t, rates, current = context.table, current_rates(context), None
-    if rates is not None:
-        errors = t("premium_checks").filter(check="rate_level")["standard_error"]
-        cover = t.columns("current_premium")["cover"].to_numpy()
-        drift = fit_drift(t.release, rates, cover, t.row("trend"), context.settings.policies.time == "year")
-        if declared := context.settings.rates.premium_trend:
-            drift = with_premium_trend(drift, declared.value, t.book.valuation_date, t.row("trend"))
-        current = Premium(rates, 0.0 if t("supplied_tariff").height else float(errors.sum()), drift)
-    losses = t("adjusted_experience"), t("large_losses"), t("development"), t("trend")
-    return indicate(t.latest, current, *losses, context.settings.rates)
+    table = context.table
+    current = _premium(context)
+    return indicate(
+        latest=table.latest,
+        current=current,
+        adjusted=table("adjusted_experience"),
+        large_losses=table("large_losses"),
+        development=table("development"),
+        trend=table("trend"),
+        settings=context.settings.rates,
+    )
 
 
 @step(
@@ -112,7 +144,8 @@ def make_tables(context: Context) -> Frames:
     ["rates"],
 )
 def choose_action(context: Context) -> Frames:
-    indication, demand = context.table.row("indication"), context.table.row("demand")
+    indication = context.table.row("indication")
+    demand = context.table.row("demand")
     assumed = ["target_loss_ratio"] if indication["assumed"] else []
     assumed += [name for name in ("retention", "elasticity") if demand[f"{name}_from"] == "assumed"]
     tables = context.table("rating_tables")

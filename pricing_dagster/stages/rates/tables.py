@@ -1,7 +1,6 @@
 """The technical and current rating tables of a review, and how much of the models' skill they keep."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -18,12 +17,17 @@ from pricing_dagster.stages.rates.settings import Rates
 from pricing_dagster.stages.rates.tariff import Tariff
 
 MOST_TERMS = 150_000  # the tables copy prices that have no noise, so a sample this large loses nothing
+_MOST_SPREAD = 100  # the mean square of a claim over its squared mean
+_TWEEDIE_POWER = 1.5
+_LEAST_SKILL = 1e-4  # below this, a share of the models' skill means nothing
 
 
 def _priced(valid: Validation, features: Columns, blocks: Mask, rates: Floats | None = None) -> Priced:
+    """A sample of the terms in these blocks, at the `rates` given or else at the models' prices."""
     terms, exposure = valid.book.terms_in(blocks)
     picked = np.sort(np.random.default_rng(0).permutation(len(terms))[:MOST_TERMS])
-    terms, codes = terms[picked], valid.all_codes.take(terms[picked], axis=1)
+    terms = terms[picked]
+    codes = valid.all_codes.take(terms, axis=1)
     return Priced(
         features[terms],
         codes,
@@ -46,9 +50,11 @@ def rating_tables(
     technical = distil(release.models, _priced(release, features, release.blocks), charged, supplied, settings)
     cells = technical.cells(features)
     today = [cell[latest.terms] for cell in cells]
-    fit, current = _skill_kept(holdout, features, supplied, settings), None
+    fit: dict[str, object] = {**_skill_kept(holdout, features, supplied, settings)}
+    current = None
     if supplied:
-        current, fit["current_from"] = on_layout(supplied, technical), "supplied"
+        current = on_layout(supplied, technical)
+        fit["current_from"] = "supplied"
     elif rates is not None:
         current = fit_relativities(technical, today, rates[latest.terms], latest.exposure, {})
         fit["current_from"] = "inferred"
@@ -72,6 +78,7 @@ def _averaging_as(other: Tariff, tariff: Tariff, cells: list[Ints], exposure: Fl
 
 
 def _frame(technical: Tariff, current: Tariff | None, cells: list[Ints], release: Validation) -> pl.DataFrame:
+    """`rating_tables`: each band's relativities, its experience, and a 90% interval from its expected claims."""
     layout = technical.layout()
 
     def totals(values: Floats) -> Floats:
@@ -82,8 +89,9 @@ def _frame(technical: Tariff, current: Tariff | None, cells: list[Ints], release
         )
 
     # Compound Poisson: the variance of a band's cost is its expected claims times the mean square of a claim.
-    expected, relativity = totals(release.expected_count), technical.column(layout)
-    variance = min(release.claims.spread, 100) / np.maximum(expected, 1)
+    expected = totals(release.expected_count)
+    relativity = technical.column(layout)
+    variance = min(release.claims.spread, _MOST_SPREAD) / np.maximum(expected, 1)
     if any(model.large for model in release.models.severity.values()):
         whole = np.maximum(totals(release.expected_amount), TINY)
         above_cap = np.maximum(1 - totals(release.expected_capped) / whole, 0)
@@ -100,36 +108,44 @@ def _frame(technical: Tariff, current: Tariff | None, cells: list[Ints], release
     )
 
 
-def _skill_kept(holdout: Validation, features: Columns, supplied: Tariff | None, settings: Rates) -> dict[str, Any]:
-    """Tables made in the same way from the judged models, and judged beside them."""
+def _skill_kept(
+    holdout: Validation, features: Columns, supplied: Tariff | None, settings: Rates
+) -> dict[str, float | None]:
+    """Tables made in the same way from the judged models, and judged beside them.
+
+    Skill is 1 - Tweedie deviance / that of a flat rate, on capped cost, with each set of prices scaled to its total.
+    """
     models: PricingModels = holdout.models
     tariff = distil(models, _priced(holdout, features, holdout.book.training("judged")), None, supplied, settings)
     modelled = holdout.prices.pure_premium
     tabled = tariff.rate(tariff.cells(features[holdout.terms]), len(modelled))
-    cost, volume = np.maximum(holdout.capped, 0), holdout.expected_capped / modelled
+    cost = np.maximum(holdout.capped, 0)
+    volume = holdout.expected_capped / modelled
 
     def deviance(rate: Floats) -> float:
+        expected = rate * volume * max(cost.sum(), 1e-9) / (rate @ volume)
         return float(
-            holdout.exposure
-            @ unit_deviance(
-                cost / holdout.exposure, rate * volume * max(cost.sum(), 1e-9) / (rate @ volume) / holdout.exposure, 1.5
-            )
+            holdout.exposure @ unit_deviance(cost / holdout.exposure, expected / holdout.exposure, _TWEEDIE_POWER)
         )
 
     flat = deviance(holdout.flat_cost / volume)
-    model_skill, table_skill = 1 - deviance(modelled) / flat, 1 - deviance(tabled) / flat
+    model_skill = 1 - deviance(modelled) / flat
+    table_skill = 1 - deviance(tabled) / flat
     return {
         "model_skill": model_skill,
         "table_skill": table_skill,
-        "skill_kept": table_skill / model_skill if model_skill > 1e-4 else None,
+        "skill_kept": table_skill / model_skill if model_skill > _LEAST_SKILL else None,
         "model_gini": gini(cost, modelled, holdout.exposure),
         "table_gini": gini(cost, tabled, holdout.exposure),
     }
 
 
 def _agreement(tariff: Floats, charged: Floats, exposure: Floats) -> dict[str, float]:
+    """The R-squared of a tariff on the log premium charged, and the share of exposure that it gets within 10%."""
     paid = charged > 0
-    error, logs, weight = np.log(tariff[paid] / charged[paid]), np.log(charged[paid]), exposure[paid]
+    error = np.log(tariff[paid] / charged[paid])
+    logs = np.log(charged[paid])
+    weight = exposure[paid]
     spread = float(np.average((logs - np.average(logs, weights=weight)) ** 2, weights=weight))
     explained = 1 - float(np.average(error**2, weights=weight)) / spread if spread > 1e-12 else 1.0
     return {

@@ -14,8 +14,9 @@ from pricing_dagster.core.columns import Tabular
 from pricing_dagster.stages.features.spec import Feature, as_numbers, require_columns
 
 BASE = "base rate"
-MISSING, UNSEEN = "(missing)", "(unseen)"
-DECIMALS = 4
+MISSING = "(missing)"
+UNSEEN = "(unseen)"
+DECIMALS = 4  # of a relativity
 CENTS = 2
 LAYOUT: dict[str, Any] = {
     **dict.fromkeys(("table", "feature", "kind", "level"), pl.String),
@@ -45,6 +46,7 @@ class Factor:
 
     @property
     def ordinary(self) -> int:
+        """The number of bands, without those for missing and unseen values."""
         return len(self.bands) - (1 if self.levels is None else 2)
 
     @cached_property
@@ -175,9 +177,11 @@ class Tariff:
 
     @classmethod
     def from_frame(cls, frame: pl.DataFrame, column: str) -> "Tariff":
+        """The tariff whose relativities are in this `column` of a table laid out as `layout` gives."""
         tables = [rows.to_dicts() for rows in frame[1:].partition_by("table", maintain_order=True)]
         factors = tuple(Factor.from_rows(rows) for rows in tables if rows[0]["kind"] != "pair")
-        features, pairs = [factor.feature for factor in factors], []
+        features = [factor.feature for factor in factors]
+        pairs = []
         for rows in tables[len(factors) :]:
             first, second = features.index(rows[0]["feature"]), features.index(rows[0]["other_feature"])
             pairs.append(
