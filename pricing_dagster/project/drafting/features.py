@@ -8,7 +8,7 @@ import polars as pl
 
 from pricing_dagster.core.arrays import Floats
 from pricing_dagster.core.columns import Columns
-from pricing_dagster.project.drafting.roles import EXPOSURE, PREMIUM, Guess, named
+from pricing_dagster.project.drafting.guesses import EXPOSURE, PREMIUM, Guess, named
 from pricing_dagster.stages.features.settings import MAX_FEATURES
 from pricing_dagster.stages.features.spec import MAX_LEVELS, fit_spec
 from pricing_dagster.stages.governance.leakage import Outcomes, knows_the_outcome
@@ -28,6 +28,8 @@ _SAMPLES = {"train", "training", "learn", "test", "testing", "valid", "validatio
 _SAMPLE = 1_000
 _LEAK_ROWS = 1_000_000  # are plenty for a draft. The leakage gate tests every row.
 _LEAST_SET = 15  # rows, all with a claim, which chance would not give
+_MOST_LEVELS_IF_NAMED_ID = 20
+_MOST_MIXED_LEVELS = 100
 _CODE = r"code|zip|postal|region|area|zone|type|class|channel|categ|brand|model|make"
 _LATER = (
     r"(?<!no_)(?<!prior_)(?<!previous_)claim(?!s?_free)|"
@@ -45,6 +47,8 @@ _LEFT_OUT = {
 
 @dataclass
 class Proposal:
+    """The draft's features. `left_out` gives the reason for each column that is not one."""
+
     numeric: list[str] = field(default_factory=list)
     categorical: list[str] = field(default_factory=list)
     protected: list[str] = field(default_factory=list)
@@ -53,20 +57,25 @@ class Proposal:
 
 
 def _years_since(name: str, cells: pl.Series, roles: dict[str, Guess]) -> str | None:
-    """An age at the start of the term, since a date of birth or a year of make would drift from one year to the
-    next.
+    """The Polars expression for an age at the start of the term, if the column is a date or a year.
+
+    A date of birth or a year of make would mean another age in each year of the book.
     """
-    start, year, column = roles.get("start_date"), roles.get("year"), f"pl.col({name!r})"
     is_year = (
         cells.dtype.is_numeric()
-        and bool(cells.drop_nulls().is_between(1900, 2100).all())
         and bool(named([name], "year|yr|built|regist"))
+        and bool(cells.drop_nulls().is_between(1900, 2100).all())
     )
-    if not (start or year) or not (is_year or cells.dtype == pl.Date):
+    if not (is_year or cells.dtype == pl.Date):
         return None
-    if start and not is_year:
-        return f"(pl.col({start.value!r}) - {column}).dt.total_days() // 365"
-    return f"pl.col({(start or year).value!r}){'.dt.year()' * bool(start)} - {column}{'.dt.year()' * (not is_year)}"  # type: ignore[union-attr]
+    column = f"pl.col({name!r})"
+    if "start_date" in roles:
+        start = f"pl.col({roles['start_date'].value!r})"
+        return f"{start}.dt.year() - {column}" if is_year else f"({start} - {column}).dt.total_days() // 365"
+    if "year" in roles:
+        year = f"pl.col({roles['year'].value!r})"
+        return f"{year} - {column}" if is_year else f"{year} - {column}.dt.year()"
+    return None
 
 
 def _is_personal(cells: pl.Series) -> bool:
@@ -93,7 +102,9 @@ def _is_leak(cells: pl.Series, is_numeric: bool, claims: Floats, exposure: Float
         cells = cells.gather(sample)
         claims = claims[sample]
         exposure = exposure[sample]
-    feature = fit_spec(cells.to_frame(), [cells.name] * is_numeric, [cells.name] * (not is_numeric), {}).features[0]
+    numeric = [cells.name] if is_numeric else []
+    categorical = [] if is_numeric else [cells.name]
+    feature = fit_spec(cells.to_frame(), numeric, categorical, {}).features[0]
     trained = np.arange(len(claims)) % 2 == 0
     return knows_the_outcome(Outcomes(claims, exposure, None, trained), feature.encode(cells), feature)[1] is not None
 
@@ -110,19 +121,20 @@ def propose_features(
             cells.dtype.is_numeric() and name not in mixed and not (named([name], _CODE) and cells.dtype.is_integer())
         )
         why = next((why for pattern, why in _LEFT_OUT.items() if named([name], pattern)), None)
+        age = _years_since(name, cells, roles)
         if named([name], _PROTECTED):
             found.protected.append(name)
         elif why or levels < 2:
             found.left_out[name] = why or "the same on every row"
         elif _labels_samples(cells):
             found.left_out[name] = "a label for training and testing"
-        elif _is_personal(cells) or (levels > 20 and named([name], r"(^|_)(id|ref|key)($|_)")):
+        elif _is_personal(cells) or (levels > _MOST_LEVELS_IF_NAMED_ID and named([name], r"(^|_)(id|ref|key)($|_)")):
             found.left_out[name] = "an id or a personal detail"
-        elif expression := _years_since(name, cells, roles):
+        elif age:
             derived = "years_since_" + re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_").lower()
-            found.derived[derived] = expression
+            found.derived[derived] = age
             found.numeric.append(derived)
-        elif name in mixed and levels > 100:
+        elif name in mixed and levels > _MOST_MIXED_LEVELS:
             found.left_out[name] = "numbers mixed with words; list the words under format.missing to use it"
         elif cells.dtype == pl.Date or (not is_numeric and levels > min(MAX_LEVELS, max(rows.height / 5, 30))):
             found.left_out[name] = "a date" if cells.dtype == pl.Date else "too many levels"

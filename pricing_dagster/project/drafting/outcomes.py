@@ -6,18 +6,20 @@ import numpy as np
 
 from pricing_dagster.core.arrays import Floats
 from pricing_dagster.core.columns import Columns
-from pricing_dagster.project.drafting.roles import MONEY, Guess, named, of_type
+from pricing_dagster.project.drafting.guesses import MONEY, Guess, named, of_type
 
 _PAST = "hist|prior|previous|past"
 _COUNT = r"claims?$|count|(^|_)(n|nb|no|num|number)($|_)"
 _STRAY = 0.02  # of the rows with a cost may have no claim
 _MOST_CLAIMS = 20  # on the median row that has any, unless the column is named like a count
 _LEAST_AGREEMENT = 0.6
+_RARE = 0.7  # a column that is above 0 on fewer of the rows may hold claims, whatever its name
 
 
 def _agreement(count: Floats, amount: Floats) -> float:
     """Of the rows with a claim or a cost, the share with both. A recovery may be for an earlier year's claim."""
-    has_claim, has_cost = count > 0, amount > 0
+    has_claim = count > 0
+    has_cost = amount > 0
     if not has_cost.any() or (has_cost & ~has_claim).sum() > _STRAY * has_cost.sum():
         return 0.0
     if amount[has_cost].mean() <= 2 * count[has_claim].mean():
@@ -29,7 +31,7 @@ def per_policy_claims(rows: Columns, taken: set[str]) -> dict[str, Guess]:
     """A count and an amount belong together if they are zero on the same rows. Where few are zero, names must agree."""
     free = [name for name in of_type(rows, "number") if name not in taken and not named([name], _PAST)]
     numbers = {name: rows[name].fill_null(0).to_numpy() for name in free if (rows[name] > 0).any()}
-    rare = [name for name, cells in numbers.items() if (cells > 0).sum() < 0.7 * rows.height]
+    rare = [name for name, cells in numbers.items() if (cells > 0).sum() < _RARE * rows.height]
     counts = [
         name
         for name, cells in numbers.items()

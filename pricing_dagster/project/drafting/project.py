@@ -13,9 +13,11 @@ from pricing_dagster.core.arrays import Floats
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.errors import DataError, SettingsError
 from pricing_dagster.core.section import checked
+from pricing_dagster.project.drafting.claim_roles import claim_roles
 from pricing_dagster.project.drafting.features import propose_features
+from pricing_dagster.project.drafting.guesses import Guess
 from pricing_dagster.project.drafting.outcomes import per_policy_claims
-from pricing_dagster.project.drafting.roles import Guess, claim_roles, policy_roles
+from pricing_dagster.project.drafting.policy_roles import policy_roles
 from pricing_dagster.project.drafting.text import (
     DEVELOPMENT_DOUBT,
     SCHEMA_FILE,
@@ -44,7 +46,8 @@ def _read(
     folder: Path, source: str, options: dict[str, Any], known: list[str]
 ) -> tuple[Columns, set[str], dict[str, Guess]]:
     """A file's rows, its columns that mix numbers with words, and the settings that name it."""
-    form, path = checked(Format, options, "The options"), Path(source).expanduser().absolute()
+    form = checked(Format, options, "The options")
+    path = Path(source).expanduser().absolute()
     file = read_source(Path(), source, form, known, "--")
     if not file.cells.height:
         raise DataError(f"{file.name} has no rows. Export it again.")
@@ -65,7 +68,8 @@ def _claimed(policies: Columns, claims: Columns | None, roles: dict[str, Guess])
         if not roles["per_policy"].columns:
             return np.zeros(policies.height)
         return policies.frame(counts).sum_horizontal().clip(0).to_numpy().astype(float)
-    if not (match := roles["match"].value):
+    match = roles["match"].value
+    if not match:
         return np.zeros(policies.height)
     pairs = match if isinstance(match, dict) else dict(zip(match, match, strict=True))
     theirs, ours = (
@@ -99,25 +103,26 @@ def draft_project(
             f"{folder / SETTINGS_FILE} is already there, and init overwrites nothing. Move it, or name another folder."
         )
     policies, mixed, policy_settings = _read(folder, policy_source, given, [])
-    claims, claim_settings = None, dict[str, Guess]()
+    claims = None
+    claim_settings: dict[str, Guess] = {}
     if claim_source:
-        own = {key: value for key, value in given.items() if key != "sheet"} | (
-            {"sheet": claims_sheet} if claims_sheet else {}
-        )
+        own = {key: value for key, value in given.items() if key != "sheet"}
+        if claims_sheet:
+            own["sheet"] = claims_sheet
         claims, _, claim_settings = _read(folder, claim_source, own, policies.columns)
     policy_settings |= policy_roles(policies, claims)
     taken = {name for guess in policy_settings.values() for name in guess.columns}
-    claim_settings |= (
-        per_policy_claims(policies, taken)
-        if claims is None
-        else claim_roles(claims, policies, policy_settings, str(claim_source))
-    )
-    taken |= set(claim_settings["per_policy"].columns if claims is None else ())
-    outcomes = _claimed(policies, claims, claim_settings), _exposure(policies, policy_settings)
-    features = propose_features(policies, mixed, policy_settings, taken, *outcomes)
+    if claims is None:
+        claim_settings |= per_policy_claims(policies, taken)
+        taken |= set(claim_settings["per_policy"].columns)
+    else:
+        claim_settings |= claim_roles(claims, policies, policy_settings, str(claim_source))
+    claimed = _claimed(policies, claims, claim_settings)
+    features = propose_features(policies, mixed, policy_settings, taken, claimed, _exposure(policies, policy_settings))
     if (folder / "transforms.py").exists():  # it is the team's own, so nothing can be added to it
         features.left_out |= dict.fromkeys(features.derived, "transforms.py is already there, so derive it there")
-        features.numeric, features.derived = [name for name in features.numeric if name not in features.derived], {}
+        features.numeric = [name for name in features.numeric if name not in features.derived]
+        features.derived = {}
     del policies, claims  # the trial reads them again, and a large book has no room for both
     parts = (folder.resolve().name, policy_settings, claim_settings, features)
     faults, problems = _trial(
@@ -131,7 +136,8 @@ def draft_project(
     files = {name: text for name, text in files.items() if not (folder / name).exists()}
     sources = [found["source"].value for found in (policy_settings, claim_settings) if "source" in found]
     ignored = read_text(folder / ".gitignore", "Move it") if (folder / ".gitignore").exists() else ""
-    if (fuller := gitignore(ignored, sources)) != ignored:
+    fuller = gitignore(ignored, sources)
+    if fuller != ignored:
         files[".gitignore"] = fuller
     write_folder(folder, {name: text.encode() for name, text in files.items()})
     doubts = [

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from pricing_dagster.project.drafting.features import Proposal
-from pricing_dagster.project.drafting.roles import Guess
+from pricing_dagster.project.drafting.guesses import Guess
 from pricing_dagster.stages.ingest.settings import Claims, Policies
 
 SCHEMA_FILE = "review.schema.json"
@@ -24,6 +24,21 @@ _LATER = """
 # rates:
 #   expenses: {claims_handling: 0.06, fixed: 0.05, variable: 0.15, profit: 0.05}
 #   demand: {retention: 0.85, elasticity: -1}
+"""
+_TRANSFORMS_HEAD = '''\
+"""Derived features. Each function sees one row's own columns, less outcomes and protected ones."""
+
+import polars as pl
+'''
+_FUNCTION = """
+
+def add_{name}(policies: pl.DataFrame) -> pl.DataFrame:
+    return policies.with_columns({name}={expression})
+"""
+_EXAMPLE = """
+# For example, and then name this file under features.transforms:
+# def add_ratio(policies: pl.DataFrame) -> pl.DataFrame:
+#     return policies.with_columns(ratio=pl.col("a") / pl.col("b"))
 """
 
 
@@ -91,7 +106,7 @@ def review_yaml(
     lines += [
         "",
         "features:",
-        f"  {'# ' * (not features.derived)}transforms: transforms.py",
+        "  transforms: transforms.py" if features.derived else "  # transforms: transforms.py",
         _comment("CHECK: keep only what is known when a quote is given, and no personal detail."),
     ]
     lines += _names("numeric", features.numeric) + _names("categorical", features.categorical)
@@ -111,21 +126,7 @@ def review_yaml(
 
 
 def transforms_py(features: Proposal) -> str:
-    head = (
-        '"""Derived features. Each function sees one row\'s own columns, less outcomes and protected '
-        'ones."""\n\nimport polars as pl\n'
-    )
-    functions = [
-        f"\n\ndef add_{name}(policies: pl.DataFrame) -> pl.DataFrame:\n    return "
-        f"policies.with_columns({name}={expression})\n"
-        for name, expression in features.derived.items()
-    ]
-    example = (
-        "\n# For example, and then name this file under features.transforms:\n# def add_ratio(policies: pl.DataFrame) "
-        '-> pl.DataFrame:\n#     return policies.with_columns(ratio=pl.col("a") / pl.col("b"))\n'
-    )
-    return (
-        head
-        + ("".join(functions) or example)
-        + f"\n\nTRANSFORMS = [{', '.join(f'add_{name}' for name in features.derived)}]\n"
-    )
+    """The text of transforms.py: a function for each derived feature, or an example in comments."""
+    functions = [_FUNCTION.format(name=name, expression=expression) for name, expression in features.derived.items()]
+    listed = ", ".join(f"add_{name}" for name in features.derived)
+    return f"{_TRANSFORMS_HEAD}{''.join(functions) or _EXAMPLE}\n\nTRANSFORMS = [{listed}]\n"

@@ -10,13 +10,17 @@ from pricing_dagster.stages.rates.schemas import IN_THE_FILE
 from pricing_dagster.stages.rates.settings import ASSUMED
 
 SKILL_TARGET = 0.9
-_NOTABLE = 0.002
-_LONG_TAIL = 0.02
+_NOTABLE = 0.002  # of cost or of premium
+_LONG_TAIL = 0.02  # a tail factor's distance from 1
 _TRACE = 1e-4
+_CLOSE_TARIFF = 0.8  # of the book, priced within 10% of what it was charged
+_MUCH_ABOVE_CAP = 0.03  # of cost
 c = pl.col
 
 
 def assumptions(review: Sealed) -> str:
+    """The settings that were assumed, each with its value."""
+
     def value(name: str) -> str:
         return words.decimal(ASSUMED[name], 0) if name == "elasticity" else words.percent(ASSUMED[name], 0)
 
@@ -52,16 +56,15 @@ def _of_the_data(review: Sealed) -> Iterator[str]:
     money = review.table("reconciliation").filter(measure="claim_amount").row(0, named=True)
     if abs(money["set_aside"]) > _NOTABLE * abs(money["read"]):
         loaded = float(review.table("set_aside").filter(treatment="loaded")["claim_amount"].sum()) / money["set_aside"]
-        fate = (
-            "spread over the book"
-            if loaded > 0.99
-            else "left out of the price"
-            if loaded < 0.01
-            else "partly spread over the book"
-        )
+        if loaded > 0.99:
+            treatment = "spread over the book"
+        elif loaded < 0.01:
+            treatment = "left out of the price"
+        else:
+            treatment = "partly spread over the book"
         yield (
             f"Claims making up {words.percent(money['set_aside'] / money['read'])} of cost were set aside, and "
-            f"are {fate}."
+            f"are {treatment}."
         )
     yield from _of_development(review)
     for row in review.table("premium_checks").filter(c("check").is_in(IN_THE_FILE)).to_dicts():
@@ -70,7 +73,7 @@ def _of_the_data(review: Sealed) -> Iterator[str]:
 
 
 def _of_development(review: Sealed) -> Iterator[str]:
-    """Where nothing speaks of development, its gate has failed and says so."""
+    """Development that is neither estimated nor declared final is left out here, as its gate reports it."""
     latest = review.table("development").filter(basis="release", age=0)
     for reason in latest.filter(source="final")["reason"].unique(maintain_order=True):
         yield f"Reported claims are taken as final, on this statement: {reason.rstrip('.')}."
@@ -87,7 +90,8 @@ def _of_the_rates(review: Sealed) -> Iterator[str]:
     steps = review.table("steps").filter(c("reason").is_null(), basis="release", weight=1)
     for step in steps.sort(c("change").abs(), descending=True).head(2).to_dicts():
         whose = f"{step['peril']} " if review.table("trend")["peril"].n_unique() > 1 else ""
-        change, chance = words.change(step["change"], 0), words.percent(step["chance"], 0)
+        change = words.change(step["change"], 0)
+        chance = words.percent(step["chance"], 0)
         subject = f"{whose}{step['target']} in {step['date']:%Y-%m}"
         if step["kind"] == "turn":
             yield f"The trend in {subject} turned by {change} a year (chance {chance}), and the later one is projected."
@@ -102,21 +106,24 @@ def _of_the_rates(review: Sealed) -> Iterator[str]:
             "direction is uncertain."
         )
     fit = review.table("table_fit").row(0, named=True)
-    if fit["current_within_10"] is not None and fit["current_within_10"] < 0.8:
+    if fit["current_within_10"] is not None and fit["current_within_10"] < _CLOSE_TARIFF:
         yield (
             f"The {fit['current_from']} current tariff is within 10% of the premium charged for only "
             f"{words.percent(fit['current_within_10'], 0)} of the book, so customers' own changes vary more."
         )
-    if drift := drift_in_words(review):
+    drift = drift_in_words(review)
+    if drift:
         yield drift
 
 
 def drift_in_words(review: Sealed) -> str:
+    """What a drifting mix or a declared trend does to premium and cost, or nothing if there is neither."""
     cost, premium = review.table("indication").select("cost_drift", "premium_drift").row(0)
     if premium in (None, 1):
         return ""
     causes = [] if cost == 1 else ["the drifting mix of risks"]
-    if declared := review.record["settings"]["rates"]["premium_trend"]:
+    declared = review.record["settings"]["rates"]["premium_trend"]
+    if declared:
         causes.append(f"a declared trend of {words.change(declared['value'])} a year ({declared['reason']})")
     return (
         f"By the time the new rates are sold, {words.listed(causes)} will move premium by "
@@ -135,19 +142,26 @@ def _of_the_models(review: Sealed) -> Iterator[str]:
         review.table(name).filter(c("note").is_not_null(), basis="release")["peril"]
         for name in ("frequency_model", "severity_model")
     )
-    if thin := notes.unique(maintain_order=True).to_list():
+    thin = notes.unique(maintain_order=True).to_list()
+    if thin:
         yield f"There are few claims for {words.listed(thin)}, and they leave its frequency or severity flat."
     losses = review.table("large_losses").filter(basis="release")
-    if (share := float(losses["excess"].sum()) / float(losses["total"].sum())) > 0.03:
+    share = float(losses["excess"].sum()) / float(losses["total"].sum())
+    if share > _MUCH_ABOVE_CAP:
         yield (
             f"{words.percent(share, 0)} of cost is above the cap, and only the large claims, "
             f"{words.count(float(losses['claims_capped'].sum()))} in all, can say who brings it."
         )
-    if (looks := review.record["holdout_looks"]) > 1:
+    looks = review.record["holdout_looks"]
+    if looks > 1:
         yield f"This holdout has now judged {looks} sets of choices, which flatters its figures."
-    if warned := [words.spaced(gate) for gate, verdict in review.results["gates"].items() if verdict == "warn"]:
+    warned = _gates_with(review, "warn")
+    if warned:
         yield f"Warnings stand on {words.listed(warned)}."
-    if untested := [
-        words.spaced(gate) for gate, verdict in review.results["gates"].items() if verdict == "insufficient_data"
-    ]:
+    untested = _gates_with(review, "insufficient_data")
+    if untested:
         yield f"There is too little data to test {words.listed(untested)}."
+
+
+def _gates_with(review: Sealed, verdict: str) -> list[str]:
+    return [words.spaced(gate) for gate, given in review.results["gates"].items() if given == verdict]

@@ -4,6 +4,7 @@ import polars as pl
 
 from pricing_dagster.core import words
 from pricing_dagster.stages.audit.sealed import Sealed
+from pricing_dagster.stages.ingest.claim_rows import ONLY_PERIL
 from pricing_dagster.stages.reports.limitations import limitations
 from pricing_dagster.stages.reports.summary import Summary
 
@@ -15,7 +16,9 @@ _KINDS = {
 
 
 def model_card(review: Sealed, summary: Summary) -> dict[str, list[str]]:
-    record, used = review.record, dict(review.table("reconciliation").select("measure", "used").rows())
+    """Each section's heading and its lines."""
+    record = review.record
+    used = dict(review.table("reconciliation").select("measure", "used").rows())
     purpose = [
         f"To price a year of cover for {record['name']}, as at {review.results['valuation_date']}. It is not for "
         "reserving, or for judging a claim."
@@ -24,10 +27,9 @@ def model_card(review: Sealed, summary: Summary) -> dict[str, list[str]]:
         kinds = (
             review.table(f"{target}_model").filter(basis="release").group_by("kind", maintain_order=True).agg("peril")
         )
-        purpose += [
-            f"{target.capitalize()} is {_KINDS[kind]}{f' for {words.listed(perils)}' * (perils != ['all'])}."
-            for kind, perils in kinds.rows()
-        ]
+        for kind, perils in kinds.rows():
+            whose = "" if perils == [ONLY_PERIL] else f" for {words.listed(perils)}"
+            purpose.append(f"{target.capitalize()} is {_KINDS[kind]}{whose}.")
     fairness = review.table("gates").filter(pl.col("subject").is_in(record["settings"]["protected"]))
     return {
         "Purpose": purpose,

@@ -13,6 +13,7 @@ from pricing_dagster.stages.audit.sealed import Sealed
 from pricing_dagster.stages.ingest.reconciliation import REMEDIES
 from pricing_dagster.stages.ingest.windows import by_year
 from pricing_dagster.stages.rates.exchange import export_files, other_names
+from pricing_dagster.stages.rates.impact import LEAST_TERMS, MOVERS
 from pricing_dagster.stages.reports.exhibit import COMMITTEE_PACK, SOURCES, Exhibit
 from pricing_dagster.stages.reports.limitations import assumptions, drift_in_words
 from pricing_dagster.stages.reports.model_card import card_markdown, model_card
@@ -25,6 +26,7 @@ from pricing_dagster.store.files import write_folder
 
 _NOTABLE_LOAD = 0.05
 _MOST_LOADED = 8
+_LEAST_SHARE = 0.005  # of the book, for a segment to be listed
 c = pl.col
 
 
@@ -41,6 +43,7 @@ def _templates() -> jinja2.Environment:
 
 
 def exhibits_of(review: Sealed, chain: list[Entry]) -> list[Exhibit]:
+    """The stored charts, and then the walk from the review before."""
     previous = review.record["previous_review"]
     stored = [Exhibit(**row) for row in review.table("exhibits").to_dicts()]
     return [*stored, walk_exhibit(review, Sealed(review.store, find_review(chain, previous)) if previous else None)]
@@ -51,56 +54,61 @@ def _heavily_loaded(curves: pl.DataFrame) -> pl.DataFrame:
     return heavy.sort("load", descending=True).head(_MOST_LOADED)
 
 
+def _moved_segments(impact: pl.DataFrame) -> pl.DataFrame:
+    """The sizeable segments that rise most, and those that fall most."""
+    sizeable = impact.filter(c("terms") >= LEAST_TERMS, c("share") >= _LEAST_SHARE, kind="segment")
+    ranked = sizeable.sort("change", descending=True)
+    return ranked if ranked.height <= 2 * MOVERS else pl.concat([ranked.head(MOVERS), ranked.tail(MOVERS)])
+
+
+def _set_aside_by_reason(set_aside: pl.DataFrame) -> pl.DataFrame:
+    totals = c("policy_rows", "claim_rows", "exposure", "claim_amount").sum()
+    return set_aside.group_by("file", "reason", "treatment").agg(totals).sort("file", "reason")
+
+
+def _adjusted_by_year(adjusted: pl.DataFrame) -> pl.DataFrame:
+    totals = c("capped_cost", "ultimate_cost", "projected_cost").sum()
+    return adjusted.filter(basis="release").group_by("label", maintain_order=True).agg(totals)
+
+
+def _latest_years_development(development: pl.DataFrame) -> pl.DataFrame:
+    latest = development.filter(c("age") < 12, basis="release")
+    means = c("^.*_share$", "tail", "estimated_tail").mean()
+    return latest.group_by("peril", "source", "reason", maintain_order=True).agg(means)
+
+
 def pack_html(review: Sealed, chain: list[Entry], summary: Summary, card: dict[str, list[str]]) -> str:
+    """The committee pack, as one page that needs no other file."""
+
     def rows(name: str, **equal: object) -> list[dict[str, object]]:
         table = review.table(name)
         return (table.filter(**equal) if equal else table).to_dicts()
 
-    adjusted = review.table("adjusted_experience").filter(basis="release")
-    totals = c("capped_cost", "ultimate_cost", "projected_cost").sum()
-    segments = (
-        review.table("impact")
-        .filter(c("terms") >= 30, c("share") >= 0.005, kind="segment")
-        .sort("change", descending=True)
-    )
-    measures = c("policy_rows", "claim_rows", "exposure", "claim_amount").sum()
-    tabled = set(review.table("proposed_tables")["feature"])
-    return (
-        _templates()
-        .get_template("pack.html.j2")
-        .render(
-            review=review,
-            record=review.record,
-            results=review.results,
-            summary=summary,
-            card=card,
-            rows=rows,
-            money=partial(words.money, currency=review.record["settings"]["reports"]["currency"]),
-            exhibits=exhibits_of(review, chain),
-            sources={**SOURCES, "waterfall": ("indication",)},
-            assumptions=assumptions(review),
-            drift=drift_in_words(review),
-            remedies=REMEDIES,
-            notes=json.loads(review.table("extract")["notes"][0]),
-            years=by_year(review.table("periods")).to_dicts(),
-            set_aside=review.table("set_aside")
-            .group_by("file", "reason", "treatment")
-            .agg(measures)
-            .sort("file", "reason")
-            .to_dicts(),
-            adjusted=adjusted.group_by("label", maintain_order=True).agg(totals).to_dicts(),
-            patterns=review.table("development")
-            .filter(c("age") < 12, basis="release")
-            .group_by("peril", "source", "reason", maintain_order=True)
-            .agg(c("^.*_share$", "tail", "estimated_tail").mean())
-            .to_dicts(),
-            segments=(
-                segments if segments.height <= 10 else pl.concat([segments.head(5), segments.tail(5)])
-            ).to_dicts(),
-            loaded=_heavily_loaded(review.table("feature_curves")).to_dicts(),
-            untabled=[name for name in review.record["features"] if name not in tabled],
-            table_names=review.table("proposed_tables")["table"].unique(maintain_order=True).to_list()[1:],
-        )
+    tables = review.table("proposed_tables")
+    tabled = set(tables["feature"])
+    template = _templates().get_template("pack.html.j2")
+    return template.render(
+        review=review,
+        record=review.record,
+        results=review.results,
+        summary=summary,
+        card=card,
+        rows=rows,
+        money=partial(words.money, currency=review.record["settings"]["reports"]["currency"]),
+        exhibits=exhibits_of(review, chain),
+        sources={**SOURCES, "waterfall": ("indication",)},
+        assumptions=assumptions(review),
+        drift=drift_in_words(review),
+        remedies=REMEDIES,
+        notes=json.loads(review.table("extract")["notes"][0]),
+        years=by_year(review.table("periods")).to_dicts(),
+        set_aside=_set_aside_by_reason(review.table("set_aside")).to_dicts(),
+        adjusted=_adjusted_by_year(review.table("adjusted_experience")).to_dicts(),
+        patterns=_latest_years_development(review.table("development")).to_dicts(),
+        segments=_moved_segments(review.table("impact")).to_dicts(),
+        loaded=_heavily_loaded(review.table("feature_curves")).to_dicts(),
+        untabled=[name for name in review.record["features"] if name not in tabled],
+        table_names=tables["table"].unique(maintain_order=True).to_list()[1:],  # the first is the base rate
     )
 
 
@@ -122,8 +130,8 @@ def write_pack(folder: Path, review: Sealed, chain: list[Entry]) -> pl.DataFrame
         "assumed": review.results["assumed"],
         "failed_gates": summary.objections,
         "waivers": summary.waivers,
+        "prices": "pure premium" if review.results["rate_change"] is None else "premium",
     }
-    about["prices"] = "pure premium" if review.results["rate_change"] is None else "premium"
     history = [vars(entry) | {"record": entry.body} for entry in chain if entry.review_id == review.review_id]
     files = {
         **{

@@ -7,8 +7,13 @@ from typing import Any
 
 import polars as pl
 
-COUNT, RATIO, PERCENT, CHANGE = "#,##0", "0.0000", "0.0%", "+0.0%;-0.0%;0.0%"
+COUNT = "#,##0"
+RATIO = "0.0000"
+PERCENT = "0.0%"
+CHANGE = "+0.0%;-0.0%;0.0%"
 MOST_ROWS = 1_048_000  # of a table on one sheet. Excel ends at row 1,048,576, and XlsxWriter drops any later one.
+_INPUT_STYLE = {"font_color": "#0000FF", "bg_color": "#FFF8E1", "border": 1, "border_color": "#DFE3E8"}
+# Each number format, and the names of the columns that take it.
 _FORMATS = {
     COUNT: "exposure|claims|claim_count|terms|size|policy_rows|claim_rows|claims_capped|"
     "read|used|not_yet_earned|set_aside|(train|valid)_(claims|exposure)",
@@ -37,7 +42,9 @@ class Sheet:
     """Rows are numbered from 1, as in a formula."""
 
     def __init__(self, book: Any, name: str, currency: str, widths: Sequence[float] = ()) -> None:
-        self.book, self.sheet, self.next_row = book, book.add_worksheet(name), 1
+        self.book = book
+        self.sheet = book.add_worksheet(name)
+        self.next_row = 1
         sign = "".join(f"\\{letter}" for letter in currency)
         self.money = f"{sign}#,##0"
         self._formats: dict[Any, Any] = {}
@@ -54,16 +61,13 @@ class Sheet:
         return self._formats[key]
 
     def add(self, cells: Sequence[Any] = (), formats: Sequence[str] = (), **style: Any) -> int:
+        """Write a row, and return its number."""
         for column, cell in enumerate(cells):
-            extra = (
-                {"font_color": "#0000FF", "bg_color": "#FFF8E1", "border": 1, "border_color": "#DFE3E8"}
-                if isinstance(cell, Input)
-                else {}
-            )
+            extra = _INPUT_STYLE if isinstance(cell, Input) else {}
             value = cell.value if isinstance(cell, Input) else cell
-            number_format = (
-                "yyyy-mm-dd" if isinstance(value, date) else formats[column] if column < len(formats) else ""
-            )
+            number_format = formats[column] if column < len(formats) else ""
+            if isinstance(value, date):
+                number_format = "yyyy-mm-dd"
             place = (self.next_row - 1, column)
             look = self._format(num_format=number_format or "General", **style, **extra)
             if isinstance(value, Formula):

@@ -10,9 +10,14 @@ from pricing_dagster.stages.reports.limitations import limitations
 from pricing_dagster.store.approvals import approval_of, failed_gates, status, waivers_of
 from pricing_dagster.store.chain import Entry
 
+_LIMITATIONS_SHOWN = 4
+_SHOWS_IN_PRINT = 0.001  # the least difference between two rate changes
+
 
 @dataclass(frozen=True)
 class Summary:
+    """`objections` are the failed gates' findings, and `points` the five paragraphs by their headings."""
+
     title: str
     decision: str
     release: str
@@ -44,50 +49,59 @@ class Summary:
 
 
 def summarise(review: Sealed, chain: list[Entry]) -> Summary:
-    results, failed = review.results, failed_gates(review.results)
-    action, state = results["rate_action"], status(chain, review.review_id)
-    approval, waivers = approval_of(chain, review.review_id), waivers_of(chain, review.review_id)
-    if action["change"] is None:
-        decision = "Technical prices only: the book has no premium to change."
-    else:
-        rests = " It rests on assumptions." * bool(results["assumed"])
-        decision = (
-            f"{'Calculated' if set(failed) - set(waivers) else 'Recommended'} rate change: "
-            f"{words.change(action['change'])}.{rests}"
-        )
-    several = f"{len(failed)} gates" if len(failed) > 1 else "One gate"
-    release = (
-        "The gates allow release."
-        if not failed
-        else f"{several} failed, and {'each was' if len(failed) > 1 else 'it was'} waived."
-        if waivers
-        else f"{several} failed, so it may not be released."
-    )
-    signed = (
-        f"Approved by {approval.body['by']} on "
-        f"{approval.recorded_at[:10]}{', and since superseded' * (state == 'superseded')}."
-        if approval
-        else ""
-    )
-    found = limitations(review)
-    points = {
-        "Model performance": _performance(review),
-        "Interval coverage": _coverage(review),
-        "Pure premium": _pure_premium(review),
-        "Rate action": _action(review),
-        "Limitations": " ".join(found[:4]) + f" The model card lists {len(found) - 4} more." * (len(found) > 4)
-        or "None was found in this book's data.",
-    }
+    """A review's summary, with its approval and waivers as the chain now has them."""
+    failed = failed_gates(review.results)
+    waivers = waivers_of(chain, review.review_id)
     return Summary(
-        f"{review.record['name']}: rate review for {review.quarter}",
-        decision,
-        release,
-        bool(failed) and not waivers,
-        [f"{words.spaced(gate).capitalize()}: {review.record['objections'][gate]}" for gate in failed],
-        points,
-        signed or ("Its approval was withdrawn." if state == "withdrawn" else "It is not yet approved."),
-        waivers,
+        title=f"{review.record['name']}: rate review for {review.quarter}",
+        decision=_decision(review, is_recommended=set(failed) <= set(waivers)),
+        release=_release(len(failed), is_waived=bool(waivers)),
+        is_blocked=bool(failed) and not waivers,
+        objections=[f"{words.spaced(gate).capitalize()}: {review.record['objections'][gate]}" for gate in failed],
+        points={
+            "Model performance": _performance(review),
+            "Interval coverage": _coverage(review),
+            "Pure premium": _pure_premium(review),
+            "Rate action": _action(review),
+            "Limitations": _first_limitations(review),
+        },
+        approval=_approval(review, chain),
+        waivers=waivers,
     )
+
+
+def _decision(review: Sealed, *, is_recommended: bool) -> str:
+    change = review.results["rate_action"]["change"]
+    if change is None:
+        return "Technical prices only: the book has no premium to change."
+    decision = f"{'Recommended' if is_recommended else 'Calculated'} rate change: {words.change(change)}."
+    return f"{decision} It rests on assumptions." if review.results["assumed"] else decision
+
+
+def _release(failures: int, *, is_waived: bool) -> str:
+    if not failures:
+        return "The gates allow release."
+    gates = f"{failures} gates" if failures > 1 else "One gate"
+    if is_waived:
+        return f"{gates} failed, and {'each' if failures > 1 else 'it'} was waived."
+    return f"{gates} failed, so it may not be released."
+
+
+def _approval(review: Sealed, chain: list[Entry]) -> str:
+    state = status(chain, review.review_id)
+    approval = approval_of(chain, review.review_id)
+    if not approval:
+        return "Its approval was withdrawn." if state == "withdrawn" else "It is not yet approved."
+    signed = f"Approved by {approval.body['by']} on {approval.recorded_at[:10]}"
+    return f"{signed}, and since superseded." if state == "superseded" else f"{signed}."
+
+
+def _first_limitations(review: Sealed) -> str:
+    found = limitations(review)
+    shown = found[:_LIMITATIONS_SHOWN]
+    if len(found) > len(shown):
+        shown.append(f"The model card lists {len(found) - len(shown)} more.")
+    return " ".join(shown) or "None was found in this book's data."
 
 
 def _performance(review: Sealed) -> str:
@@ -113,8 +127,10 @@ def _coverage(review: Sealed) -> str:
     coverage = review.results["coverage"]
     if coverage["verdict"] == "insufficient_data":
         return "There are too few single claims to tell whether the intervals hold."
-    failed = " The intervals failed their gate, and are withheld from quotes." * (coverage["verdict"] == "fail")
-    if coverage["verdict"] == "warn":
+    failed = ""
+    if coverage["verdict"] == "fail":
+        failed = " The intervals failed their gate, and are withheld from quotes."
+    elif coverage["verdict"] == "warn":
         failed = f" {review.table('gates').filter(gate='coverage')['finding'][0]}"
     return (
         f"The {words.percent(coverage['level'], 0)} intervals for the cost of a claim covered "
@@ -124,7 +140,8 @@ def _coverage(review: Sealed) -> str:
 
 
 def _pure_premium(review: Sealed) -> str:
-    results, currency = review.results, review.record["settings"]["reports"]["currency"]
+    results = review.results
+    currency = review.record["settings"]["reports"]["currency"]
     p25, p75, p95 = (words.money(results["pure_premium"][name], currency) for name in ("p25", "p75", "p95"))
     return (
         f"Half of the book is expected to cost from {p25} to {p75} a year (P25 to P75), and one risk in twenty over "
@@ -142,12 +159,13 @@ def _action(review: Sealed) -> str:
         f"{'an assumed' if 'target_loss_ratio' in results['assumed'] else 'a'} target of "
         f"{words.percent(review.table('indication')['target_loss_ratio'][0])}"
     )
-    loss_ratio, volume = words.percent(action["loss_ratio"]), words.percent(action["volume"], 0)
-    demand = ", on assumed demand" * bool({"retention", "elasticity"} & set(results["assumed"]))
+    loss_ratio = words.percent(action["loss_ratio"])
+    volume = words.percent(action["volume"], 0)
+    demand = ", on assumed demand" if {"retention", "elasticity"} & set(results["assumed"]) else ""
     outcome = f"{loss_ratio} on {volume} of today's volume{demand}"
     if review.table("rate_action")["demand_counts"][0] is False:
         outcome = f"{loss_ratio} on today's book, and might leave {volume} of its volume"
-    gap = abs(action["change"] - results["rate_change"]) > 0.001 and action["status"] == "met"
+    gap = abs(action["change"] - results["rate_change"]) > _SHOWS_IN_PRINT and action["status"] == "met"
     shift = (
         " The two changes differ as the tables also shift who renews." if gap and not _has_own_target(review) else ""
     )
@@ -170,7 +188,7 @@ def _customers(review: Sealed) -> str:
     )
     terms = dict(impact.filter(kind="extreme").select("band", "terms").rows())
     extremes = [
-        f"at least {verb} on {words.count(terms[band])} term{'s' * (terms[band] > 1)}"
+        f"at least {verb} on {words.count(terms[band])} {'terms' if terms[band] > 1 else 'term'}"
         for band, verb in ((DOUBLES, "doubles"), (HALVES, "halves"))
         if band in terms
     ]

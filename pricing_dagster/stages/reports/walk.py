@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from pricing_dagster.core import words
 from pricing_dagster.stages.audit.sealed import Sealed
 from pricing_dagster.stages.reports.exhibit import Exhibit
 
+_UNCHANGED = 5e-5
 STEPS = {
     "experience": "New experience",
     "development": "Development",
@@ -17,9 +17,10 @@ STEPS = {
 }
 
 
-def walk(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, float]:
+def walk(before: Mapping[str, float], after: Mapping[str, float]) -> dict[str, float]:
     """The indication is a product of five factors. Changing them one at a time gives steps that add up."""
-    factors, steps = {name: before[name] for name in STEPS}, {}
+    factors = {name: before[name] for name in STEPS}
+    steps = {}
     for name, label in STEPS.items():
         was = math.prod(factors.values())
         factors[name] = after[name]
@@ -38,7 +39,7 @@ def walk_exhibit(review: Sealed, previous: Sealed | None) -> Exhibit:
         )
         return Exhibit("waterfall", "waterfall", why)
     steps = walk(then, now)
-    if max(map(abs, steps.values())) < 5e-5:
+    if max(map(abs, steps.values())) < _UNCHANGED:
         return Exhibit("waterfall", "waterfall", f"The indication is unchanged since review {previous.review_id}.")
     from pricing_dagster.stages.reports.charts.rates import waterfall  # Matplotlib loads only when needed
 

@@ -7,10 +7,15 @@ import xlsxwriter
 
 from pricing_dagster.stages.audit.sealed import Sealed
 from pricing_dagster.stages.ingest.windows import by_year
-from pricing_dagster.stages.reports.live_sheets import TABLE_COLUMNS, TABLES, calculator_sheet, indication_sheet
+from pricing_dagster.stages.rates.impact import LEAST_TERMS
+from pricing_dagster.stages.reports.calculator_sheet import TABLE_COLUMNS, TABLES, calculator_sheet
+from pricing_dagster.stages.reports.indication_sheet import indication_sheet
 from pricing_dagster.stages.reports.sheets import MOST_ROWS, Sheet
 from pricing_dagster.stages.reports.summary import Summary
 
+_TEXT_WIDTH = 110  # characters
+_LINE_HEIGHT = 15  # points
+_ROW_PADDING = 6
 _EXHIBITS = (
     "reconciliation",
     "trend",
@@ -29,7 +34,9 @@ _EXHIBITS = (
 
 
 def workbook(review: Sealed, summary: Summary) -> bytes:
-    saved, currency = io.BytesIO(), review.record["settings"]["reports"]["currency"]
+    """The content of workbook.xlsx."""
+    saved = io.BytesIO()
+    currency = review.record["settings"]["reports"]["currency"]
     with xlsxwriter.Workbook(saved, {"in_memory": True}) as book:
 
         def exhibit(name: str, source: str, rows: pl.DataFrame) -> int:
@@ -42,9 +49,10 @@ def workbook(review: Sealed, summary: Summary) -> bytes:
                 first = sheet.frame(part)
             return first
 
-        _summary_sheet(Sheet(book, "Summary", currency, [20, 110]), review, summary)
+        _summary_sheet(Sheet(book, "Summary", currency, [20, _TEXT_WIDTH]), review, summary)
         indication_sheet(Sheet(book, "Indication", currency, [30, *[15] * 8]), review)
-        calculator, tables = Sheet(book, "Calculator", currency, [36, 20, 10, 26, 14]), review.table("proposed_tables")
+        calculator = Sheet(book, "Calculator", currency, [36, 20, 10, 26, 14])
+        tables = review.table("proposed_tables")
         shown = tables.select(*TABLE_COLUMNS, pl.exclude(*TABLE_COLUMNS, "cell", "feature", "other_feature"))
         first = exhibit(TABLES, "proposed_tables", shown)
         if tables.height <= MOST_ROWS:
@@ -53,21 +61,21 @@ def workbook(review: Sealed, summary: Summary) -> bytes:
             calculator.title("Calculator", "The rating tables are too long for one sheet. Use `pricing score`.")
         exhibit("Experience", "periods", by_year(review.table("periods")))
         for name in _EXHIBITS:
-            rows = review.table(name)
-            rows = rows.filter(basis="release").drop("basis") if name in ("trend", "steps", "large_losses") else rows
-            rows = rows.filter(pl.col("terms") >= 30) if name == "fairness" else rows
+            rows = _rows_shown(review, name)
             if rows.height:
-                exhibit(
-                    name.replace("_", " ").capitalize(),
-                    name,
-                    rows.rename({"lower": "interval_from", "upper": "interval_to"}, strict=False),
-                )
-        exhibit(
-            "Lineage",
-            "audit_record",
-            pl.DataFrame([{"table": v.asset, "rows": v.rows, **v.reference} for v in review.assets.values()]),
-        )
+                exhibit(name.replace("_", " ").capitalize(), name, rows)
+        lineage = [{"table": each.asset, "rows": each.rows, **each.reference} for each in review.assets.values()]
+        exhibit("Lineage", "audit_record", pl.DataFrame(lineage))
     return saved.getvalue()
+
+
+def _rows_shown(review: Sealed, name: str) -> pl.DataFrame:
+    rows = review.table(name)
+    if name in ("trend", "steps", "large_losses"):
+        rows = rows.filter(basis="release").drop("basis")
+    if name == "fairness":
+        rows = rows.filter(pl.col("terms") >= LEAST_TERMS)
+    return rows.rename({"lower": "interval_from", "upper": "interval_to"}, strict=False)
 
 
 def _summary_sheet(sheet: Sheet, review: Sealed, summary: Summary) -> None:
@@ -79,4 +87,5 @@ def _summary_sheet(sheet: Sheet, review: Sealed, summary: Summary) -> None:
     ]
     for name, text in lines:
         row = sheet.add([name, text], text_wrap=True)
-        sheet.sheet.set_row(row - 1, 15 * (len(text) // 110 + 1) + 6)
+        line_count = len(text) // _TEXT_WIDTH + 1
+        sheet.sheet.set_row(row - 1, _LINE_HEIGHT * line_count + _ROW_PADDING)

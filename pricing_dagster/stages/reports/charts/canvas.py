@@ -14,9 +14,15 @@ from pricing_dagster.stages.reports.exhibit import Exhibit
 Reader = Callable[[str], pl.DataFrame]
 Chart = Callable[[Reader, str], Iterator[Exhibit]]
 # Okabe and Ito's palette, which readers with any kind of colour blindness can tell apart.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY, INK, GREY, PALE = (
-    "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#22272E", "#8A929C", "#DFE3E8",
-)  # fmt: skip
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+PURPLE = "#CC79A7"
+SKY = "#56B4E9"
+INK = "#22272E"
+GREY = "#8A929C"
+PALE = "#DFE3E8"
 SERIES = ((BLUE, "o"), (ORANGE, "s"), (GREEN, "^"), (PURPLE, "D"))
 STYLE: Any = {
     "svg.fonttype": "none",
@@ -37,13 +43,15 @@ STYLE: Any = {
     "lines.markersize": 4,
     "legend.frameon": False,
 }
-_WIDTH, _HEIGHT = 4.8, 3.0
+_WIDTH = 4.8  # inches
+_HEIGHT = 3.0
+_LEGEND_HEIGHT = 0.32
 
 
 def canvas(x: str, y: str, *, left: float = 0.72, right: float = 0.15, bottom: float = 0.5, grid: Any = "y") -> Axes:
     """Margins are in inches."""
     axes = Figure((_WIDTH, _HEIGHT)).add_axes(
-        (left / _WIDTH, bottom / _HEIGHT, 1 - (left + right) / _WIDTH, 1 - (bottom + 0.32) / _HEIGHT)
+        (left / _WIDTH, bottom / _HEIGHT, 1 - (left + right) / _WIDTH, 1 - (bottom + _LEGEND_HEIGHT) / _HEIGHT)
     )
     axes.set(xlabel=x, ylabel=y)
     axes.grid(axis=grid)
@@ -79,6 +87,7 @@ def categories(axes: Axes, labels: Sequence[str]) -> None:
 
 
 def bars_behind(axes: Axes, heights: Any, label: str, write: Callable[[float], str]) -> None:
+    """Pale bars on an axis of their own, low enough to leave the lines clear."""
     behind: Any = axes.twinx()
     behind.bar(range(len(heights)), heights, color=PALE)
     behind.set_ylim(0, 2.5 * max(heights))
@@ -92,6 +101,7 @@ def bars_behind(axes: Axes, heights: Any, label: str, write: Callable[[float], s
 
 
 def finished(axes: Axes, kind: str, title: str, note: str, subject: str = "") -> Exhibit:
+    """The chart as SVG, with a legend of all that has a label."""
     drawn: list[Any] = [*axes.lines, *axes.collections, *axes.containers]
     lines = [line for line in drawn if not str(line.get_label()).startswith("_")]
     if lines:
@@ -115,4 +125,5 @@ def finished(axes: Axes, kind: str, title: str, note: str, subject: str = "") ->
 
 
 def absent(kind: str, why: str) -> Exhibit:
+    """In place of a chart that this book cannot have."""
     return Exhibit(kind, kind, why)

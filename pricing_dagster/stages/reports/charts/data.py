@@ -19,6 +19,8 @@ _MONTHS = (
 )  # fmt: skip
 _NOISY = 0.15  # a quarter with a larger standard error would only stretch the axis
 _LEAST_SEASON = 0.01
+_VISIBLE_GAP = 0.1  # years
+_DEVELOPED = 0.002  # from all of the cost
 c = pl.col
 
 
@@ -27,7 +29,8 @@ def experience(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
     if years.height < 2:
         yield cv.absent("experience", "The book has a single period, so there is no history to chart.")
         return
-    cost, labels = (years["claim_amount"] / years["exposure"]).to_numpy(), years["label"].to_list()
+    cost = (years["claim_amount"] / years["exposure"]).to_numpy()
+    labels = years["label"].to_list()
     axes = cv.canvas("Year", "Reported cost for a year of cover", right=0.72, bottom=cv.room_for(labels)[0])
     axes.plot(cost, color=cv.BLUE, marker="o")
     axes.set_ylim(0, 1.15 * cost.max())
@@ -47,7 +50,8 @@ def _in_years(days: pl.Series) -> np.ndarray:
 
 def folds(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
     rows = table("cv_folds")
-    dated, by_group = not rows["train_start"].null_count(), (rows["split"] == "by_group").to_numpy()
+    dated = not rows["train_start"].null_count()
+    by_group = (rows["split"] == "by_group").to_numpy()
     axes = cv.canvas("Accident date" if dated else "Share of exposure", "", left=1.25, grid="x")
     if dated:
         train, valid = (
@@ -63,7 +67,8 @@ def folds(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
             for ends in ([0 * trained, trained], [trained, trained + validated])
         )
         cv.ticks(axes.xaxis, lambda share: words.percent(share, 0))
-    place, stacked = np.arange(rows.height), by_group & dated
+    place = np.arange(rows.height)
+    stacked = by_group & dated
     for ends, colour, label, shift in ((train, cv.BLUE, "Trains on", -0.14), (valid, cv.ORANGE, "Validates on", 0.14)):
         axes.barh(
             place + shift * stacked, ends[1] - ends[0], np.where(stacked, 0.26, 0.5), ends[0], color=colour, label=label
@@ -75,10 +80,12 @@ def folds(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
         if by_group[-1]
         else "The models are judged on a year that no choice has seen"
     )
-    note = "Folds with both colours on one period split it by policyholder. " * bool(
-        stacked.any()
-    ) + "A gap is the allowance for late claims." * bool(dated and (valid[0] - train[1] > 0.1).any())
-    yield cv.finished(axes, "folds", title, note.strip())
+    notes = []
+    if stacked.any():
+        notes.append("Folds with both colours on one period split it by policyholder.")
+    if dated and (valid[0] - train[1] > _VISIBLE_GAP).any():
+        notes.append("A gap is the allowance for late claims.")
+    yield cv.finished(axes, "folds", title, " ".join(notes))
 
 
 def development(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
@@ -92,7 +99,8 @@ def development(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
         .agg(c("cost_share").mean())
         .sort("cost_share", maintain_order=True)
     )
-    shown = max(12, int(rows.filter((c("cost_share") - 1).abs() > 0.002)["age"].to_numpy().max(initial=0)) + 3)
+    developing = rows.filter((c("cost_share") - 1).abs() > _DEVELOPED)
+    shown = max(12, int(developing["age"].to_numpy().max(initial=0)) + 3)  # months
     axes = cv.canvas("Months since the accident", "Share of cost known")
     for peril, (colour, marker) in zip(sorted(latest["peril"][: len(cv.SERIES)]), cv.SERIES, strict=False):
         own = rows.filter(c("age") <= shown, peril=peril)
@@ -109,15 +117,11 @@ def development(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
     axes.set_ylim(bottom=0)
     cv.ticks(axes.yaxis, lambda share: words.percent(share, 0))
     slowest, share = latest.row(0)
-    title = f"{words.percent(share, 0)} of the last year's cost is known" + f" for {slowest}, the slowest peril" * (
-        latest.height > 1
-    )
-    yield cv.finished(
-        axes,
-        "development",
-        title,
-        "Dotted lines are estimates that a selection replaced." * bool(rows["reason"].count()),
-    )
+    title = f"{words.percent(share, 0)} of the last year's cost is known"
+    if latest.height > 1:
+        title += f" for {slowest}, the slowest peril"
+    note = "Dotted lines are estimates that a selection replaced." if rows["reason"].count() else ""
+    yield cv.finished(axes, "development", title, note)
 
 
 def _largest_first(table: cv.Reader) -> list[str]:
@@ -130,16 +134,17 @@ def _by_years(axes: Axes, first: float, last: float) -> None:
     cv.ticks(axes.xaxis, lambda year: f"{year:.0f}")
 
 
-def _log_course(time: Floats, yearly: float, steps: pl.DataFrame, blur: float = 1e-9) -> Floats:
-    """A point that covers `blur` years takes its share of a step within it."""
+def _log_trend_line(time: Floats, yearly: float, steps: pl.DataFrame, span: float = 1e-9) -> Floats:
+    """The log of the selected trend and steps. A point that covers `span` years takes its share of a step in them."""
     since = time[:, None] - _in_years(steps["date"])
-    taken = np.where(steps["kind"] == "turn", np.maximum(-since, 0), np.clip(since / blur + 0.5, 0, 1))
+    taken = np.where(steps["kind"] == "turn", np.maximum(-since, 0), np.clip(since / span + 0.5, 0, 1))
     return np.asarray(np.log1p(yearly) * (time - 2000) + taken @ np.log1p(steps["change"].to_numpy()))
 
 
 def _trend_of(table: cv.Reader, target: str, perils: list[str]) -> Exhibit:
     own = {"basis": "release", "target": target}
-    points, steps = table("trend_points").filter(**own), table("steps").filter(c("weight") > 0, **own)
+    points = table("trend_points").filter(**own)
+    steps = table("steps").filter(c("weight") > 0, **own)
     selected = dict(table("trend").filter(**own).select("peril", "selected").rows())
     axes = cv.canvas("Mean accident date", f"{target.capitalize()}, net of mix (average = 1)")
     for peril, (colour, marker) in zip(sorted(perils), cv.SERIES, strict=False):
@@ -149,10 +154,10 @@ def _trend_of(table: cv.Reader, target: str, perils: list[str]) -> Exhibit:
         years = points.filter(peril=peril, span="year")
         time, index, error = years.select("time", "index", "standard_error").to_numpy().T
         axes.plot(time, index, color=colour, marker=marker, linestyle="", label=" " + cv.clipped(peril, 12))
-        course = selected[peril], steps.filter(peril=peril)
-        level = np.average(np.log(index) - _log_course(time, *course, blur=1), weights=error**-2)
+        selection = selected[peril], steps.filter(peril=peril)
+        level = np.average(np.log(index) - _log_trend_line(time, *selection, span=1), weights=error**-2)
         line = np.linspace(time[0] - 0.4, time[-1] + 0.4, 200)
-        axes.plot(line, np.exp(level + _log_course(line, *course)), color=colour)
+        axes.plot(line, np.exp(level + _log_trend_line(line, *selection)), color=colour)
     _by_years(axes, min(points["time"]), max(points["time"]))
     title = f"{target.capitalize()} is projected at {words.change(selected[perils[0]])} a year"
     if len(selected) > 1:
@@ -170,7 +175,8 @@ def _trend_of(table: cv.Reader, target: str, perils: list[str]) -> Exhibit:
 def trend(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
     for target in ("frequency", "severity"):
         years = table("trend_points").filter(basis="release", target=target, span="year")
-        if perils := [peril for peril in _largest_first(table) if years.filter(peril=peril).height > 1]:
+        perils = [peril for peril in _largest_first(table) if years.filter(peril=peril).height > 1]
+        if perils:
             yield _trend_of(table, target, perils[: len(cv.SERIES)])
         elif target == "frequency":
             yield cv.absent("trend", "There are not two years of claims to take a trend from.")

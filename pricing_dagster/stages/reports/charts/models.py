@@ -15,6 +15,9 @@ from pricing_dagster.stages.reports.exhibit import Exhibit
 
 _RIVALS = {"glm": "the GLM", "tariff": "today's tariff"}
 _LABELS = {"model": "Model", "glm": "GLM", "tariff": "Today's tariff"}
+_CLEARLY_NEARER = 0.8  # of the other line's squared error
+_LEAST_IMPORTANCE = 0.0005
+_MOST_FEATURES = 12
 c = pl.col
 
 
@@ -63,7 +66,12 @@ def double_lift(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
         ours, theirs = (
             float(((rows[column] - actual) ** 2).dot(rows["exposure"]) or 0) for column in ("model", "rival_cost")
         )
-        nearer = "the model" if ours < 0.8 * theirs else name if theirs < 0.8 * ours else "neither clearly"
+        if ours < _CLEARLY_NEARER * theirs:
+            nearer = "the model"
+        elif theirs < _CLEARLY_NEARER * ours:
+            nearer = name
+        else:
+            nearer = "neither clearly"
         axes = _banded(rows, f"Holdout risks, by the model's price over {name}'s", currency, rival)
         yield cv.finished(
             axes,
@@ -82,11 +90,13 @@ def lorenz(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
     axes = cv.canvas("Share of holdout exposure, cheapest first", "Share of cost")
     axes.plot([0, 1], [0, 1], color=cv.GREY, linewidth=0.8, linestyle=":")
     for name, colour, style in (("model", cv.BLUE, "-"), ("glm", cv.GREEN, "--"), ("tariff", cv.ORANGE, "-.")):
-        if (curve := curves.filter(rival=name)).height:
+        curve = curves.filter(rival=name)
+        if curve.height:
             axes.plot(curve["exposure"], curve["actual"], color=colour, linestyle=style, label=_LABELS[name])
     for axis in (axes.xaxis, axes.yaxis):
         cv.ticks(axis, lambda share: words.percent(share, 0))
-    half, gini = curves.filter(rival="model", band=25)["actual"][0], table("performance")["lorenz_gini"][0]
+    half = curves.filter(rival="model", band=25)["actual"][0]  # the middle of the curve's fifty points
+    gini = table("performance")["lorenz_gini"][0]
     title = f"The half of risks priced lowest brought {words.percent(half, 0)} of the cost"
     yield cv.finished(
         axes,
@@ -97,7 +107,7 @@ def lorenz(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
 
 
 def importance(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
-    rows = table("feature_importance").filter(c("share") > 0.0005).head(12)
+    rows = table("feature_importance").filter(c("share") > _LEAST_IMPORTANCE).head(_MOST_FEATURES)
     if rows.is_empty():
         yield cv.absent("importance", "No feature has a credible effect, so the price is flat.")
         return
@@ -124,7 +134,8 @@ def tuning(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
     if not studies:
         yield cv.absent("tuning", "No tuning was run, so the models are additive.")
         return
-    axes, labelled = cv.canvas("Trial", "Best gain over the GLM so far", left=0.8), set()
+    axes = cv.canvas("Trial", "Best gain over the GLM so far", left=0.8)
+    labelled = set()
     for target, study in studies:
         style: dict[str, Any] = {
             "color": cv.BLUE if target == "frequency" else cv.ORANGE,
@@ -134,7 +145,7 @@ def tuning(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
             study["trial"] + 1,
             study["gain"].cum_max(),
             drawstyle="steps-post",
-            label="_" * (target in labelled) + target.capitalize(),
+            label="_nolegend_" if target in labelled else target.capitalize(),
             **style,
         )
         labelled.add(target)
@@ -174,7 +185,8 @@ def coverage(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
         )
         axes.axhline(level, color=cv.GREY, linewidth=0.8)
         axes.plot(rows["decile"], rows["coverage"], color=cv.BLUE, marker="o", label="Covered")
-        if (failed := rows.filter(verdict="fail")).height:
+        failed = rows.filter(verdict="fail")
+        if failed.height:
             cv.cross(axes, failed["decile"], failed["coverage"], "Failed", size=9)
         axes.set(
             xticks=rows["decile"].to_list(),
@@ -182,10 +194,10 @@ def coverage(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
             ylim=(min(level - 0.1, np.min(rows["coverage"].to_numpy()) - 0.03), 1.005),
         )
         cv.ticks(axes.yaxis, lambda share: words.percent(share, 0))
-        note = (
-            f"Most years have no claim. Among those that do, {words.percent(rows['among_claimants'][0], 0)} are "
-            "covered. " * (subject == "annual_loss")
-        )
+        note = ""
+        if subject == "annual_loss":
+            covered = words.percent(rows["among_claimants"][0], 0)
+            note = f"Most years have no claim. Among those that do, {covered} are covered. "
         title = f"{what} covered {words.percent(rows['marginal'][0])}, against an aim of {words.percent(level, 0)}"
         yield cv.finished(axes, "coverage", title, f"{note}The pattern across risks is {rows['pattern'][0]}.", subject)
 

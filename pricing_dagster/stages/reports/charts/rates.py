@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,8 @@ from pricing_dagster.stages.reports.exhibit import Exhibit
 
 MOST_FACTORS = 30
 _MOST_BANDS = 22
+_LEAST_SHARE = 0.004  # of exposure, for a band to be named in a title
+_LEAST_MOVE = 0.005
 c = pl.col
 
 
@@ -44,9 +47,9 @@ def _one_way(name: str, rows: pl.DataFrame) -> Exhibit:
         cv.clipped(name, 40), "Relativity (average = 1)", left=0.62, right=0.72, bottom=cv.room_for(labels)[0]
     )
     series = [("observed", "Observed", cv.INK, "o"), ("modelled", "Modelled", cv.SKY, "^")]
-    series += [("current", "Current", cv.ORANGE, "s")] * has_premium + [
-        ("relativity", "Proposed" if has_premium else "Table", cv.BLUE, "D")
-    ]
+    if has_premium:
+        series.append(("current", "Current", cv.ORANGE, "s"))
+    series.append(("relativity", "Proposed" if has_premium else "Table", cv.BLUE, "D"))
     joined = (shown["kind"] == "range").to_numpy()
     for number, (column, label, colour, marker) in enumerate(series):
         place = np.arange(shown.height) + (0 if ordered else (number - (len(series) - 1) / 2) * 0.16)
@@ -54,27 +57,31 @@ def _one_way(name: str, rows: pl.DataFrame) -> Exhibit:
         if column != "observed":
             axes.plot(place[joined], shown[column].filter(joined), color=colour, linewidth=1.2)
     # A thin band's one large claim must not flatten the rest.
-    fitted, observed = shown.select(column for column, *_ in series[1:]).to_numpy(), shown["observed"].to_numpy()
+    fitted = shown.select(column for column, *_ in series[1:]).to_numpy()
+    observed = shown["observed"].to_numpy()
     top = max(fitted.max(), min(observed.max(), 1.4 * fitted.max())) * 1.08
     axes.set_ylim(0, top)
     cv.categories(axes, labels)
     cv.bars_behind(axes, shown["exposure"], "Years of cover (bars)", words.count)
-    note = f"Its {levels:,} levels are grouped by risk. " * (
-        levels > rows["cell"].n_unique()
-    ) + f"The {_MOST_BANDS} largest bands are shown. " * (bands.height > shown.height)
-    note += "Some observed points are off the scale." * bool((observed > top).any() or (observed < 0).any())
-    return cv.finished(axes, "one_way", _one_way_finding(name, bands, has_premium), note.strip(), name)
+    notes = []
+    if levels > rows["cell"].n_unique():
+        notes.append(f"Its {levels:,} levels are grouped by risk.")
+    if bands.height > shown.height:
+        notes.append(f"The {_MOST_BANDS} largest bands are shown.")
+    if (observed > top).any() or (observed < 0).any():
+        notes.append("Some observed points are off the scale.")
+    return cv.finished(axes, "one_way", _one_way_finding(name, bands, has_premium), " ".join(notes), name)
 
 
 def _one_way_finding(name: str, bands: pl.DataFrame, has_premium: bool) -> str:
-    bands = bands.filter(c("exposure") >= 0.004 * c("exposure").sum()).with_columns(
+    bands = bands.filter(c("exposure") >= _LEAST_SHARE * c("exposure").sum()).with_columns(
         move=c("relativity") / c("current") - 1
     )
     if has_premium:
         band, move = bands.sort(c("move").abs()).select("band", "move").row(-1)
         return (
             f"{name}: the largest move is {words.change(move, 0)}, for {band}"
-            if abs(move) >= 0.005
+            if abs(move) >= _LEAST_MOVE
             else f"{name}: no relativity moves"
         )
     ranked = bands.sort("relativity")
@@ -86,13 +93,15 @@ def _one_way_finding(name: str, bands: pl.DataFrame, has_premium: bool) -> str:
 
 
 def frontier(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
-    rows, action = table("frontier"), table("rate_action").row(0, named=True)
+    rows = table("frontier")
+    action = table("rate_action").row(0, named=True)
     if rows.is_empty():
         yield cv.absent("frontier", "The book has no premium, so there is no frontier.")
         return
     axes = cv.canvas("Volume, as a share of today's", "Loss ratio", grid="both")
     axes.plot(rows["volume"], rows["loss_ratio"], color=cv.BLUE, marker="o", label="Frontier")
-    if (bound := rows.filter("volume_floor_binds")).height:
+    bound = rows.filter("volume_floor_binds")
+    if bound.height:
         cv.cross(axes, bound["volume"], bound["loss_ratio"], "Floor binds", size=7)
     axes.plot([1], [action["loss_ratio_today"]], color=cv.INK, marker="s", markersize=6, linestyle="", label="Today")
     axes.plot(
@@ -106,14 +115,16 @@ def frontier(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
     )
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     for axis, spread in ((axes.xaxis, np.ptp(axes.get_xlim())), (axes.yaxis, np.ptp(axes.get_ylim()))):
-        cv.ticks(axis, lambda share, digits=int(spread < 0.06): words.percent(share, digits))  # type: ignore[misc]
+        cv.ticks(axis, partial(words.percent, digits=1 if spread < 0.06 else 0))
     note = (
         f"The volume floor first binds at a target of {words.percent(bound['target_loss_ratio'][0], 0)}. "
         if bound.height
         else "No volume floor binds. "
     )
-    note += "Volume is only an illustration. " * (not action["demand_counts"])
-    note += f"Assumed: {words.listed([words.spaced(name) for name in action['assumed']])}." * bool(action["assumed"])
+    if not action["demand_counts"]:
+        note += "Volume is only an illustration. "
+    if action["assumed"]:
+        note += f"Assumed: {words.listed([words.spaced(name) for name in action['assumed']])}."
     title = (
         f"The chosen rates give a {words.percent(action['loss_ratio'])} loss ratio on "
         f"{words.percent(action['volume'], 0)} of today's volume"
@@ -142,8 +153,10 @@ def impact(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
 
 def waterfall(start: float, steps: dict[str, float], title: str) -> Exhibit:
     with rc_context(cv.STYLE):
-        labels, ends = ["Last review", *steps, "This review"], start + np.cumsum([0, *steps.values()])
-        heights, bottoms = np.array([start, *steps.values(), ends[-1]]), np.r_[0, ends[:-1], 0]
+        labels = ["Last review", *steps, "This review"]
+        ends = start + np.cumsum([0, *steps.values()])
+        heights = np.array([start, *steps.values(), ends[-1]])
+        bottoms = np.r_[0, ends[:-1], 0]
         axes = cv.canvas("", "Indicated change", bottom=0.85)
         bars = axes.bar(
             range(len(labels)),

@@ -1,21 +1,14 @@
-"""The workbook's two sheets of formulas: the indication, and a calculator for one risk."""
+"""The workbook's indication, as formulas that follow the reader's own selections."""
 
-import math
 from typing import Any
-
-import polars as pl
 
 from pricing_dagster.stages.audit.sealed import Sealed
 from pricing_dagster.stages.rates.settings import ASSUMED
-from pricing_dagster.stages.rates.tariff import DECIMALS, Factor, Tariff, decimals_of
 from pricing_dagster.stages.reports.sheets import CHANGE, COUNT, PERCENT, RATIO, Formula, Input, Sheet
-
-TABLES = "Rating tables"
-# The rating tables' columns, from A, as the calculator's formulas expect them.
-TABLE_COLUMNS = ("table", "kind", "level", "lower", "upper", "band", "other_band", "relativity")
 
 
 def indication_sheet(sheet: Sheet, review: Sealed) -> None:
+    """Formulas name cells by position: the indicated change is in B4, and the expenses or the target start at B13."""
     whole, *perils = review.table("indication").to_dicts()
     if whole["change"] is None:
         sheet.title("Indication", "The book has no premium, so there is no indicated change.")
@@ -38,8 +31,9 @@ def indication_sheet(sheet: Sheet, review: Sealed) -> None:
         needed = "=(B7*(1+B13)+B14+B15)/(1-B16-B17)-1"
     else:
         target = ASSUMED["target_loss_ratio"] if whole["assumed"] else whole["target_loss_ratio"]
-        given, needed = {"Target loss ratio" + " (assumed)" * whole["assumed"]: target}, "=B7/B13-1"
-    first = 15 + len(given)
+        given = {"Target loss ratio (assumed)" if whole["assumed"] else "Target loss ratio": target}
+        needed = "=B7/B13-1"
+    first = 13 + len(given) + 2  # the first peril's row, after a blank row and a header
     for label, cell, form in (
         ("Indicated change", Formula("=B11*B8+(1-B11)*B12", whole["change"]), CHANGE),
         ("Projected cost", Formula(f"=SUM(I{first}:I{first + len(perils) - 1})", whole["projected_cost"]), sheet.money),
@@ -58,6 +52,7 @@ def indication_sheet(sheet: Sheet, review: Sealed) -> None:
 
 
 def _losses(sheet: Sheet, review: Sealed, perils: list[dict[str, Any]], first: int) -> None:
+    """A row for each peril from row `first`, and below them the years that each one adds up."""
     adjusted = review.table("adjusted_experience").filter(basis="release")
     sheet.header(
         [
@@ -120,77 +115,3 @@ def _losses(sheet: Sheet, review: Sealed, perils: list[dict[str, Any]], first: i
                 projected,
             ]
             sheet.add(cells, ["", "", sheet.money, sheet.money, "0.00", RATIO, sheet.money])
-
-
-def calculator_sheet(sheet: Sheet, tables: pl.DataFrame, first: int) -> None:
-    """`first` is the base rate's row on the sheet of rating tables."""
-    tariff, numbered = Tariff.from_frame(tables, "relativity"), tables.with_row_index("row", first)
-    what = "Pure premium" if tables["current"].null_count() else "Premium"
-    sheet.title("Calculator", "Type a risk into the blue cells. Leave a cell empty for a missing value.")
-    sheet.header(["Table", "The risk", "Row of its table", "Band", "Relativity"])
-    decimals = decimals_of(tables)
-    base = Formula(f"='{TABLES}'!H{first}", tariff.base)
-    top = sheet.add(["Base rate", None, None, None, base], [""] * 4 + ["0." + "0" * max(DECIMALS, decimals + 2)])
-    values = [tariff.base]
-    bands = []
-    for factor in tariff.factors:
-        rows, at = numbered.filter(pl.col("kind") != "pair", feature=factor.feature), sheet.next_row
-        example = rows.filter(pl.col("kind").is_in(["range", "level"])).sort("exposure").row(-1, named=True)
-        value = example["level"] or next(
-            (end for end in (example["lower"], example["upper"] and example["upper"] - 1) if end is not None), -1
-        )
-        since, until = rows["row"][0], rows["row"][-1]
-        lookups = (
-            Formula(f"=INDEX({_span(column, since, until)},C{at})", example[name])
-            for column, name in (("F", "band"), ("H", "relativity"))
-        )
-        sheet.add(
-            [
-                factor.feature,
-                Input(value),
-                Formula(_find(factor, at, since, until), example["row"] - since + 1),
-                *lookups,
-            ],
-            ["", "" if factor.levels is None else "@", "", "", RATIO],
-        )
-        if factor.levels:
-            sheet.sheet.data_validation(
-                at - 1,
-                1,
-                at - 1,
-                1,
-                {"validate": "list", "source": f"={_span('C', since, until - 2)}", "error_type": "warning"},
-            )
-        values.append(example["relativity"])
-        bands.append(example["cell"])
-    for name, pair, relativities in zip(
-        tariff.names[len(bands) :], tariff.pairs, tariff.relativities[len(bands) :], strict=True
-    ):
-        since, until = numbered.filter(kind="pair", table=name)["row"].to_numpy()[[0, -1]]
-        both = "*".join(
-            f"EXACT({_span(column, since, until)},D{top + 1 + side})"
-            for column, side in (("F", pair.first), ("G", pair.second))
-        )
-        values.append(float(relativities[pair.cell[bands[pair.first], bands[pair.second]]]))
-        sheet.add(
-            [name, None, None, None, Formula(f"=SUMPRODUCT({both}*{_span('H', since, until)})", values[-1])],
-            [""] * 4 + [RATIO],
-        )
-    total = Formula(f"=ROUND(PRODUCT(E{top}:E{sheet.next_row - 1}),{decimals})", round(math.prod(values), decimals))
-    form = f"{sheet.money}.{'0' * decimals}"
-    sheet.add([f"{what} for a year", None, None, None, total], [""] * 4 + [form], bold=True, top=1)
-
-
-def _span(column: str, since: int, until: int) -> str:
-    return f"'{TABLES}'!${column}${since}:${column}${until}"
-
-
-def _find(factor: Factor, at: int, since: int, until: int) -> str:
-    """MATCH would take * and ? in a level for wildcards, so rows are found by comparison."""
-    count = until - since + 1
-    if factor.levels is None:
-        above = f"+SUMPRODUCT(--({_span('D', since + 1, until - 1)}<=B{at}))" * bool(factor.cuts)
-        return f'=IF(B{at}="",{count},IF(ISNUMBER(B{at}),1{above},NA()))'
-    levels = _span("C", since, until - 2)
-    place = f"SUMPRODUCT(EXACT(LOWER({levels}),LOWER(TRIM(B{at})))*(ROW({levels})-{since - 1}))"
-    return f'=IF(TRIM(B{at})="",{count - 1},IF({place}=0,{count},{place}))'
