@@ -8,12 +8,21 @@ from pricing_dagster.core.periods import Quarter
 from pricing_dagster.engine.fingerprint import code_hash, settings_hash
 from pricing_dagster.engine.order import STEP_OF
 from pricing_dagster.project.folder import Choices
+from pricing_dagster.stages.ingest.schemas import EXPERIENCE
 from pricing_dagster.stages.step import Step
 from pricing_dagster.store.chain import read_chain
 from pricing_dagster.store.purges import purged_versions
 from pricing_dagster.store.store import AssetVersion, Store
 
 NOT_MADE = "it has not been materialised"
+
+
+def newest_quarter(store: Store) -> Quarter | None:
+    """The latest with earned experience. A quarter that was refused may have stored its sources, and no more."""
+    for name in reversed(store.quarters()):
+        if any(version.asset == EXPERIENCE.name for version in store.versions(name)):
+            return Quarter.parse(name)
+    return None
 
 
 @dataclass(frozen=True)

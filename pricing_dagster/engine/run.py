@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import cached_property
 from typing import Any, Self
 
 import polars as pl
@@ -13,7 +14,7 @@ from pricing_dagster.core.errors import DataError, StoreError
 from pricing_dagster.core.periods import Quarter
 from pricing_dagster.core.schema import Table
 from pricing_dagster.engine.draft import Draft
-from pricing_dagster.engine.plan import NOT_MADE, Plan
+from pricing_dagster.engine.plan import NOT_MADE, Plan, newest_quarter
 from pricing_dagster.engine.running import context_of, run_step
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.stages.ingest.steps import read_sources
@@ -73,6 +74,10 @@ class Run:
         run._hold(read_sources, frames)
         run.seconds[read_sources.name] = time.perf_counter() - started
         return run
+
+    @cached_property
+    def newest_quarter(self) -> Quarter:
+        return newest_quarter(self.store) or self.quarter
 
     def pin(self, step: Step, versions: Mapping[str, AssetVersion]) -> None:
         self.plan.pinned |= versions

@@ -12,7 +12,7 @@ from pricing_dagster.core.schema import Table
 from pricing_dagster.engine.order import STEP_OF
 from pricing_dagster.engine.run import Run
 from pricing_dagster.orchestration import metadata
-from pricing_dagster.orchestration.notes import Note
+from pricing_dagster.orchestration.notes import STALE_KIND, Note
 from pricing_dagster.orchestration.quarters import Quarters
 from pricing_dagster.orchestration.session import FRESH_TAG, Context, Session
 from pricing_dagster.project.deployment import Deployment
@@ -23,7 +23,6 @@ from pricing_dagster.stages.governance.schemas import GATES
 from pricing_dagster.store.chain import AUDIT_RECORD
 
 SCHEMA_CHECK = "schema"
-STALE_KIND = "stale"
 _RETRIES = 3
 
 

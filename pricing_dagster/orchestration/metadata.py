@@ -59,9 +59,9 @@ def versions_table(versions: Mapping[str, AssetVersion]) -> dg.MetadataValue[str
 
 def lead(run: Run, headline: str | None) -> dict[str, str]:
     """A page shows the last materialisation, which after a backfill is not the newest quarter's, so it says which."""
-    quarter = str(run.quarter)
-    newest = max([quarter, *run.store.quarters()])
-    which = quarter if quarter == newest else f"{quarter}, an earlier quarter. {newest} is under Partitions"
+    which = str(run.quarter)
+    if run.newest_quarter > run.quarter:
+        which += f", an earlier quarter. {run.newest_quarter} is under Partitions"
     return {"at a glance": f"{which}. {headline}" if headline else which}
 
 

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from datetime import date
 
 from pricing_dagster.core import words
-from pricing_dagster.core.periods import Quarter
 from pricing_dagster.engine.order import STEP_OF, VIEWS
-from pricing_dagster.engine.plan import NOT_MADE
+from pricing_dagster.engine.plan import NOT_MADE, newest_quarter
 from pricing_dagster.engine.run import Run
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.stages.audit.sealed import Sealed
@@ -20,6 +19,8 @@ from pricing_dagster.store.chain import AUDIT_RECORD, read_chain
 from pricing_dagster.store.store import Store
 
 PACKS_PATH = "/reviews"  # where `pricing ui` serves them. A link with no host holds wherever the project goes.
+STALE_KIND = "stale"
+_STALE_PATH = f"/asset-groups~kind%3A%22{STALE_KIND}%22"
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,10 @@ def release_of(review: Sealed) -> str:
 
 def newest_notes(choices: Choices, store: Store) -> dict[str, Note]:
     """For each asset of the newest quarter: why it is stale, or else its headline if it has one."""
-    quarter = max(store.quarters(), default=None)
+    quarter = newest_quarter(store)
     if quarter is None:
         return {}
-    run = Run(choices, store, Quarter.parse(quarter), date.today())
+    run = Run(choices, store, quarter, date.today())
     stale = run.plan.stale()
     current = run.plan.versions(STEP_OF)
     notes = {
@@ -53,11 +54,16 @@ def newest_notes(choices: Choices, store: Store) -> dict[str, Note]:
         if view.headline and name not in stale
     }
     reasons = {name: reason for name, reason in stale.items() if reason != NOT_MADE}
-    sealed = [entry for entry in reviews(read_chain(store)) if entry.quarter == quarter]
+    sealed = [entry for entry in reviews(read_chain(store)) if entry.quarter == str(quarter)]
     if sealed:
         review = Sealed(store, sealed[-1])
         notes[AUDIT_RECORD.name] = Note(f"**Review {review.review_id}: {words.markdown(release_of(review))}.**")
         notes[COMMITTEE_PACK.name] = Note(f"**[Open the pack of review {review.review_id}]({pack_link(review)})**")
         if stale or any(current[name].reference != review.assets[name].reference for name in current):
             reasons |= dict.fromkeys((AUDIT_RECORD.name, COMMITTEE_PACK.name), "its last review is out of date")
-    return notes | {name: Note(f"**Stale for {quarter}: {why}.**", is_stale=True) for name, why in reasons.items()}
+    for name, reason in reasons.items():
+        earlier = f" {notes[name].text}" if name in notes else ""
+        notes[name] = Note(
+            f"**Stale for {quarter}: {reason}.** [Show all that are stale]({_STALE_PATH}).{earlier}", is_stale=True
+        )
+    return notes

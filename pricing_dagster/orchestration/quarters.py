@@ -3,19 +3,23 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 
 import dagster as dg
 
+from pricing_dagster.core.columns import Tabular
 from pricing_dagster.core.errors import PricingError
 from pricing_dagster.core.periods import Quarter
 from pricing_dagster.engine.draft import Draft
 from pricing_dagster.engine.fingerprint import source_files
+from pricing_dagster.engine.plan import newest_quarter
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.stages.ingest.steps import read_sources
 from pricing_dagster.store.store import Store
 
 MOST_QUARTERS = 80
+_DECEMBER = 12
 _MOST_BYTES_TO_READ = 50_000_000  # every process that loads the definitions would read them
 
 
@@ -39,30 +43,51 @@ def is_quarter(key: str) -> bool:
     return bool(re.fullmatch(r"\d{4}Q[1-4]", key))
 
 
+@dataclass(frozen=True)
+class _Span:
+    """A book that gives only each row's year can be reviewed only at a year's end."""
+
+    first: Quarter
+    last: Quarter
+    is_yearly: bool = False
+
+    @classmethod
+    def of(cls, extract: Tabular, first_day: object) -> "_Span":
+        last = Quarter.of(extract["extract_date"][0])
+        time = extract["time"][0]
+        first = Quarter.of(first_day) if isinstance(first_day, date) and time != "none" else last
+        return cls(first, last, is_yearly=time == "year")
+
+    @property
+    def quarters(self) -> list[Quarter]:
+        earlier = (self.last.shifted(-back) for back in range(1, MOST_QUARTERS))
+        covered = (quarter for quarter in earlier if quarter >= self.first)
+        return [self.last, *(each for each in covered if each.end.month == _DECEMBER or not self.is_yearly)]
+
+
 def covered_quarters(choices: Choices, store: Store, today: date) -> list[Quarter]:
-    """From the book's first cover to the day that its extract runs to, and any that have been run."""
-    run = [Quarter.parse(name) for name in store.quarters()]
-    last_completed = Quarter.last_completed(today)
-    first, last = last_completed.shifted(-MOST_QUARTERS), last_completed
+    """From the book's first cover to the day that its extract runs to, and any that have been reviewed."""
+    last = Quarter.last_completed(today)
+    span = _Span(last.shifted(-MOST_QUARTERS), last)
+    reviewed = []
     with suppress(PricingError):  # a run will say what is wrong
-        first, last = _stored_span(choices, store, run, today) or _span_in_files(choices, store, today) or (first, last)
+        newest = newest_quarter(store)
+        if newest:
+            reviewed = [quarter for quarter in map(Quarter.parse, store.quarters()) if quarter <= newest]
+            span = _stored_span(choices, store, newest, today)
+        else:
+            span = _span_in_files(choices, store, today) or span
     if choices.settings.valuation_date:
-        last = Quarter.of(choices.settings.valuation_date)
-    recent = (last.shifted(-back) for back in range(MOST_QUARTERS))
-    return [*run, last, *(quarter for quarter in recent if quarter >= first)]
+        span = replace(span, last=Quarter.of(choices.settings.valuation_date))
+    return reviewed + span.quarters
 
 
-def _stored_span(choices: Choices, store: Store, run: list[Quarter], today: date) -> tuple[Quarter, Quarter] | None:
-    latest = {version.asset: version for version in store.versions(str(max(run)))} if run else {}
-    if "periods" not in latest:
-        return None
-    extract = store.read(latest["extract"])
-    last = Quarter.of(extract["extract_date"][0])
-    is_dated = extract["time"][0] != "none"
-    first = Quarter.of(store.read(latest["periods"])["start_date"][0]) if is_dated else last
-    if _may_be_newer(choices, max(run), datetime.fromisoformat(latest["extract"].written_at)):
-        last = max(last, Quarter.last_completed(today))
-    return first, last
+def _stored_span(choices: Choices, store: Store, newest: Quarter, today: date) -> _Span:
+    latest = {version.asset: version for version in store.versions(str(newest))}
+    span = _Span.of(store.read(latest["extract"]), store.read(latest["periods"])["start_date"][0])
+    if _may_be_newer(choices, newest, datetime.fromisoformat(latest["extract"].written_at)):
+        return replace(span, last=max(span.last, Quarter.last_completed(today)))
+    return span
 
 
 def _may_be_newer(choices: Choices, quarter: Quarter, read_at: datetime) -> bool:
@@ -74,7 +99,7 @@ def _may_be_newer(choices: Choices, quarter: Quarter, read_at: datetime) -> bool
     return any(int(path.stat().st_mtime) > read_at.timestamp() for path in files)
 
 
-def _span_in_files(choices: Choices, store: Store, today: date) -> tuple[Quarter, Quarter] | None:
+def _span_in_files(choices: Choices, store: Store, today: date) -> _Span | None:
     """Before anything is stored. A database is not queried, nor a large book read, just to list its quarters."""
     draft = Draft(choices, store, None, today)
     sources = (choices.settings.policies.source, choices.settings.claims.source or "")
@@ -82,6 +107,4 @@ def _span_in_files(choices: Choices, store: Store, today: date) -> tuple[Quarter
     if size > _MOST_BYTES_TO_READ or not all(isinstance(source, str) for source in sources):
         return None
     read = draft.build(read_sources)
-    last = Quarter.of(read["extract"]["extract_date"][0])
-    first_day = read["raw_policies"]["start_date"].min()
-    return Quarter.of(first_day) if isinstance(first_day, date) else last, last
+    return _Span.of(read["extract"], read["raw_policies"]["start_date"].min())

@@ -13,6 +13,7 @@ from pricing_dagster.core.errors import DataError, OutageError, PricingError, Se
 from pricing_dagster.core.periods import Quarter
 from pricing_dagster.engine.fingerprint import choices_fingerprint, files_fingerprint
 from pricing_dagster.engine.order import VIEWS
+from pricing_dagster.engine.plan import newest_quarter
 from pricing_dagster.engine.run import Run
 from pricing_dagster.orchestration.metadata import LEDGER_KEY
 from pricing_dagster.orchestration.progress import Progress
@@ -42,10 +43,10 @@ def quarter_of(dagster_run: dg.DagsterRun, store: Store) -> Quarter:
     if _RANGE_TAG in dagster_run.tags:
         raise SettingsError("A run reviews one quarter. Launch a range as a backfill, with a run for each.")
     named = dagster_run.tags.get(PARTITION_TAG, "")
-    quarter = named if is_quarter(named) else max(store.quarters(), default=None)
+    quarter = Quarter.parse(named) if is_quarter(named) else newest_quarter(store)
     if quarter is None:
         raise StoreError("No quarter has been materialised yet. Choose one as the partition.")
-    return Quarter.parse(quarter)
+    return quarter
 
 
 def joined(folder: Path, instance: dg.DagsterInstance, dagster_run: dg.DagsterRun) -> Run:

@@ -5,6 +5,7 @@ from datetime import date
 from pricing_dagster import Project, build_definitions
 from pricing_dagster.core.periods import Quarter
 from simulation.books import edit_settings, make_project
+from tests.support import write_files
 
 
 def offered(folder):
@@ -35,3 +36,17 @@ def test_a_process_that_loaded_last_quarter_can_run_this_one(small_book, tmp_pat
     edit_settings(tmp_path, {"valuation_date": "2025-12-31"})
     assert job.execute_in_process(partition_key="2025Q4").success
     assert Project(tmp_path).review("latest").quarter == "2025Q4"
+
+
+def test_a_book_of_years_is_offered_at_each_years_end(tmp_path):
+    settings = {
+        "name": "years",
+        "policies": {"source": "policies.csv", "id": "id", "year": "year", "exposure": "cover"},
+        "claims": {"per_policy": {"all": {"count": "claims", "amount": "cost"}}},
+        "features": {"numeric": ["age"]},
+    }
+    write_files(tmp_path, settings, policies_csv="id,year,cover,claims,cost,age\n1,2009,1,1,90,30\n2,2010,1,0,0,40\n")
+    assert build_definitions(tmp_path).resolve_job_def("rate_review").partitions_def.get_partition_keys() == [
+        "2009Q4",
+        "2010Q4",
+    ]

@@ -67,9 +67,9 @@ def verdict_shown(page, gate):
     return row.inner_text().split()[-1], row.get_by_role("img").first.get_attribute("aria-label")
 
 
-def described(address):
-    nodes = ask(address, "{assetNodes {assetKey {path} description kinds}}")["assetNodes"]
-    return {node["assetKey"]["path"][0]: node for node in nodes}
+def marked_stale(address):
+    nodes = ask(address, "{assetNodes {assetKey {path} kinds}}")["assetNodes"]
+    return {node["assetKey"]["path"][0] for node in nodes if "stale" in node["kinds"]}
 
 
 def test_the_lineage_shows_the_stages_in_order_and_large_enough_to_read(page, address):
@@ -97,14 +97,15 @@ def test_features_show_their_source_columns(page, address):
 def test_set_aside_shows_each_bad_cells_row_and_column(page, address):
     page.goto(f"{address}/assets/set_aside")
     expect(page.get_by_text(f"claims row {BAD_ROW} (incurred)").first).to_be_in_viewport()
-    page.get_by_text("Show Markdown").click()
-    expect(page.get_by_role("dialog").get_by_role("row").filter(has_text="incurred")).to_contain_text(str(BAD_ROW))
+    row = page.get_by_role("row").filter(has=page.get_by_role("cell", name="incurred", exact=True)).last
+    row.scroll_into_view_if_needed()
+    expect(row).to_contain_text(str(BAD_ROW))
 
 
 def test_the_pack_opens_though_the_project_has_moved(page, address, project):
     page.goto(f"{address}/assets/committee_pack")
     with page.expect_popup() as popup:
-        page.get_by_role("link", name=re.compile("^/reviews/")).click()
+        page.get_by_role("link", name="pack.html").click()
     assert "rate review for 2025Q4" in popup.value.content()
     popup.value.close()
     page.get_by_role("link", name="Open the pack").click()
@@ -139,7 +140,7 @@ def test_a_pricing_run_is_with_its_job_and_can_be_executed_again(page, address, 
     page.goto(f"{address}/locations/pricing_dagster.definitions/jobs/rate_review/runs")
     page.get_by_role("link", name=run_id[:8]).first.click()
     with one_more_run(project) as ended:
-        page.get_by_role("button", name=re.compile("^Re-execute all")).click()
+        page.get_by_role("button", name=re.compile("Re-execute all")).click()
     assert (ended[0].is_success, ended[0].parent_run_id) == (True, run_id)
     assert project.review("latest").record["dagster_run_id"] == ended[0].run_id
 
@@ -149,9 +150,11 @@ def test_a_changed_setting_marks_its_assets_stale_and_they_can_be_run(page, addr
     edit_settings(project.folder, {"rates.expenses.profit": 0.09})
     page.goto(address)
     page.get_by_role("button", name="Reload definitions").click()
-    stale = eventually(lambda: {name for name, node in described(address).items() if "stale" in node["kinds"]})
+    stale = eventually(lambda: marked_stale(address))
     assert {"indication", "rate_action", "audit_record"} <= stale and not {"frequency_model", "rating_tables"} & stale
-    page.goto(f'{address}/asset-groups/kind:"stale"?expanded=')
+    page.goto(f"{address}/assets/rate_action")
+    page.get_by_role("link", name="Show all that are stale").click()
+    expect(page.get_by_text("7_rates").first).to_be_visible()
     page.get_by_role("button", name=re.compile("Materialize all")).click()
     page.get_by_text("Select a partition or create one").click()
     page.get_by_role("textbox").last.fill("2025Q4")
@@ -162,7 +165,7 @@ def test_a_changed_setting_marks_its_assets_stale_and_they_can_be_run(page, addr
     assert (ended[0].is_success, {key.path[0] for key in ended[0].asset_selection}) == (True, stale)
     assert project.review("latest").results["rate_change"] > before.results["rate_change"]
     assert project.reproduce("latest").matches
-    eventually(lambda: not any("stale" in node["kinds"] for node in described(address).values()))
+    eventually(lambda: not marked_stale(address))
 
 
 def test_an_earlier_or_refused_quarter_leaves_the_pages_leading_with_the_newest(page, address, project):
@@ -178,6 +181,10 @@ def test_an_earlier_or_refused_quarter_leaves_the_pages_leading_with_the_newest(
     page.goto(f"{address}/assets/rate_action")
     expect(page.get_by_text("2025Q4: Rates move").first).to_be_in_viewport()
     expect(page.get_by_text("2025Q2, an earlier quarter").first).to_be_attached()
+    page.goto(f"{address}/assets/gates")
+    expect(page.get_by_text("2025Q4: Release is blocked by lorenz_gini").first).to_be_in_viewport()
     page.goto(f"{address}/assets/gates?view=checks")
-    expect(page.get_by_text("Latest execution")).to_be_visible()
-    assert verdict_shown(page, "development")[0] == "Succeeded"
+    with one_more_run(project):
+        page.get_by_role("button", name="Execute all").click()
+    page.reload()
+    eventually(lambda: verdict_shown(page, "development")[0] == "Succeeded", 30)

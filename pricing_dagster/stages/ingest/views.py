@@ -18,7 +18,7 @@ def _faults(table: Reader) -> pl.DataFrame:
 def _set_aside(table: Reader) -> str:
     first = [f"{file} row {row} ({column or reason})" for file, row, column, reason, _ in _faults(table).head(3).rows()]
     such_as = f", such as {words.listed(first)}. Rows count from 1 below the header" if first else ""
-    return f"{words.count(table('set_aside').height)} rows were set aside{such_as}."
+    return f"Rows set aside: {words.count(table('set_aside').height)}{such_as}."
 
 
 _CLAIM_TOTALS = sums("claim_count", "claim_amount")
