@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from pricing_dagster.stages.rates.cells import Cells
 from pricing_dagster.stages.rates.design import Design
 from pricing_dagster.stages.rates.market import Market
-from pricing_dagster.stages.rates.optimiser import Cells
 from pricing_dagster.stages.rates.settings import Rates
 from pricing_dagster.stages.rates.tariff import MISSING, Factor, Tariff
 

@@ -94,7 +94,7 @@ def check_project(choices: Choices, store: Store, quarter: Quarter | None, today
         found.reconciliation = earned.reconciliation.to_dicts()
         found.set_aside = (
             faults(earned.set_aside, earned.reconciliation)
-            .select("file", "reason", "rows", "examples", meaning=pl.col("reason").replace(REMEDIES))
+            .select("file", "reason", "rows", "examples", "columns", meaning=pl.col("reason").replace(REMEDIES))
             .to_dicts()
         )
         found.by_year = by_year(earned.periods).to_dicts()
@@ -102,6 +102,7 @@ def check_project(choices: Choices, store: Store, quarter: Quarter | None, today
             draft.put({name: packed(frame) for name, frame in vars(earned).items()})
         effective_date(earned.periods["valuation_date"][0], choices.settings.losses)
 
+    found.attempt(lambda: advice_by_gate(choices.gates))
     if found.attempt(read):
         found.attempt(earn)
     for step in _LATER_STEPS:

@@ -1,12 +1,12 @@
 """Dagster's webserver and daemon for one project, with its packs served beside the UI."""
 
-import asyncio
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dagster as dg
@@ -15,6 +15,7 @@ import uvicorn
 from dagster._core.workspace.context import WorkspaceProcessContext
 from dagster._core.workspace.load_target import ModuleTarget
 from dagster_webserver.app import create_app_from_workspace_process_context
+from sqlalchemy.exc import SQLAlchemyError
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
@@ -31,6 +32,7 @@ HOST = "127.0.0.1"
 _WATCH_SECONDS = 2
 _STOP_SECONDS = 30
 _UNDER_WAY = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
+_ENDED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
 _NO_SCRIPTS = {"Content-Security-Policy": "sandbox"}  # the pack has users' text, and shares the UI's address
 # Nine stages side by side are too small to read, and only the browser's storage says which way the graph runs.
 _FIRST_PAGE = """<!DOCTYPE html><script>
@@ -65,36 +67,34 @@ def _daemon(home: str) -> Iterator[None]:
             straggler.kill()
 
 
-async def _reload_after_runs(workspace: WorkspaceProcessContext) -> None:
-    """The quarters offered and the marks on stale assets are part of the definitions, and a run changes both."""
+def _reload_after_runs(workspace: WorkspaceProcessContext, stop: threading.Event) -> None:
+    """The quarters offered, the headlines and the marks on stale assets are in the definitions. A run changes them."""
 
-    def finished_runs() -> int | None:
-        is_busy = workspace.instance.get_runs_count(dg.RunsFilter(statuses=_UNDER_WAY))
-        return None if is_busy else workspace.instance.get_runs_count()
+    def count(statuses: list[dg.DagsterRunStatus]) -> int:
+        return workspace.instance.get_runs_count(dg.RunsFilter(statuses=statuses))
 
-    seen = await asyncio.to_thread(finished_runs)
-    while True:
-        await asyncio.sleep(_WATCH_SECONDS)
-        (finished,) = await asyncio.gather(asyncio.to_thread(finished_runs), return_exceptions=True)
-        if isinstance(finished, int) and finished != seen:  # a database that is down is asked again
-            seen = finished
-            await asyncio.to_thread(workspace.reload_code_location, DEFINITIONS)
+    seen = count(_ENDED)
+    while not stop.wait(_WATCH_SECONDS):
+        with suppress(SQLAlchemyError, dg.DagsterError):  # a database that is down is asked again
+            ended = count(_ENDED)
+            if ended != seen and not count(_UNDER_WAY):
+                workspace.reload_code_location(DEFINITIONS)
+                seen = ended
 
 
 def serve(folder: Path, port: int) -> None:
     """Until it is interrupted."""
     with open_instance(folder) as instance:
         home = instance.root_directory
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the daemon is stopped too
         os.environ |= {"DAGSTER_HOME": home, "PRICING_PROJECT": str(folder)}
         target = ModuleTarget(DEFINITIONS, attribute=None, working_directory=home, location_name=None)
         with _daemon(home), WorkspaceProcessContext(instance, target, code_server_log_level="error") as workspace:
-
-            @asynccontextmanager
-            async def watching(_: object) -> AsyncIterator[None]:
-                watch = asyncio.create_task(_reload_after_runs(workspace))
-                yield
-                watch.cancel()
-
-            app = create_app_from_workspace_process_context(workspace, lifespan=watching)
+            app = create_app_from_workspace_process_context(workspace)
             app.routes[:0] = [Route("/", lambda _: HTMLResponse(_FIRST_PAGE)), _pack_route(folder)]
-            uvicorn.run(app, host=HOST, port=port, log_level="warning", timeout_graceful_shutdown=_WATCH_SECONDS)
+            stop = threading.Event()
+            threading.Thread(target=_reload_after_runs, args=(workspace, stop), daemon=True).start()
+            try:
+                uvicorn.run(app, host=HOST, port=port, log_level="warning", timeout_graceful_shutdown=_WATCH_SECONDS)
+            finally:
+                stop.set()

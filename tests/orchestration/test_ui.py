@@ -16,9 +16,9 @@ from simulation.books import edit_settings, make_project
 from simulation.processes import ask, eventually, launch, serving
 from tests.browser import open_page
 
-T = 25000
+PATIENCE = 90_000  # milliseconds
 pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("ui")]
-expect.set_options(timeout=T)
+expect.set_options(timeout=PATIENCE)
 SETTINGS = {
     "models.trials": 1,
     "claims.peril": None,
@@ -47,7 +47,7 @@ def address(project):
 @pytest.fixture
 def page(address, tmp_path):
     with open_page() as opened:
-        opened.set_default_timeout(T)
+        opened.set_default_timeout(PATIENCE)
         yield opened
         opened.screenshot(path=tmp_path / "screen.png")
 

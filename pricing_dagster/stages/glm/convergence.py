@@ -2,6 +2,8 @@
 
 import warnings
 
+NOT_CONVERGED = "did not converge"
+
 
 class ConvergenceWarning(UserWarning):
     """An iterative fit stopped before its estimates had settled."""
@@ -9,7 +11,7 @@ class ConvergenceWarning(UserWarning):
 
 def not_converged(subject: str) -> str:
     """The message, as a table's note or a warning gives it."""
-    return f"{subject} did not converge, so its estimates may be inaccurate."
+    return f"{subject} {NOT_CONVERGED}, so its estimates may be inaccurate."
 
 
 def warn_not_converged(subject: str, stacklevel: int = 1) -> None:

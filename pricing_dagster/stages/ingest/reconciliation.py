@@ -120,16 +120,17 @@ def faults(set_aside: pl.DataFrame, reconciliation: pl.DataFrame) -> pl.DataFram
     """For each reason: its rows, a few examples, and its share of each measure. Refunds do not offset costs."""
     due = dict(reconciliation.select("measure", (c("read") - c("not_yet_earned")).abs().clip(1e-9)).rows())
     shares = (c(measure).abs().sum() / due[measure] for measure in MEASURES)
-    examples = pl.struct("source_row", "column").sort().head(_EXAMPLES)
-    grouped = set_aside.group_by("file", "reason").agg(*shares, rows=pl.len(), examples=examples)
+    examples = c("source_row", "column").sort_by("source_row", "column").head(_EXAMPLES)
+    grouped = set_aside.group_by("file", "reason").agg(*shares, examples, rows=pl.len())
+    grouped = grouped.rename({"source_row": "examples", "column": "columns"})
     return grouped.sort("file", "reason", descending=[True, False])
 
 
 def describe_fault(fault: Mapping[str, Any]) -> str:
     """A row of `faults` in words: how many rows, where to find a few, and what to do."""
     rows_by_column: dict[str | None, list[str]] = {}
-    for example in fault["examples"]:
-        rows_by_column.setdefault(example["column"], []).append(str(example["source_row"]))
+    for row, column in zip(fault["examples"], fault["columns"], strict=True):
+        rows_by_column.setdefault(column, []).append(str(row))
     places = [
         f"row {', '.join(rows)}" + (f" in column {column}" if column else "") for column, rows in rows_by_column.items()
     ]

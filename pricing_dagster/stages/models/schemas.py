@@ -32,7 +32,7 @@ def _model(target: str, description: str, total: str) -> Table:
         "peril": PERIL,
         "kind": text("How far the data let the model go.", one_of=("flat", "additive", "boosted")),
         "claims": number("Claims fitted to.", least=0),
-        "note": text("Set where few claims leave the rate flat.", nullable=True),
+        "note": text("Set where few claims leave the rate flat, or the fit did not converge.", nullable=True),
         "level": number("The whole model's base.", least=0),
         "glm_level": number("The base of its additive part alone, the benchmark GLM.", least=0),
         "load": number("The factor that returns what the model does not see, on average.", least=0),

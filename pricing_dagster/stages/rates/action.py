@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.core.arrays import Floats
+from pricing_dagster.stages.glm.convergence import warn_not_converged
 from pricing_dagster.stages.rates.impact import Customers, is_past
 from pricing_dagster.stages.rates.indication import loss_ratio_to_aim_at
 from pricing_dagster.stages.rates.limits import Proposal
@@ -227,6 +228,8 @@ def frontier(market: Market | None, action: Mapping[str, Any]) -> pl.DataFrame:
     for target in sorted(targets, reverse=True):
         proposal = market.aim_at(target, start)
         start = proposal.solution
+        if not start.converged:
+            warn_not_converged(f"The frontier's point at a loss ratio of {target:.0%}")
         floor_binds = abs(start.volume) > _BINDS
         rows.append({**_headline(proposal), "volume_floor_binds": floor_binds, "assumed": action["assumed"]})
     return FRONTIER.from_rows(rows)

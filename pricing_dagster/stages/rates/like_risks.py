@@ -10,6 +10,7 @@ from pricing_dagster.core.arrays import Floats, Ints, Mask, robust_spread
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.stages.features.spec import Feature
 from pricing_dagster.stages.folds.book import Book
+from pricing_dagster.stages.glm.convergence import warn_not_converged
 from pricing_dagster.stages.glm.fit import fit_additive
 from pricing_dagster.stages.glm.rows import Rows
 from pricing_dagster.stages.ingest.settings import Policies
@@ -77,7 +78,10 @@ def _relativity(rate: Floats, usable: Mask, quarter: Ints, features: Sequence[Fe
     if len(rows) < _LEAST_TERMS:
         return np.ones(len(rate))
     sample = Rows(False, codes.take(rows, axis=1), rate[rows], np.ones(len(rows)), quarter[rows])
-    return np.asarray(np.exp(fit_additive(sample, features, detail=False).log_relativity(codes)))
+    tariff = fit_additive(sample, features, detail=False)
+    if not tariff.converged:
+        warn_not_converged("The model of like risks' premium")
+    return np.asarray(np.exp(tariff.log_relativity(codes)))
 
 
 def _plausible(rate: Floats, exposure: Floats, cost: Floats) -> Mask:

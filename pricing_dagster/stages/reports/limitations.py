@@ -6,6 +6,7 @@ import polars as pl
 
 from pricing_dagster.core import words
 from pricing_dagster.stages.audit.sealed import Sealed
+from pricing_dagster.stages.glm.convergence import NOT_CONVERGED
 from pricing_dagster.stages.rates.schemas import IN_THE_FILE
 from pricing_dagster.stages.rates.settings import ASSUMED
 
@@ -139,10 +140,12 @@ def _of_the_models(review: Sealed) -> Iterator[str]:
             "aimed at."
         )
     notes = pl.concat(
-        review.table(name).filter(c("note").is_not_null(), basis="release")["peril"]
+        review.table(name).filter(c("note").is_not_null(), basis="release").select("peril", "note")
         for name in ("frequency_model", "severity_model")
     )
-    thin = notes.unique(maintain_order=True).to_list()
+    has_not_converged = c("note").str.contains(NOT_CONVERGED, literal=True)
+    yield from notes.filter(has_not_converged)["note"]
+    thin = notes.filter(~has_not_converged)["peril"].unique(maintain_order=True).to_list()
     if thin:
         yield f"There are few claims for {words.listed(thin)}, and they leave its frequency or severity flat."
     losses = review.table("large_losses").filter(basis="release")
