@@ -11,6 +11,7 @@ import yaml
 from pricing_dagster.engine.order import STEP_OF
 from pricing_dagster.project.deployment import Deployment
 from pricing_dagster.project.settings import Settings
+from pricing_dagster.stages import STAGES
 from tests.support import DATED, ROOT, copy_of, pricing
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -61,20 +62,14 @@ def test_links_lead_somewhere():
 
 
 def test_the_folders_the_graph_and_the_architecture_page_agree():
-    rows = [
-        line.split("|")[1:4] for line in (ROOT / "docs/architecture.md").read_text().splitlines() if line[:3] == "| `"
-    ]
-    listed = {
-        package: re.findall(r"`(.+?)`", assets)
-        for names, _, assets in rows
-        for package in re.findall(r"`(\w+)`", names)
-    }
-    assert {path.parent.name for path in ROOT.glob("pricing_dagster/*/__init__.py")} == set(listed) - {"api"}
-    group_of = {asset: step.stage for asset, step in STEP_OF.items()} | {
-        "audit_record": "audit",
-        "committee_pack": "reports",
-    }
-    assert set(group_of.values()) <= {package for package, assets in listed.items() if assets}
-    for package in set(group_of.values()):
-        for pattern in listed[package]:
-            assert {group_of[asset] for asset in fnmatch.filter(group_of, pattern)} == {package}
+    lines = (ROOT / "docs/architecture.md").read_text().splitlines()
+    rows = [line.strip("| ").split(" | ") for line in lines if re.match(r"\| `\w+` \|", line)]
+    packages = {row[0].strip("`") for row in rows if len(row) == 2}
+    assets = {row[0].strip("`"): re.findall(r"`(.+?)`", row[2]) for row in rows if len(row) == 3}
+    assert {path.parent.name for path in ROOT.glob("pricing_dagster/*/__init__.py")} == packages
+    assert tuple(assets) == STAGES
+    stage_of = {asset: step.stage for asset, step in STEP_OF.items()}
+    stage_of |= dict.fromkeys(("audit_record", "committee_pack"), "reports")
+    for stage, patterns in assets.items():
+        for pattern in patterns:
+            assert {stage_of[asset] for asset in fnmatch.filter(stage_of, pattern)} == {stage}
