@@ -15,7 +15,7 @@ from pricing_dagster.core.periods import Quarter
 from pricing_dagster.core.schema import Table
 from pricing_dagster.engine.draft import Draft
 from pricing_dagster.engine.plan import NOT_MADE, Plan, newest_quarter
-from pricing_dagster.engine.running import context_of, run_step
+from pricing_dagster.engine.running import context_of, own_files, run_step
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.stages.ingest.steps import read_sources
 from pricing_dagster.stages.step import Step
@@ -143,7 +143,8 @@ class Run:
         if made is None:
             return None
         contents = {name: version.content_hash for name, version in made.items()}
-        if step.reads_outside and self.build(step).hashes != contents:
+        _, own_gates = own_files(step, self.choices)  # which may read a file of their own
+        if (step.reads_outside or own_gates) and self.build(step).hashes != contents:
             return None
         return made if all(map(self.is_sound, made.values())) else None
 

@@ -23,6 +23,7 @@ def result(key: dg.AssetKey, page: dict[str, Any], content_hash: str) -> dg.Mate
 
 def _materialised(layout: Layout, context: Context, run: Run, step: Step, code_version: str) -> Iterator[Any]:
     session = layout.session(context)
+    layout.require_upstream(context, run, step.inputs)
     before = run.plan.versions(step.assets)
     try:
         outcome = run.materialise(step, context.run.run_id, fresh=layout.is_fresh(context), track=session.track)

@@ -5,6 +5,8 @@ import os
 import shutil
 import socket
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -13,15 +15,18 @@ import dagster as dg
 import psutil
 import yaml
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
-from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
-from sqlalchemy import Engine, NullPool, create_engine
+from dagster._core.storage.event_log.sqlite.sqlite_event_log import (
+    INDEX_SHARD_NAME,
+    SqliteEventLogStorage,
+)
+from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
+from sqlalchemy import Engine, create_engine
 
 from pricing_dagster.core.errors import require_extra
 from pricing_dagster.project.deployment import Deployment, load_deployment
 from pricing_dagster.store.files import replacing, write_file
 from pricing_dagster.store.postgres import one_at_a_time
 
-_BUSY_SECONDS = 60  # that a write waits for another process's
 PROCESS_TAG = "pricing/process"
 DEFINITIONS = "pricing_dagster.definitions"  # the module that `pricing ui` loads, and so its code location's name
 
@@ -58,24 +63,38 @@ def _fit_for_a_url(home: Path) -> Path:
     return folder / "dagster"
 
 
-def _keep_engines(log: SqliteEventLogStorage) -> None:
-    """Dagster makes an engine for every query, and so compiles the same SQL thousands of times in a run."""
+@contextmanager
+def kept_connections(instance: dg.DagsterInstance) -> Iterator[None]:
+    """For each query of its SQLite event log, Dagster would open a connection and compile the SQL again."""
+    log = instance.event_log_storage
+    if not isinstance(log, SqliteEventLogStorage):
+        yield
+        return
     connect_once = log.run_connection
 
     @cache
     def engine(shard: str) -> Engine:
         with connect_once(shard):  # which makes its tables
-            waiting = {"timeout": _BUSY_SECONDS}
-            return create_engine(log.conn_string_for_shard(shard), poolclass=NullPool, connect_args=waiting)
+            made = create_engine(
+                log.conn_string_for_shard(shard), connect_args={"timeout": SQLITE_BUSY_TIMEOUT_SECONDS}
+            )
+        stack.callback(made.dispose)
+        return made
 
-    vars(log)["run_connection"] = lambda run_id=None: engine(run_id).begin()
-    vars(log)["index_connection"] = lambda: engine(INDEX_SHARD_NAME).begin()
+    quicker = {
+        "run_connection": lambda run_id=None: engine(run_id).begin(),
+        "index_connection": lambda: engine(INDEX_SHARD_NAME).begin(),
+        "has_table": cache(log.has_table),
+    }
+    with ExitStack() as stack:
+        vars(log).update(quicker)
+        for name in quicker:
+            stack.callback(vars(log).pop, name, None)
+        yield
 
 
 def _opened(home: Path) -> dg.DagsterInstance:
     instance = dg.DagsterInstance.from_config(str(_fit_for_a_url(home)))
-    if isinstance(instance.event_log_storage, SqliteEventLogStorage):
-        _keep_engines(instance.event_log_storage)
     instance.get_runs_count()  # Dagster makes its tables on first use
     return instance
 

@@ -15,7 +15,13 @@ from pricing_dagster.engine.check import extract_notes
 from pricing_dagster.engine.order import STEPS
 from pricing_dagster.engine.run import Run
 from pricing_dagster.orchestration.definitions import JOB, layout_of, review_definitions
-from pricing_dagster.orchestration.instance import PROCESS_TAG, file_runs_under, open_instance, process_tag
+from pricing_dagster.orchestration.instance import (
+    PROCESS_TAG,
+    file_runs_under,
+    kept_connections,
+    open_instance,
+    process_tag,
+)
 from pricing_dagster.orchestration.layout import Layout
 from pricing_dagster.orchestration.progress import Progress, reason_of, step_seconds
 from pricing_dagster.orchestration.session import FRESH_TAG, Session
@@ -72,7 +78,7 @@ def _run(choices: Choices, quarter: Quarter | None, fresh: bool, progress: Progr
     read = dict(run.seconds)
     tags = {PROCESS_TAG: process_tag()} | ({FRESH_TAG: "true"} if fresh else {})
     options = {"run_config": _QUIET, "tags": tags, "raise_on_error": False}
-    with quick_writes(choices.folder / "store"), open_instance(choices.folder) as instance:
+    with quick_writes(choices.folder / "store"), open_instance(choices.folder) as instance, kept_connections(instance):
         file_runs_under(instance, JOB)
         if layout.deployment.has_workers:
             from pricing_dagster.orchestration.remote import run_on_workers

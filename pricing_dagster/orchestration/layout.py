@@ -8,8 +8,9 @@ from typing import Any
 
 import dagster as dg
 
+from pricing_dagster.core.errors import StoreError
 from pricing_dagster.core.schema import Table
-from pricing_dagster.engine.order import STEP_OF
+from pricing_dagster.engine.order import STEP_OF, STEPS
 from pricing_dagster.engine.run import Run
 from pricing_dagster.orchestration import metadata
 from pricing_dagster.orchestration.notes import STALE_KIND, Note
@@ -64,6 +65,32 @@ class Layout:
         selection = context.run.asset_selection
         return FRESH_TAG in context.run.tags or bool(selection and self.key(AUDIT_RECORD.name) not in selection)
 
+    def require_upstream(self, context: Context, run: Run, inputs: Sequence[str]) -> None:
+        """Stop if the run should first have made something upstream, and has not.
+
+        Dagster has only the nearest edges, so in a selection with a gap it would go on past a failure, on old tables.
+        """
+        selected = context.job_def.asset_layer.executable_asset_keys
+        step_keys = context.run.step_keys_to_execute
+        steps = {key.partition(".")[0] for key in step_keys or ()}
+        upstream = frozenset(inputs).union(*map(_ancestors, inputs))
+        unmade = [
+            name
+            for name, step in STEP_OF.items()
+            if name in upstream and name not in run.plan.pinned
+            if self.key(name) in selected and (step_keys is None or self.name(step.name) in steps)
+        ]
+        if unmade:
+            raise StoreError(
+                f"This run should first have made {unmade[0]}, which failed or has not finished. Put that right, or "
+                "select the assets in between too."
+            )
+
+    def in_turn(self, step: str) -> dict[str, int]:
+        """Of the steps that Dagster finds ready, the one that is earliest in the review goes first."""
+        names = [each.name for each in STEPS]
+        return {"dagster/priority": len(names) - names.index(step) if step in names else 0}
+
     @property
     def op_options(self) -> dict[str, Any]:
         """On workers a step has three more tries, after a tenth, three tenths and seven tenths of the patience."""
@@ -106,5 +133,6 @@ class Layout:
             check_specs=self.check_specs(tables),
             partitions_def=self.partitions,
             can_subset=True,
+            op_tags=None if self.deployment.has_workers else self.in_turn(name),  # Celery has its own priorities
             **self.op_options,
         )

@@ -28,6 +28,7 @@ _STAGE = "reports"
 
 
 def _sealed(layout: Layout, context: Context, run: Run) -> dg.MaterializeResult[Any]:
+    layout.require_upstream(context, run, list(STEP_OF))
     entry, version = seal(run, context.run.run_id)
     review = Sealed(run.store, entry)
     layout.session(context).name_review(review)

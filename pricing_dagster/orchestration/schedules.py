@@ -1,7 +1,7 @@
 """Running unattended: the quarterly schedule, the sensor for a late extract, monitoring, and word of failures."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import asdict
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -13,7 +13,7 @@ import polars as pl
 
 from pricing_dagster.core.errors import NoExtractError, PricingError
 from pricing_dagster.core.periods import Quarter
-from pricing_dagster.engine.fingerprint import choices_fingerprint
+from pricing_dagster.engine.fingerprint import choices_fingerprint, files_fingerprint
 from pricing_dagster.engine.order import STEP_OF
 from pricing_dagster.engine.run import Run
 from pricing_dagster.orchestration.instance import is_from_a_command
@@ -52,10 +52,12 @@ def crons(plan: Schedule) -> list[str]:
     return sorted({f"{plan.minute} {plan.hour} {day.day} {day.month} *" for day in days})
 
 
-def review_request(folder: Path, quarter: Quarter, today: date) -> dg.RunRequest | dg.SkipReason:
+def review_request(
+    folder: Path, quarter: Quarter, today: date, key: Callable[[str], dg.AssetKey] = dg.AssetKey
+) -> dg.RunRequest | dg.SkipReason:
     """A run, if the extract covers the whole quarter and is not one that has been reviewed before.
 
-    An extract that has come and cannot be read gets a run too, so that it fails where people look and are told.
+    An extract that has come and cannot be read gets a run of the reading alone, which fails where people are told.
     """
     try:
         choices = load_choices(folder)
@@ -64,7 +66,9 @@ def review_request(folder: Path, quarter: Quarter, today: date) -> dg.RunRequest
     except NoExtractError as error:
         return dg.SkipReason(f"Waiting for an extract that covers {quarter}. {error}")
     except PricingError as error:
-        return _request(quarter, str(error))
+        request = _request(quarter, str(error))
+        tags = {**request.tags, REFUSED_TAG: "true"}
+        return dg.RunRequest(request.run_key, tags=tags, asset_selection=list(map(key, read_sources.assets)))
     raw = read.frames
     runs_to = raw["extract"]["extract_date"][0]
     if (quarter.end - runs_to).days > (
@@ -79,7 +83,7 @@ def review_request(folder: Path, quarter: Quarter, today: date) -> dg.RunRequest
         same = [entry.body["assets"][name]["content_hash"] for name in ("raw_policies", "raw_claims")] == hashes
         if same and (entry.quarter == str(quarter) or not reaches_in):
             return dg.SkipReason(f"Waiting for a new extract: this is the one that review {entry.review_id} used.")
-    return _request(quarter, [hashes, choices_fingerprint(choices)])
+    return _request(quarter, [hashes, choices_fingerprint(choices), files_fingerprint(choices, quarter)])
 
 
 def _request(quarter: Quarter, found: object) -> dg.RunRequest:
@@ -133,7 +137,9 @@ def automation(layout: Layout, job: Any) -> dg.Definitions:
         quarter = due_quarter(today, plan.days_after_quarter)
         if (today - quarter.end).days != plan.days_after_quarter:
             return dg.SkipReason("This is the day only in a leap year, or only outside one.")
-        return when_due(review_request(folder, quarter, today), context.instance, context.scheduled_execution_time)
+        return when_due(
+            review_request(folder, quarter, today, layout.key), context.instance, context.scheduled_execution_time
+        )
 
     @dg.sensor(name=layout.name("late_extract"), job=job, minimum_interval_seconds=900, default_status=sensing)
     def late(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
@@ -148,7 +154,7 @@ def automation(layout: Layout, job: Any) -> dg.Definitions:
             for entry in sealed
         ):
             return dg.SkipReason(f"{quarter} has been reviewed.")
-        return when_due(review_request(folder, quarter, now.date()), context.instance, now)
+        return when_due(review_request(folder, quarter, now.date(), layout.key), context.instance, now)
 
     @dg.op(name=layout.name("compare_with_approved"))
     def compare(context: dg.OpExecutionContext) -> dg.Output[None]:

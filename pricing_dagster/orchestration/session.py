@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import dagster as dg
@@ -80,7 +81,8 @@ class Session:
             yield self.run
         except BaseException as error:
             self.error = self.error or error
-            if isinstance(error, DataError | SettingsError):
+            # A scheduled run's sources were sound when it was asked for, so a failure to read them may pass.
+            if isinstance(error, DataError | SettingsError) and not reads_files:
                 context.instance.add_run_tags(context.run.run_id, {REFUSED_TAG: "true"})
             if isinstance(error, PricingError):
                 raise dg.Failure(str(error), allow_retries=isinstance(error, OutageError)) from None
@@ -101,7 +103,7 @@ class Session:
         tags = {f"version.{name}": f"{each.delta_version} {each.content_hash}" for name, each in versions.items()}
         for view in (VIEWS[name] for name in step.assets if name in VIEWS):
             if view.logged:
-                run_id = self._started_tracker().log(view.logged(tables), tags)
+                run_id = self._started_tracker().log(partial(view.logged, tables), tags)
         return run_id
 
     def name_review(self, review: Sealed) -> None:
@@ -125,12 +127,12 @@ def _require_same_project(run: Run, dagster_run: dg.DagsterRun, reads_files: boo
         raise PricingError("The run had ended before a worker took this step.")
     there = f"The worker on {socket.gethostname()}, in {run.choices.folder},"
     if dagster_run.tags[CHOICES_TAG] != choices_fingerprint(run.choices):
-        raise SettingsError(
+        raise PricingError(
             f"{there} has another review.yaml, transforms or version of the code than the run began with. Give every "
             "machine the same, and restart a worker after an upgrade."
         )
     if reads_files and dagster_run.tags[FILES_TAG] != files_fingerprint(run.choices, run.quarter):
-        raise SettingsError(
+        raise PricingError(
             f"{there} has other source files than the run began with. Give every machine the same, and run again."
         )
 

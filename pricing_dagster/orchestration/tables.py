@@ -7,6 +7,7 @@ import dagster as dg
 import polars as pl
 
 from pricing_dagster.core.errors import StoreError
+from pricing_dagster.engine.order import STEP_OF
 from pricing_dagster.orchestration.session import joined
 from pricing_dagster.store.chain import AUDIT_RECORD, read_chain
 
@@ -28,4 +29,7 @@ class TablesManager(dg.IOManager):
         version = run.plan.current(asset)
         if version is None:
             raise StoreError(f"There is no {asset} for {run.quarter}. Materialise it first.")
+        stale = run.plan.stale([asset]) if asset in STEP_OF else {}
+        if stale:
+            raise StoreError(f"{asset} is stale for {run.quarter}, as {stale[asset]}. Materialise it first.")
         return run.open(version).frame()

@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dagster as dg
-import psutil
 import uvicorn
 from dagster._core.workspace.context import WorkspaceProcessContext
 from dagster._core.workspace.load_target import ModuleTarget
@@ -63,8 +62,9 @@ def _daemon(home: str) -> Iterator[None]:
         yield
     finally:
         daemon.send_signal(signal.SIGINT)
-        for straggler in psutil.wait_procs([psutil.Process(daemon.pid)], _STOP_SECONDS)[1]:
-            straggler.kill()
+        with suppress(subprocess.TimeoutExpired):
+            daemon.wait(_STOP_SECONDS)
+        daemon.kill()
 
 
 def _reload_after_runs(workspace: WorkspaceProcessContext, stop: threading.Event) -> None:

@@ -14,6 +14,8 @@ from dataclasses import asdict, dataclass, field
 
 from pricing_dagster.store.tracking import Tracking
 
+PATIENCE_SECONDS = 300
+
 
 @dataclass(frozen=True)
 class NestedRun:
@@ -67,24 +69,41 @@ class Tracker:
             self._process.stdin.flush()
             result, self._problem = json.loads(self._process.stdout.readline())
         except (OSError, ValueError):
-            result, self._problem = None, "The process that writes to it stopped."
+            self._problem = self._problem or "The process that writes to it stopped."
+            return None
         return str(result) if result else None
 
-    def log(self, logged: Logged, tags: Mapping[str, str]) -> str | None:
+    def _reply(self, request: Future[str | None]) -> str | None:
+        try:
+            return request.result(PATIENCE_SECONDS)
+        except TimeoutError:
+            self._problem = f"It did not answer in {PATIENCE_SECONDS} s."
+            self._process.kill()
+            return None
+
+    def log(self, describe: Callable[[], Logged], tags: Mapping[str, str]) -> str | None:
         """Returns the MLflow run's id, or None if it could not be begun."""
+        try:
+            logged = describe()
+        except Exception as error:  # MLflow is only a view, so nothing about it may stop a review
+            self._warn(f"Warning: a table was not logged to MLflow ({type(error).__name__}).")
+            return None
         self._run = self._run or self._send("begin", tags=self._run_tags)
         files = {path: base64.b64encode(content).decode() for path, content in logged.files.items()}
         self._send("log", **asdict(logged) | {"files": files, "tags": tags})
-        return self._run.result()
+        return self._reply(self._run)
 
     def tag(self, run_id: str, key: str, value: str) -> None:
         self._send("tag", run_id=run_id, key=key, value=value)
 
     def close(self, *, failed: bool) -> None:
         """Wait until all is written."""
-        self._send("end", status="FAILED" if failed else "FINISHED")
-        self._in_turn.shutdown()
-        with suppress(OSError):
-            self._process.communicate()
+        try:
+            self._reply(self._send("end", status="FAILED" if failed else "FINISHED"))
+        finally:
+            self._process.kill()  # it has nothing left to do, unless it is stuck or this was interrupted
+            self._in_turn.shutdown()
+            with suppress(OSError):
+                self._process.communicate()
         if self._problem:
             self._warn(f"Warning: the review goes on without MLflow. {self._problem}")

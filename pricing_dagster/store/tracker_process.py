@@ -3,7 +3,6 @@
 import base64
 import gc
 import json
-import os
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -92,10 +91,11 @@ def serve() -> None:
                     reply = [getattr(writer, action)(**arguments), None]
             except TrackingError as error:
                 reply = [None, str(error)]
+            if action == "end":
+                stack.close()
             print(json.dumps(reply), file=replies, flush=True)
 
 
 if __name__ == "__main__":
     gc.disable()  # it lives for one review, and collecting during MLflow's imports would double their time
     serve()
-    os._exit(0)  # all is written, and the review is waiting

@@ -1,4 +1,5 @@
 import json
+import signal
 
 import dagster as dg
 import polars as pl
@@ -8,10 +9,11 @@ from deltalake import DeltaTable
 from pricing_dagster import build_definitions
 from pricing_dagster.core import words
 from pricing_dagster.engine.order import TABLES
-from pricing_dagster.orchestration.instance import open_instance
+from pricing_dagster.orchestration.instance import kept_connections, open_instance
 from pricing_dagster.project.places import open_tracking
 from pricing_dagster.stages.governance.gates import advice_by_gate
 from pricing_dagster.stages.models import steps as models_steps
+from pricing_dagster.store import tracker
 from simulation.books import edit_settings
 from tests.support import pricing
 
@@ -196,9 +198,39 @@ def test_a_step_cannot_read_what_it_does_not_declare(drafted):
 
 
 def test_dagster_s_event_log_keeps_its_compiled_queries(tmp_path):
-    with open_instance(tmp_path) as instance:
+    with open_instance(tmp_path) as instance, kept_connections(instance):
         log = instance.event_log_storage
         with log.index_connection() as first:
             engine = first.engine
         with log.index_connection() as second:
             assert second.engine is engine
+
+
+def test_a_selection_with_a_gap_keeps_its_order_and_stops_at_a_failure(project):
+    assert materialise(project, "supplied_tariff", "raw_claims", "gates", "audit_record").success
+    (project.folder / "claims.csv").write_text("another,file\n1,2\n")
+    assert not materialise(project, "raw_policies", "raw_claims", "extract", "audit_record").success
+    assert len(project.chain()) == 2
+
+
+def test_an_own_gate_that_reads_a_file_is_judged_again(project):
+    limit = project.folder / "limit.txt"
+    (project.folder / "gates.py").write_text(
+        "from pricing_dagster import Result, gate\n"
+        "@gate(advice='Ask the board.')\n"
+        f"def board(table): return Result(open({str(limit)!r}).read(), 'The board has spoken.')"
+    )
+    edit_settings(project.folder, {"governance.gates": "gates.py"})
+    for verdict in ("pass", "fail"):
+        limit.write_text(verdict)
+        assert project.run().results["gates"]["board"] == verdict
+
+
+def test_an_mlflow_that_does_not_answer_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(tracker, "PATIENCE_SECONDS", 0.2)
+    warnings = []
+    stuck = tracker.Tracker(open_tracking(tmp_path, "book"), "run", QUARTER, warnings.append)
+    stuck._process.send_signal(signal.SIGSTOP)
+    assert stuck.log(tracker.Logged, {}) is None
+    stuck.close(failed=False)
+    assert [line.partition("MLflow. ")[2] for line in warnings] == ["It did not answer in 0.2 s."]

@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 from pricing_dagster import build_definitions
 from pricing_dagster.engine.order import STEP_OF
 from pricing_dagster.orchestration.layout import nearest
+from simulation.books import edit_settings
 
 
 def run_with(definitions, own, assets, quarter=None):
@@ -43,6 +44,12 @@ def test_an_ordinary_asset_gets_the_quarters_table(project, review):
     named = {each["version"]: (each.get("pricing.quarter"), each.get("pricing.dagster_run_id")) for each in commits}
     for sealed in (review, earlier):
         assert named[sealed.assets["indication"].delta_version] == (sealed.quarter, sealed.record["dagster_run_id"])
+
+
+def test_a_stale_table_is_not_handed_over(project):
+    edit_settings(project.folder, {"rates.expenses.profit": 0.09})
+    with pytest.raises(Exception, match="indication is stale for 2025Q4, as its settings have changed"):
+        run_with(build_definitions(project.folder), mine, ["mine"])
 
 
 def test_a_prefixed_projects_table_is_read_by_its_key(review):
