@@ -15,30 +15,34 @@ from pricing_dagster.cli.shared import (
     json_option,
     note,
     open_project,
+    printable,
     project_argument,
     quarter_option,
 )
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Callable[[], None]]:
-    """On a terminal, below the lines of progress. Yields what moves it on by a step."""
+def _progress() -> Iterator[tuple[Callable[[str], None], Callable[[], None]]]:
+    """What writes a line of progress, and what counts a step. On a terminal there is a bar below the lines."""
     if not sys.stderr.isatty():
-        yield lambda: None
+        yield note, lambda: None
         return
     from rich.console import Console
     from rich.progress import Progress
 
     from pricing_dagster.engine.order import STEPS
 
-    with Progress(console=Console(file=sys.stderr), transient=True) as bar:
-        task = bar.add_task("Reviewing", total=len(STEPS))
-        yield lambda: bar.advance(task)
+    # Dagster redirects standard error during a run, to keep a copy, so the bar has its own way to the terminal.
+    with os.fdopen(os.dup(sys.stderr.fileno()), "w", encoding=sys.stderr.encoding, errors="replace") as terminal:
+        console = Console(file=terminal, highlight=False)
+        with Progress(console=console, transient=True, redirect_stdout=False, redirect_stderr=False) as bar:
+            task = bar.add_task("Reviewing", total=len(STEPS))
+            yield lambda line: console.out(printable(line)), lambda: bar.advance(task)
 
 
 def review_and_report(project: Path, quarter: str | None, fresh: bool, as_json: bool) -> NoReturn:
-    with _progress_bar() as advance:
-        review = open_project(project).run(quarter, fresh=fresh, progress=note, on_step=advance)
+    with _progress() as (say, advance):
+        review = open_project(project).run(quarter, fresh=fresh, progress=say, on_step=advance)
     result = {
         "review_id": review.review_id,
         "quarter": review.quarter,

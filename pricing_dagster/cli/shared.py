@@ -57,10 +57,10 @@ def open_project(folder: Path) -> "Project":
 
 def note(line: str) -> None:
     """Progress and asides go to standard error, so that standard output is the result alone."""
-    click.echo(_printable(line), err=True)
+    click.echo(printable(line), err=True)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A cell of the data may hold a terminal's control codes."""
     return "".join(
         letter if letter.isprintable() or letter == "\n" else "?"
@@ -71,7 +71,7 @@ def _printable(text: str) -> str:
 def finish(as_json: bool, result: dict[str, Any], text: str, status: int = 0) -> NoReturn:
     """Print the result, as JSON or as `text`, on the real standard output, and exit."""
     stream = click.get_current_context().find_root().obj
-    click.echo(json.dumps(result, default=str) if as_json else _printable(text), file=stream)
+    click.echo(json.dumps(result, default=str) if as_json else printable(text), file=stream)
     sys.exit(status)
 
 
@@ -82,7 +82,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]], text_columns: 
     from rich.text import Text
 
     def plain(cell: str) -> Text:
-        return Text(_printable(cell).replace("\n", " "))  # in a str, rich would read [brackets] as markup
+        return Text(printable(cell).replace("\n", " "))  # in a str, rich would read [brackets] as markup
 
     laid_out = Table(box=None, pad_edge=False)
     for number, heading in enumerate(headings):

@@ -1,6 +1,7 @@
 """Hashes of what a result depends on: the code, the project's choices and its files."""
 
 import hashlib
+from datetime import datetime
 from functools import cache, reduce
 from importlib.metadata import version
 from operator import getitem
@@ -65,3 +66,9 @@ def source_files(choices: Choices, quarter: Quarter) -> list[list[Path]]:
     names = (quarter.fill_in(source) for _, source in sources_in(choices.settings.model_dump()))
     patterns = (name + ending for name in names for ending in ("", "/*.csv", "/_delta_log/*.json"))
     return [list(files_named(choices.folder, pattern)) for pattern in patterns]
+
+
+def files_changed_since(choices: Choices, quarter: Quarter, when: str) -> bool:
+    """By their times alone, which is quick at any size. `when` is as the ledger and the chain write it."""
+    files = (path for paths in source_files(choices, quarter) for path in paths)
+    return any(int(path.stat().st_mtime) > datetime.fromisoformat(when).timestamp() for path in files)

@@ -35,10 +35,10 @@ class Recipe:
 
     def differs_from(self, version: AssetVersion) -> str | None:
         """Why this recipe would not make that version, if it would not."""
-        if version.settings_hash != self.settings:
-            return "its settings have changed"
         if version.code_hash != self.code:
             return "the code has changed"
+        if version.settings_hash != self.settings:
+            return "its settings have changed"
         changed = (name for name, content in self.inputs.items() if version.input_hashes.get(name) != content)
         return next((f"{name} has changed" for name in changed), None)
 
@@ -86,14 +86,19 @@ class Plan:
         found = {version.asset: version for version in own if not recipe.differs_from(version)}
         return found if len(found) == len(step.assets) else None
 
-    def stale(self, assets: Iterable[str] = STEP_OF) -> dict[str, str]:
-        """Those of these assets that are out of date, or made from one that is, and why."""
+    def stale(self, assets: Iterable[str] = STEP_OF, outside: Mapping[str, str] | None = None) -> dict[str, str]:
+        """Those of these assets that are out of date, or made from one that is, and why.
+
+        The ledger cannot show a change `outside` the graph, so a caller that has seen one gives its assets and reason.
+        """
 
         @cache
         def reason(asset: str) -> str | None:
             version = self.current(asset)
             if version is None:
                 return NOT_MADE
+            if outside and asset in outside:
+                return outside[asset]
             step = STEP_OF[asset]
             stale_inputs = (f"{name} is stale" for name in step.inputs if reason(name))
             return self.recipe(step).differs_from(version) or next(stale_inputs, None)

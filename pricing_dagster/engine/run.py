@@ -137,14 +137,18 @@ class Run:
         parts = (self.materialise(part, run_id).versions[part.assets[0]] for part in self.by_peril(step))
         self._hold(step, {step.assets[0]: pl.concat(self.open(part).frame() for part in parts)})
 
+    def looks_outside(self, step: Step) -> bool:
+        """Whether only building the step can show that it is unchanged. A project's own gates may read any file."""
+        _, own_gates = own_files(step, self.choices)
+        return step.reads_outside or own_gates is not None
+
     def reusable(self, step: Step) -> dict[str, AssetVersion] | None:
         """The stored tables that building the step again would give, if they are sound."""
         made = self.plan.already_made(step)
         if made is None:
             return None
         contents = {name: version.content_hash for name, version in made.items()}
-        _, own_gates = own_files(step, self.choices)  # which may read a file of their own
-        if (step.reads_outside or own_gates) and self.build(step).hashes != contents:
+        if self.looks_outside(step) and self.build(step).hashes != contents:
             return None
         return made if all(map(self.is_sound, made.values())) else None
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pricing_dagster.core.errors import StoreError
 from pricing_dagster.engine.fingerprint import code_hash
-from pricing_dagster.engine.order import STEP_OF
+from pricing_dagster.engine.order import STEP_OF, STEPS
 from pricing_dagster.engine.run import Run
 from pricing_dagster.stages.audit.record import holdout_looks, review_record
 from pricing_dagster.stages.audit.sealed import Sealed
@@ -20,11 +20,22 @@ _DAMAGED = "a file of it is missing or damaged"
 _MODELLING = ("data_quality", "features", "folds", "losses", "models", "intervals", "governance")
 
 
+def _changed_outside(run: Run) -> dict[str, str]:
+    """A review is of the sources as they are, so any that this run has not read are read now and compared."""
+    for step in STEPS:
+        if run.looks_outside(step) and step.assets[0] not in run.plan.pinned:
+            stored = {name: version.content_hash for name, version in run.plan.versions(step.assets).items()}
+            if run.build(step).hashes != stored:
+                return dict.fromkeys(step.assets, "what it reads has changed")
+    return {}
+
+
 def seal(run: Run, run_id: str) -> tuple[Entry, int]:
     """Record the run's versions as a new review, if they are one consistent set."""
     assets = run.plan.versions(STEP_OF)
     damaged = {name: _DAMAGED for name, version in assets.items() if not run.is_sound(version)}
     stale = damaged | run.plan.stale()
+    stale = stale or _changed_outside(run)
     if stale:
         by_reason = defaultdict(list)
         for name, reason in stale.items():

@@ -50,13 +50,16 @@ def checks_of(
     yield from schema_result(layout, context, table.name, None)
     if table is GATES:
         gates = run.open(version).frame()
+        stale = run.plan.stale([table.name]).get(table.name)
         for gate, verdict in verdicts(gates).items():
             # One that does not apply has no result, which the UI shows as skipped.
             if verdict in _LEAD and is_selected(layout, context, table.name, gate):
-                yield _gate_result(asset, gate, verdict, gates.filter(gate=gate), str(run.quarter))
+                yield _gate_result(asset, gate, verdict, gates.filter(gate=gate), str(run.quarter), stale)
 
 
-def _gate_result(asset: dg.AssetKey, gate: str, verdict: str, rows: pl.DataFrame, quarter: str) -> dg.AssetCheckResult:
+def _gate_result(
+    asset: dg.AssetKey, gate: str, verdict: str, rows: pl.DataFrame, quarter: str, stale: str | None
+) -> dg.AssetCheckResult:
     worst = rows.filter(verdict=verdict)
     findings = worst.select(pl.concat_str("subject", "finding", separator=": ", ignore_nulls=True)).to_series()
     figure, limit = worst.select("figure", "threshold").row(0)
@@ -68,11 +71,12 @@ def _gate_result(asset: dg.AssetKey, gate: str, verdict: str, rows: pl.DataFrame
     }
     if rows.height > 1:
         details["each subject"] = markdown_table(rows.drop("gate", "advice"))
+    lead = f"Stale, as {stale}. Materialise the gates again. Last time: " if stale else _LEAD[verdict]
     return dg.AssetCheckResult(
-        passed=verdict == "pass",
+        passed=verdict == "pass" and not stale,
         severity=dg.AssetCheckSeverity.ERROR if verdict == "fail" else dg.AssetCheckSeverity.WARN,
         asset_key=asset,
         check_name=gate,
-        description=_LEAD[verdict] + words.markdown(" ".join(findings)),
+        description=lead + words.markdown(" ".join(findings)),
         metadata=details,
     )

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from datetime import date
 
 from pricing_dagster.core import words
+from pricing_dagster.engine.fingerprint import files_changed_since
 from pricing_dagster.engine.order import STEP_OF, VIEWS
-from pricing_dagster.engine.plan import NOT_MADE, newest_quarter
+from pricing_dagster.engine.plan import newest_quarter
 from pricing_dagster.engine.run import Run
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.stages.audit.sealed import Sealed
+from pricing_dagster.stages.ingest.schemas import EXTRACT
 from pricing_dagster.stages.reports.exhibit import COMMITTEE_PACK
 from pricing_dagster.store.approvals import failed_gates, reviews
 from pricing_dagster.store.chain import AUDIT_RECORD, read_chain
@@ -46,15 +48,19 @@ def newest_notes(choices: Choices, store: Store) -> dict[str, Note]:
     if quarter is None:
         return {}
     run = Run(choices, store, quarter, date.today())
-    stale = run.plan.stale()
     current = run.plan.versions(STEP_OF)
+    sealed = [entry for entry in reviews(read_chain(store)) if entry.quarter == str(quarter)]
+    # Sealing reads the sources again, so an unchanged one is known to be current as of then.
+    read_at = max([current[EXTRACT.name].written_at, *(entry.recorded_at for entry in sealed)])
+    from_files = [name for name, step in STEP_OF.items() if not step.inputs]
+    is_newer = files_changed_since(choices, quarter, read_at)
+    stale = run.plan.stale(outside=dict.fromkeys(from_files, "a source file is newer") if is_newer else None)
     notes = {
         name: Note(f"**{quarter}: {words.markdown(view.headline(run.tables(current)))}**")
         for name, view in VIEWS.items()
         if view.headline and name not in stale
     }
-    reasons = {name: reason for name, reason in stale.items() if reason != NOT_MADE}
-    sealed = [entry for entry in reviews(read_chain(store)) if entry.quarter == str(quarter)]
+    reasons = dict(stale)
     if sealed:
         review = Sealed(store, sealed[-1])
         notes[AUDIT_RECORD.name] = Note(f"**Review {review.review_id}: {words.markdown(release_of(review))}.**")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import date
 
 import dagster as dg
 
@@ -12,7 +12,7 @@ from pricing_dagster.core.columns import Tabular
 from pricing_dagster.core.errors import PricingError
 from pricing_dagster.core.periods import Quarter
 from pricing_dagster.engine.draft import Draft
-from pricing_dagster.engine.fingerprint import source_files
+from pricing_dagster.engine.fingerprint import files_changed_since, source_files
 from pricing_dagster.engine.plan import newest_quarter
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.stages.ingest.steps import read_sources
@@ -85,18 +85,17 @@ def covered_quarters(choices: Choices, store: Store, today: date) -> list[Quarte
 def _stored_span(choices: Choices, store: Store, newest: Quarter, today: date) -> _Span:
     latest = {version.asset: version for version in store.versions(str(newest))}
     span = _Span.of(store.read(latest["extract"]), store.read(latest["periods"])["start_date"][0])
-    if _may_be_newer(choices, newest, datetime.fromisoformat(latest["extract"].written_at)):
+    if _may_be_newer(choices, newest, latest["extract"].written_at):
         return replace(span, last=max(span.last, Quarter.last_completed(today)))
     return span
 
 
-def _may_be_newer(choices: Choices, quarter: Quarter, read_at: datetime) -> bool:
+def _may_be_newer(choices: Choices, quarter: Quarter, read_at: str) -> bool:
     """Whether the sources may now run further than they did, which only reading them could tell."""
     sources = (choices.settings.policies.source, choices.settings.claims.source or "")
     if any(not isinstance(source, str) or "{quarter}" in source for source in sources):
         return True
-    files = (path for paths in source_files(choices, quarter) for path in paths)
-    return any(int(path.stat().st_mtime) > read_at.timestamp() for path in files)
+    return files_changed_since(choices, quarter, read_at)
 
 
 def _span_in_files(choices: Choices, store: Store, today: date) -> _Span | None:

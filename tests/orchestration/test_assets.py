@@ -1,5 +1,7 @@
 import json
+import os
 import signal
+import time
 
 import dagster as dg
 import polars as pl
@@ -126,6 +128,8 @@ def test_what_is_unchanged_is_reused(project, review):
 
 
 def test_a_stale_set_is_not_sealed_and_the_ui_agrees(project):
+    for file in project.folder.glob("*.*"):  # which were copied just now
+        os.utime(file, (0, 0))
     assert not shown_as_stale(project)
     edit_settings(project.folder, {"intervals.level": 0.8})
     assert "conformal_calibration, referral (its settings have changed)" in failure(
@@ -234,3 +238,10 @@ def test_an_mlflow_that_does_not_answer_is_given_up(tmp_path, monkeypatch):
     assert stuck.log(tracker.Logged, {}) is None
     stuck.close(failed=False)
     assert [line.partition("MLflow. ")[2] for line in warnings] == ["It did not answer in 0.2 s."]
+
+
+def test_a_changed_source_is_marked_and_its_old_tables_are_not_sealed(project, small_book):
+    small_book.claims.with_columns(pl.col("incurred") * 1.5).write_csv(project.folder / "claims.csv")
+    os.utime(project.folder / "claims.csv", (time.time() + 5,) * 2)
+    assert shown_as_stale(project) == {*TABLES, "audit_record", "committee_pack"}
+    assert "raw_claims, extract (what it reads has changed)" in failure(materialise(project, "audit_record"))

@@ -40,3 +40,9 @@ def test_failures_warnings_and_passes_are_told_apart_with_their_limits(project):
     assert found["lorenz_gini"].metadata["limit"].value == "0.900"
     assert {gate for gate in verdicts if outcome.get(gate) == "pass"} == {g for g in verdicts if verdicts[g] == "pass"}
     assert (verdicts["current_tariff"], "current_tariff" in found) == ("not_applicable", False)
+
+
+def test_a_stale_verdict_is_not_a_pass(project):
+    edit_settings(project.folder, {"governance.drift_warn": 1e-9})
+    drift = check(project, "gates")["gates", "drift"]
+    assert (drift.passed, drift.description.startswith("Stale, as its settings have changed")) == (False, True)
