@@ -29,9 +29,13 @@ def total_by(codes: Ints, values: Floats, size: int) -> Floats:
     >>> total_by(np.array([0, 2, 0]), np.array([1.0, 5, 2]), 3)
     array([3., 0., 5.])
     """
+    if codes.min(initial=0) < 0:  # which would count from the end
+        raise IndexError("a code is negative")
     total = np.zeros(size)
-    for part in chunks(len(codes), _ROWS_A_CODE * size):
-        total += np.bincount(codes[part], values[part], size)
+    for part in chunks(len(codes), _ROWS_A_CODE * size):  # subtotals round less than one running sum
+        subtotal = np.zeros(size)
+        np.add.at(subtotal, codes[part], np.asarray(values[part], dtype=float))
+        total += subtotal
     return total
 
 
@@ -39,9 +43,12 @@ def look_up(tables: Iterable[tuple[Floats, Ints]], count: int) -> Floats:
     """For each of `count` rows, the sum of each table's entry at the row's code."""
     total = np.zeros(count)
     tables = list(tables)
+    # `take` is twice as quick when it does not check each code, so they are checked at once.
+    if any(codes.min(initial=0) < 0 or codes.max(initial=0) >= len(table) for table, codes in tables):
+        raise IndexError("a code is outside its table")
     for part in chunks(count):
         for table, codes in tables:
-            total[part] += table.take(codes[part])
+            total[part] += table.take(codes[part], mode="clip")
     return total
 
 

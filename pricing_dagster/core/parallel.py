@@ -11,6 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+_ROWS_FOR_THREADS = 200_000
 
 
 @cache
@@ -28,3 +29,8 @@ def each(work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
     """Results in the order of the jobs. Polars counts the cores, as it heeds a container's quota."""
     with one_blas_thread(), ThreadPoolExecutor(pl.thread_pool_size()) as threads:
         return list(threads.map(work, jobs))
+
+
+def each_if_large(work: Callable[[Job], Result], jobs: Iterable[Job], rows: int) -> list[Result]:
+    """For jobs that each pass over so many rows. On a few, threads would cost more than they save."""
+    return each(work, jobs) if rows >= _ROWS_FOR_THREADS else [work(job) for job in jobs]

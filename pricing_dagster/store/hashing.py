@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from pricing_dagster.core.columns import Tabular
+from pricing_dagster.core.parallel import each_if_large
 
 
 def json_hash(value: Any) -> str:
@@ -15,7 +16,8 @@ def json_hash(value: Any) -> str:
 
 def content_hash(frame: Tabular) -> str:
     """SHA-256 over each column's name, kind, empty cells and values, in row order. Stored records rely on it."""
-    return json_hash([frame.height, *([column.name, *_column_hash(column)] for column in frame)])
+    columns = each_if_large(lambda name: [name, *_column_hash(frame[name])], frame.columns, frame.height)
+    return json_hash([frame.height, *columns])
 
 
 def _column_hash(column: pl.Series) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pricing_dagster import Project
-from pricing_dagster.core import arrays, columns
+from pricing_dagster.core import arrays, columns, parallel
 from pricing_dagster.core.periods import Quarter
 from pricing_dagster.engine.order import STEPS
 from pricing_dagster.engine.run import Run
@@ -27,6 +27,7 @@ def run_of(project):
 def test_a_book_taken_in_parts_and_columns_gives_the_same_review(review, small_book, tmp_path, monkeypatch):
     monkeypatch.setattr(columns, "MOST_CELLS", 20_000)
     monkeypatch.setattr(arrays, "_CHUNK", 1_000)
+    monkeypatch.setattr(parallel, "_ROWS_FOR_THREADS", 1_000)
     for module in (sources, experience):
         monkeypatch.setattr(module, "PART_ROWS", 1_700)
     project = Project(make_project(tmp_path, small_book, {"models.trials": 2}))
@@ -60,3 +61,11 @@ def test_sums_and_look_ups_in_chunks_agree_with_numpy(count, size):
     codes, values, table = rng.integers(size, size=count, dtype=np.uint16), rng.random(count), rng.random(size)
     np.testing.assert_allclose(arrays.total_by(codes, values, size), np.bincount(codes, values, size), rtol=1e-12)
     np.testing.assert_array_equal(arrays.look_up([(table, codes), (-table / 2, codes)], count), table[codes] / 2)
+
+
+@pytest.mark.parametrize("code", [-1, 2])
+def test_a_code_outside_its_table_is_never_read_as_another(code):
+    with pytest.raises(IndexError):
+        arrays.total_by(np.array([0, code]), np.ones(2), 2)
+    with pytest.raises(IndexError):
+        arrays.look_up([(np.ones(2), np.array([0, code]))], 2)

@@ -13,6 +13,7 @@ from pricing_dagster.core.arrays import Floats, Ints, Mask
 from pricing_dagster.core.columns import Tabular
 from pricing_dagster.core.errors import DataError, suggestion
 from pricing_dagster.core.levels import level_key, level_names
+from pricing_dagster.core.parallel import each_if_large
 
 MISSING = 0
 MAX_POINTS = 250  # with the code for missing, a numeric feature fits in one byte for the trees
@@ -137,8 +138,9 @@ def fit_spec(
 ) -> FeatureSpec:
     """Learn each feature's levels and range from the rows that a model will be fitted to."""
     require_columns(rows, [*numeric, *categorical])
-    numbers = (_fit_numeric(rows[name], monotone.get(name, 0)) for name in numeric)
-    return FeatureSpec((*numbers, *(_fit_categorical(rows[name]) for name in categorical)))
+    numbers = each_if_large(lambda name: _fit_numeric(rows[name], monotone.get(name, 0)), numeric, rows.height)
+    levels = each_if_large(lambda name: _fit_categorical(rows[name]), categorical, rows.height)
+    return FeatureSpec((*numbers, *levels))
 
 
 def _fit_numeric(cells: pl.Series, monotone: int) -> Feature:
@@ -186,8 +188,12 @@ def apply_spec(spec: FeatureSpec, rows: Tabular) -> Ints:
     """The codes that models read: a row for each feature and a column for each risk."""
     require_columns(rows, spec.names)
     codes = np.empty((len(spec.features), rows.height), dtype=np.uint16)
-    for index, feature in enumerate(spec.features):
+
+    def encode(index: int) -> None:
+        feature = spec.features[index]
         codes[index] = feature.encode(rows[feature.name])
+
+    each_if_large(encode, range(len(spec.features)), rows.height)
     return codes
 
 

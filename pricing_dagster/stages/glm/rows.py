@@ -85,7 +85,8 @@ def sample_in_proportion(size: Floats, count: float) -> tuple[Ints, Floats]:
     """About `count` rows, at even steps through their running size, and the rows each stands for."""
     chance = np.minimum(size * (count / size.sum()), 1.0)
     running = np.cumsum(chance)
-    kept = np.unique(np.searchsorted(running, np.arange(0.5, running[-1])))
+    reached = np.searchsorted(running, np.arange(0.5, running[-1]))
+    kept = reached[np.diff(reached, prepend=-1) > 0]
     return kept, 1 / chance[kept]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from pricing_dagster.core.arrays import Floats, Ints, Mask, total_by
 from pricing_dagster.core.metrics import cover_with_claims, gini
+from pricing_dagster.core.parallel import each_if_large
 from pricing_dagster.stages.features.spec import Feature
 from pricing_dagster.stages.governance.copies import copies_a_price, copies_cost
 from pricing_dagster.stages.governance.definition import gate
@@ -74,19 +75,23 @@ def leakage(evidence: Evidence) -> Iterator[Result]:
     trained = book.by_term(book.exposure, book.holdout) == 0
     premium = None if evidence.rates is None else np.maximum(evidence.rates, 0) * release.exposure
     outcomes = Outcomes(release.count, release.exposure, premium, trained)
+    features = release.models.spec.features
+
+    def by_outcome(index: int) -> tuple[float, str | None, str | None]:
+        power, knows = knows_the_outcome(outcomes, codes[index], features[index])
+        return power, knows, _marks_claimants(outcomes, codes[index], features[index])
+
+    codes = release.codes
+    tested = each_if_large(by_outcome, range(len(features)), len(trained))
     found = []
-    strongest = 0.0
-    for index, feature in enumerate(release.models.spec.features):
-        power, why = knows_the_outcome(outcomes, release.codes[index], feature)
-        strongest = max(strongest, power)
+    for index, (feature, (_, why, marks)) in enumerate(zip(features, tested, strict=True)):
         if why is None and feature.is_numeric:
             why = copies_cost(evidence, index) or copies_a_price(evidence, index, feature)
         if why:
             found.append(Result("fail", why, subject=feature.name))
-            continue
-        why = _marks_claimants(outcomes, release.codes[index], feature)
-        if why:
-            found.append(Result("warn" if premium is None else "fail", why, subject=feature.name))
+        elif marks:
+            found.append(Result("warn" if premium is None else "fail", marks, subject=feature.name))
+    strongest = max([0.0, *(power for power, _, _ in tested)])
     finding = f"The strongest feature ranks claimants {strongest:.0%} as well as the outcome does."
     yield from found or [Result("pass", finding, strongest, DETERMINES)]
 

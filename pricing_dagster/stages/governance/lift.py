@@ -35,7 +35,10 @@ def _equal_exposure_bands(values: Floats, exposure: Floats) -> Ints:
     values = values.round(_TIE_DECIMALS)
     order = np.argsort(values, kind="stable")
     midpoint = (np.cumsum(exposure[order]) - exposure[order] / 2) / exposure.sum()
-    return np.asarray((midpoint * BANDS).astype(int)[np.searchsorted(values[order], values)])
+    ordered = values[order]
+    band = np.empty(len(values), dtype=int)
+    band[order] = (midpoint * BANDS).astype(int)[np.searchsorted(ordered, ordered)]
+    return band
 
 
 def _banded(holdout: Validation, by: Floats, rival_price: Floats) -> pl.DataFrame:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 import numpy as np
 import polars as pl
 
-from pricing_dagster.core.arrays import Floats, Ints
+from pricing_dagster.core.arrays import Floats, Ints, chunks
+from pricing_dagster.core.parallel import each_if_large
 from pricing_dagster.stages.features.spec import FeatureSpec, apply_spec, check_batch
 from pricing_dagster.stages.glm.additive import Additive, SavedAdditive
 
@@ -158,7 +159,15 @@ class PricingModels:
         """Each peril's loaded frequency and severity, for risks that are already encoded."""
 
         def loaded(models: Mapping[str, Regression]) -> Floats:
-            return np.array([model.load_at(codes) * model.predict(codes, glm=glm) for model in models.values()])
+            by_peril = list(models.values())
+            prices = np.empty((len(by_peril), codes.shape[1]))
+
+            def price_part(part: slice) -> None:
+                for row, model in zip(prices, by_peril, strict=True):
+                    row[part] = model.load_at(codes[:, part]) * model.predict(codes[:, part], glm=glm)
+
+            each_if_large(price_part, chunks(codes.shape[1]), codes.shape[1])
+            return prices
 
         return Prices(loaded(self.frequency), loaded(self.severity))
 
