@@ -211,3 +211,11 @@ def test_a_read_only_mlflow_stops_no_run(project):
     edit_settings(project.folder, {"intervals.level": 0.8})
     ran = pricing("run", project.folder)
     assert (ran.status, ran.err.count("goes on without MLflow"), "readonly database" in ran.err) == (0, 1, True)
+
+
+def test_a_profit_with_no_costs_is_an_assumption_to_waive(project, review):
+    edit_settings(project.folder, {"rates.expenses": {"profit": 0.12}})
+    thin = project.run()
+    assert (review.results["assumed"], thin.results["assumed"]) == ([], ["expenses"])
+    assert "expenses 0%" in thin.summary.to_text().replace("\n  ", " ")
+    assert "expenses: It is assumed to be 0" in pricing("approve", project.folder, "latest", "--by", "Actuary").err

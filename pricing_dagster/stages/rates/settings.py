@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from pricing_dagster.core.section import Mapping, Names, Reason, Section, Statement
 from pricing_dagster.stages.ingest.settings import Format
 
-ASSUMED = {"target_loss_ratio": 0.70, "retention": 0.85, "elasticity": -1.0}
+ASSUMED = {"target_loss_ratio": 0.70, "expenses": 0.0, "retention": 0.85, "elasticity": -1.0}
 _Ratio = Annotated[float, Field(gt=0.05, lt=2)]
 
 
@@ -26,6 +26,11 @@ class Expenses(Section):
         if self.variable + self.profit > 0.9:
             raise ValueError("variable and profit leave under a tenth of premium for claims; write 17% as 0.17")
         return self
+
+    @property
+    def has_no_costs(self) -> bool:
+        """As when only profit is given. No insurer runs for nothing, so the rate would be too low."""
+        return not (self.claims_handling or self.fixed or self.variable)
 
 
 class RateChange(Section):

@@ -147,6 +147,9 @@ def choose_action(context: Context) -> Frames:
     indication = context.table.row("indication")
     demand = context.table.row("demand")
     assumed = ["target_loss_ratio"] if indication["assumed"] else []
+    expenses = context.settings.rates.expenses
+    if expenses and expenses.has_no_costs and indication["change"] is not None:
+        assumed.append("expenses")
     assumed += [name for name in ("retention", "elasticity") if demand[f"{name}_from"] == "assumed"]
     tables = context.table("rating_tables")
     return rate_action(_market(context), _customers(context, tables), tables, indication, assumed)
