@@ -1,10 +1,13 @@
 """The array types that the stages pass around, and sums and look-ups over many rows."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from pricing_dagster.core.parallel import each_if_large
 
 # The width varies with the use, and NumPy's stubs lose it in arithmetic, so the names alone tell these two apart.
 Floats: TypeAlias = NDArray[Any]
@@ -12,6 +15,7 @@ Ints: TypeAlias = NDArray[Any]
 Mask: TypeAlias = NDArray[np.bool_]
 
 Z90 = 1.6449  # standard errors from the centre of a normal 90% interval to its ends
+_RUNS_AT_ONCE = 4
 _CHUNK = 65_536
 _ROWS_A_CODE = 8  # in a chunk, or adding up the chunks' totals would cost more than the rows do
 _SPREAD_OVER_MAD = 1.4826  # for a normal distribution
@@ -29,23 +33,38 @@ def total_by(codes: Ints, values: Floats, size: int) -> Floats:
     >>> total_by(np.array([0, 2, 0]), np.array([1.0, 5, 2]), 3)
     array([3., 0., 5.])
     """
-    if codes.min(initial=0) < 0:  # which would count from the end
-        raise IndexError("a code is negative")
+    _require_within(codes, size)
+    if len(codes) <= _CHUNK:
+        return np.bincount(codes, values, size).astype(float, copy=False)
+    from scipy import sparse  # slow to import, and a few quotes do not need it
+
+    run = max(_CHUNK, _ROWS_A_CODE * size)
+
+    def subtotals(part: slice) -> Floats:
+        """A sparse row adds up its repeated columns as it is made dense, and unlike NumPy lets other threads run."""
+        columns = codes[part].astype(np.int32)
+        ends = np.r_[0 : len(columns) : run, len(columns)].astype(np.int32)
+        entries = np.asarray(values[part], dtype=float)
+        return sparse.csr_array((entries, columns, ends), shape=(len(ends) - 1, size)).toarray()
+
     total = np.zeros(size)
-    for part in chunks(len(codes), _ROWS_A_CODE * size):  # subtotals round less than one running sum
-        subtotal = np.zeros(size)
-        np.add.at(subtotal, codes[part], np.asarray(values[part], dtype=float))
+    for subtotal in chain.from_iterable(each_if_large(subtotals, chunks(len(codes), _RUNS_AT_ONCE * run), len(codes))):
         total += subtotal
     return total
+
+
+def _require_within(codes: Ints, size: int) -> None:
+    """The quick ways to add up and to look up do not check each code."""
+    if len(codes) and (codes.min() < 0 or codes.max() >= size):
+        raise IndexError("a code is outside its table")
 
 
 def look_up(tables: Iterable[tuple[Floats, Ints]], count: int) -> Floats:
     """For each of `count` rows, the sum of each table's entry at the row's code."""
     total = np.zeros(count)
     tables = list(tables)
-    # `take` is twice as quick when it does not check each code, so they are checked at once.
-    if any(codes.min(initial=0) < 0 or codes.max(initial=0) >= len(table) for table, codes in tables):
-        raise IndexError("a code is outside its table")
+    for table, codes in tables:
+        _require_within(codes, len(table))
     for part in chunks(count):
         for table, codes in tables:
             total[part] += table.take(codes[part], mode="clip")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
+from threading import current_thread
 from typing import Any, TypeVar
 
 import polars as pl
@@ -11,7 +12,8 @@ from threadpoolctl import ThreadpoolController
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
-_ROWS_FOR_THREADS = 200_000
+_ROWS_FOR_THREADS = 500_000
+_WORKER = "pricing-each"
 
 
 @cache
@@ -27,10 +29,12 @@ def one_blas_thread() -> AbstractContextManager[Any]:
 
 def each(work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
     """Results in the order of the jobs. Polars counts the cores, as it heeds a container's quota."""
-    with one_blas_thread(), ThreadPoolExecutor(pl.thread_pool_size()) as threads:
+    with one_blas_thread(), ThreadPoolExecutor(pl.thread_pool_size(), _WORKER) as threads:
         return list(threads.map(work, jobs))
 
 
 def each_if_large(work: Callable[[Job], Result], jobs: Iterable[Job], rows: int) -> list[Result]:
-    """For jobs that each pass over so many rows. On a few, threads would cost more than they save."""
-    return each(work, jobs) if rows >= _ROWS_FOR_THREADS else [work(job) for job in jobs]
+    """For jobs over so many rows. On a few, or inside `each`, threads would cost more than they save."""
+    if rows < _ROWS_FOR_THREADS or current_thread().name.startswith(_WORKER):
+        return [work(job) for job in jobs]
+    return each(work, jobs)

@@ -64,7 +64,8 @@ def test_sums_and_look_ups_in_chunks_agree_with_numpy(count, size):
 
 
 @pytest.mark.parametrize("code", [-1, 2])
-def test_a_code_outside_its_table_is_never_read_as_another(code):
+def test_a_code_outside_its_table_is_never_read_as_another(code, monkeypatch):
+    monkeypatch.setattr(arrays, "_CHUNK", 1)
     with pytest.raises(IndexError):
         arrays.total_by(np.array([0, code]), np.ones(2), 2)
     with pytest.raises(IndexError):

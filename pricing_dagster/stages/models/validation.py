@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from pricing_dagster.core.arrays import Floats, Ints, Mask, of_terms
+from pricing_dagster.core.parallel import each_if_large
 from pricing_dagster.stages.folds.book import Book
 from pricing_dagster.stages.losses.noise import claim_squares, scatter
 from pricing_dagster.stages.losses.peril import PerilExperience
@@ -97,19 +98,24 @@ class Validation:
     def amount(self) -> Floats:
         return self._actual("amount")
 
+    def _severity_load(self, peril: str) -> Floats | float:
+        model = self.models.severity[peril]
+        return model.load_at(self.codes) if model.large else model.load  # taking the codes copies them
+
     def unloaded(self, peril: str) -> tuple[Floats, Floats]:
         """Each term's frequency and capped severity, at the priced level."""
         number = self.models.perils.index(peril)
         frequency = self.prices.frequencies[number] / self.models.frequency[peril].load
-        return frequency, self.prices.severities[number] / self.models.severity[peril].load_at(self.codes)
+        return frequency, self.prices.severities[number] / self._severity_load(peril)
 
     def expected_of(self, peril: str) -> tuple[Floats, Floats]:
         """One peril's expected claims and capped cost."""
         own = self.perils[peril]
         frequency, severity = self.unloaded(peril)
-        for_claims, for_cost = (
-            self.book.by_term(self.book.exposure, factor * self.blocks)[self.terms]
-            for factor in (own.count_factor, own.count_factor * own.cost_factor)
+        for_claims, for_cost = each_if_large(
+            lambda factor: self.book.by_term(self.book.exposure, factor * self.blocks)[self.terms],
+            (own.count_factor, own.count_factor * own.cost_factor),
+            self.book.term_count,
         )
         return frequency * for_claims, frequency * severity * for_cost
 
@@ -120,7 +126,7 @@ class Validation:
             count, cost = self.expected_of(peril)
             totals[0] += count
             totals[1] += cost
-            totals[2] += cost * self.models.severity[peril].load_at(self.codes)
+            totals[2] += cost * self._severity_load(peril)
         return np.maximum(totals, 1e-12, out=totals)
 
     @property

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from pricing_dagster.core.arrays import Floats, Ints, total_by
+from pricing_dagster.core.arrays import Floats, Ints, look_up, total_by
 
 _MOST_JOINT_CELLS = 1_000
 
@@ -52,10 +52,7 @@ class Design:
         return list(np.split(coefficients, self.starts)[1:-1])
 
     def times(self, coefficients: Floats) -> Floats:
-        total = np.zeros(self.count)
-        for joint in self._joints:
-            total += (joint.columns @ coefficients[joint.place]).take(joint.cell)
-        return total
+        return look_up(((joint.columns @ coefficients[joint.place], joint.cell) for joint in self._joints), self.count)
 
     def totals(self, values: Floats) -> Floats:
         return np.concatenate([total_by(joint.cell, values, joint.size) @ joint.columns for joint in self._joints])

@@ -11,6 +11,7 @@ import polars as pl
 
 from pricing_dagster.core.arrays import Floats, Ints
 from pricing_dagster.core.columns import Tabular
+from pricing_dagster.core.parallel import each_if_large
 from pricing_dagster.stages.features.spec import Feature, as_numbers, require_columns
 
 BASE = "base rate"
@@ -130,7 +131,8 @@ class Tariff:
     def cells(self, rows: Tabular) -> list[Ints]:
         """Each row's cell in each table."""
         require_columns(rows, [factor.feature for factor in self.factors])
-        return self.with_pair_cells([factor.band_of(rows[factor.feature]) for factor in self.factors])
+        bands = each_if_large(lambda factor: factor.band_of(rows[factor.feature]), self.factors, rows.height)
+        return self.with_pair_cells(bands)
 
     def with_pair_cells(self, bands: Sequence[Ints]) -> list[Ints]:
         return [*bands, *(pair.cell[bands[pair.first], bands[pair.second]].astype(np.uint16) for pair in self.pairs)]
