@@ -14,11 +14,15 @@ from pricing_dagster.store.chain import Entry, read_chain
 from pricing_dagster.store.store import DamageError
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from pricing_dagster.engine.check import Findings
+    from pricing_dagster.engine.what_if import Workings
     from pricing_dagster.project.folder import Choices
     from pricing_dagster.reviews.monitor import Monitoring
     from pricing_dagster.reviews.purge import Purge
     from pricing_dagster.reviews.replay import Replay
+    from pricing_dagster.reviews.what_if import WhatIf
 
 
 class Project:
@@ -26,6 +30,7 @@ class Project:
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).resolve()
+        self._workings: dict[tuple[str, int], Workings] = {}
 
     def _choices(self) -> "Choices":
         from pricing_dagster.project.folder import load_choices
@@ -59,6 +64,30 @@ class Project:
         from pricing_dagster.orchestration.progress import Progress
 
         return run_review(self.folder, Quarter.parse(quarter) if quarter else None, fresh, Progress(progress, on_step))
+
+    def what_if(self, changes: Mapping[str, Any], *, hold_trees: bool = False) -> "WhatIf":
+        """The latest review's quarter with `changes` merged into review.yaml. Nothing is written.
+
+        Only what the changes touch is done again. With `hold_trees` the trees are not tuned and fitted again but kept
+        from the latest review, which is quicker and close to what a run would give.
+        """
+        from pricing_dagster.reviews.what_if import WhatIf, workings_of
+
+        store = open_store(self.folder)
+        chain = read_chain(store)
+        latest = Review(self.folder, store, approvals.find_review(chain, "latest"))
+        choices = self._choices()
+        state = latest.quarter, len(chain)
+        if state not in self._workings:
+            self._workings = {state: workings_of(choices, store, Quarter.parse(latest.quarter), date.today())}
+        return WhatIf(self._workings[state], choices, changes, latest if hold_trees else None)
+
+    def compare(self) -> "pl.DataFrame":
+        """The `scenarios` table for review.yaml as it stands, whether or not that has been reviewed."""
+        from pricing_dagster.stages.rates.scenarios import side_by_side
+
+        scenarios = self._choices().settings.scenarios
+        return side_by_side(self.what_if({}).table, scenarios, lambda changes: self.what_if(changes).table)
 
     def review(self, review_id: str | None = None) -> Review:
         """By id, or `latest`. By default the approved review or, before any approval, a latest that failed no gate."""

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from pricing_dagster.stages.features.tariff import MISSING, Factor, Tariff
 from pricing_dagster.stages.rates.cells import Cells
 from pricing_dagster.stages.rates.design import Design
 from pricing_dagster.stages.rates.market import Market
 from pricing_dagster.stages.rates.settings import Rates
-from pricing_dagster.stages.rates.tariff import MISSING, Factor, Tariff
 
 
 def random_market(policies, sizes, seed=0, *, error=0.1, elasticity=-1.0, directions=None, **settings):

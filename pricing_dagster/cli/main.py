@@ -12,6 +12,7 @@ import click
 from pricing_dagster.cli import (
     approve,
     check,
+    compare,
     demo,
     diff,
     init,
@@ -70,6 +71,7 @@ class _Pricing(click.Group):
             pack,
             reproduce,
             diff,
+            compare,
             approve,
             monitor,
             purge,

@@ -31,6 +31,12 @@ def plain_name(name: str) -> str:
     return f"[{name}]" if name == "*" or (name.startswith("^") and name.endswith("$")) else name
 
 
+def _not_a_truth_value(level: Any) -> Any:
+    if isinstance(level, bool):
+        raise ValueError("YAML reads yes, no, true and false as truth values; put the level in quotes")
+    return level
+
+
 def _known_zone(zone: str) -> str:
     if zone != "UTC" and zone not in available_timezones():
         raise ValueError(f"{zone!r} is not a time zone; write it as Europe/London")
@@ -39,6 +45,8 @@ def _known_zone(zone: str) -> str:
 
 TimeZone = Annotated[str, AfterValidator(_known_zone)]
 Name = Annotated[str, AfterValidator(plain_name)]
+Level = Annotated[str, Field(min_length=1), BeforeValidator(_not_a_truth_value, json_schema_input_type=str | float)]
+Relativity = Annotated[float, Field(ge=1e-4, le=1e4)]
 ENV_NAME = r"^[A-Za-z_]\w*$"
 # One name may be written without brackets.
 Names = Annotated[list[Name], BeforeValidator(_listed, json_schema_input_type=str | list[str])]

@@ -2,12 +2,14 @@
 
 from collections.abc import Hashable, Mapping
 from datetime import date
+from functools import partial
 from itertools import count
 from typing import Any
 
 from pricing_dagster.core.columns import Columns, Tabular
 from pricing_dagster.core.periods import Quarter
 from pricing_dagster.engine.running import context_of, run_step
+from pricing_dagster.engine.what_if import Workings
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.stages.ingest.windows import valuation_date
 from pricing_dagster.stages.step import Context, Step
@@ -37,7 +39,9 @@ class Draft:
         return Tables(dict(self._editions), lambda name: Columns.of(frames[name]), self._memo)
 
     def context(self, step: Step) -> Context:
-        return context_of(step, self.table, self.choices, self.quarter, self.today, self.store)
+        workings = Workings(self.store, self.quarter, self.today, [], self.store.read)
+        what_if = partial(workings.what_if, self.choices)
+        return context_of(step, self.table, self.choices, self.quarter, self.today, self.store, what_if)
 
     def build(self, step: Step) -> dict[str, Tabular]:
         built = run_step(step, self.context(step))

@@ -2,10 +2,12 @@
 
 import hashlib
 from datetime import datetime
-from functools import cache, reduce
+from functools import cache
 from importlib.metadata import version
-from operator import getitem
+from operator import attrgetter
 from pathlib import Path
+
+from pydantic_core import to_jsonable_python
 
 from pricing_dagster.core.periods import Quarter
 from pricing_dagster.engine.running import own_files
@@ -46,8 +48,7 @@ def code_hash(stage: str) -> str:
 
 def settings_hash(step: Step, choices: Choices) -> str:
     """Of the settings that a step declares, and of the project's files that they name."""
-    values = choices.settings.model_dump(mode="json")
-    chosen = {key: reduce(getitem, key.split("."), values) for key in step.settings}
+    chosen = {key: to_jsonable_python(attrgetter(key)(choices.settings)) for key in step.settings}
     return json_hash([chosen, own_files(step, choices), step.peril])
 
 

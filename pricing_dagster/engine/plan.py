@@ -43,6 +43,13 @@ class Recipe:
         return next((f"{name} has changed" for name in changed), None)
 
 
+def made_by(recipe: Recipe, step: Step, versions: Iterable[AssetVersion]) -> dict[str, AssetVersion] | None:
+    """The step's latest tables that this recipe made, if it has made them all before."""
+    own = (version for version in versions if version.asset in step.assets)
+    found = {version.asset: version for version in own if not recipe.differs_from(version)}
+    return found if len(found) == len(step.assets) else None
+
+
 class Plan:
     """A quarter's ledger as it stood when a run began, and the versions that the run has since made or reused.
 
@@ -80,11 +87,7 @@ class Plan:
         return Recipe(inputs, self._settings_hashes[step.name], code_hash(step.stage))
 
     def already_made(self, step: Step) -> dict[str, AssetVersion] | None:
-        """The step's latest tables that its recipe made, if it has made them all before."""
-        recipe = self.recipe(step)
-        own = (version for version in self.ledger if version.asset in step.assets)
-        found = {version.asset: version for version in own if not recipe.differs_from(version)}
-        return found if len(found) == len(step.assets) else None
+        return made_by(self.recipe(step), step, self.ledger)
 
     def stale(self, assets: Iterable[str] = STEP_OF, outside: Mapping[str, str] | None = None) -> dict[str, str]:
         """Those of these assets that are out of date, or made from one that is, and why.

@@ -14,8 +14,10 @@ from pricing_dagster.core.errors import DataError, StoreError
 from pricing_dagster.core.periods import Quarter
 from pricing_dagster.core.schema import Table
 from pricing_dagster.engine.draft import Draft
+from pricing_dagster.engine.order import STEP_OF
 from pricing_dagster.engine.plan import NOT_MADE, Plan, newest_quarter
-from pricing_dagster.engine.running import context_of, own_files, run_step
+from pricing_dagster.engine.running import context_of, looks_outside, run_step
+from pricing_dagster.engine.what_if import Workings
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.stages.ingest.steps import read_sources
 from pricing_dagster.stages.step import Step
@@ -121,9 +123,14 @@ class Run:
         """Run a step in memory, once."""
         if step.name not in self._unwritten:
             tables = self.tables(self.inputs(step))
-            context = context_of(step, tables, self.choices, self.quarter, self.today, self.store)
+            context = context_of(step, tables, self.choices, self.quarter, self.today, self.store, self._what_if)
             self._hold(step, run_step(step, context))
         return self._unwritten[step.name]
+
+    def _what_if(self, changes: Mapping[str, Any]) -> Callable[[str], pl.DataFrame]:
+        just_read = list(self.plan.versions(STEP_OF).values())
+        workings = Workings(self.store, self.quarter, self.today, self.plan.ledger, self.open, just_read, self._memo)
+        return workings.what_if(self.choices, changes)
 
     def _hold(self, step: Step, frames: dict[str, Tabular]) -> None:
         self._unwritten[step.name] = Unwritten(frames, {name: content_hash(frame) for name, frame in frames.items()})
@@ -137,18 +144,13 @@ class Run:
         parts = (self.materialise(part, run_id).versions[part.assets[0]] for part in self.by_peril(step))
         self._hold(step, {step.assets[0]: pl.concat(self.open(part).frame() for part in parts)})
 
-    def looks_outside(self, step: Step) -> bool:
-        """Whether only building the step can show that it is unchanged. A project's own gates may read any file."""
-        _, own_gates = own_files(step, self.choices)
-        return step.reads_outside or own_gates is not None
-
     def reusable(self, step: Step) -> dict[str, AssetVersion] | None:
         """The stored tables that building the step again would give, if they are sound."""
         made = self.plan.already_made(step)
         if made is None:
             return None
         contents = {name: version.content_hash for name, version in made.items()}
-        if self.looks_outside(step) and self.build(step).hashes != contents:
+        if looks_outside(step, self.choices) and self.build(step).hashes != contents:
             return None
         return made if all(map(self.is_sound, made.values())) else None
 

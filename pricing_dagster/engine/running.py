@@ -12,7 +12,7 @@ from pricing_dagster.core.periods import Quarter
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.project.settings import Settings
 from pricing_dagster.stages.audit.history import History
-from pricing_dagster.stages.step import Context, Step
+from pricing_dagster.stages.step import Context, Step, WhatIf
 from pricing_dagster.stages.tables import Tables
 from pricing_dagster.store.store import Store
 
@@ -40,10 +40,20 @@ def own_files(step: Step, choices: Choices) -> tuple[str | None, str | None]:
     return transforms, gates
 
 
-def context_of(step: Step, table: Tables, choices: Choices, quarter: Quarter, today: date, store: Store) -> Context:
+def looks_outside(step: Step, choices: Choices) -> bool:
+    """Whether only building the step can show that it is unchanged. A project's own gates may read any file."""
+    _, own_gates = own_files(step, choices)
+    return step.reads_outside or own_gates is not None
+
+
+def context_of(
+    step: Step, table: Tables, choices: Choices, quarter: Quarter, today: date, store: Store, what_if: WhatIf
+) -> Context:
     settings = cast(Settings, _Declared(choices.settings, step.settings))
     transforms, gates = own_files(step, choices)
-    return Context(table, settings, transforms, gates, quarter, choices.folder, today, History(store), step.peril)
+    return Context(
+        table, settings, transforms, gates, quarter, choices.folder, today, History(store), step.peril, what_if
+    )
 
 
 def run_step(step: Step, context: Context) -> dict[str, Tabular]:

@@ -7,6 +7,7 @@ from pricing_dagster.core.errors import StoreError
 from pricing_dagster.engine.fingerprint import code_hash
 from pricing_dagster.engine.order import STEP_OF, STEPS
 from pricing_dagster.engine.run import Run
+from pricing_dagster.engine.running import looks_outside
 from pricing_dagster.stages.audit.record import holdout_looks, review_record
 from pricing_dagster.stages.audit.sealed import Sealed
 from pricing_dagster.stages.reports.exhibit import COMMITTEE_PACK
@@ -23,7 +24,7 @@ _MODELLING = ("data_quality", "features", "folds", "losses", "models", "interval
 def _changed_outside(run: Run) -> dict[str, str]:
     """A review is of the sources as they are, so any that this run has not read are read now and compared."""
     for step in STEPS:
-        if run.looks_outside(step) and step.assets[0] not in run.plan.pinned:
+        if looks_outside(step, run.choices) and step.assets[0] not in run.plan.pinned:
             stored = {name: version.content_hash for name, version in run.plan.versions(step.assets).items()}
             if run.build(step).hashes != stored:
                 return dict.fromkeys(step.assets, "what it reads has changed")

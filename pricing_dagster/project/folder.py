@@ -20,11 +20,17 @@ class Choices:
 
 
 def load_settings(folder: Path) -> Settings:
-    return checked(Settings, read_yaml(folder / SETTINGS_FILE), SETTINGS_FILE)
+    settings = checked(Settings, read_yaml(folder / SETTINGS_FILE), SETTINGS_FILE)
+    for name, changes in settings.scenarios.items():
+        settings.changed(changes, f"{SETTINGS_FILE}: the scenario {name}")
+    return settings
 
 
 def load_choices(folder: Path) -> Choices:
-    settings = load_settings(folder)
+    return choices_of(folder, load_settings(folder))
+
+
+def choices_of(folder: Path, settings: Settings) -> Choices:
     transforms = _python_text(folder, "features.transforms", settings.features.transforms)
     gates = _python_text(folder, "governance.gates", settings.governance.gates)
     return Choices(folder, settings, transforms, gates)

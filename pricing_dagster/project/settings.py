@@ -1,11 +1,14 @@
 """`review.yaml` as a whole."""
 
+from collections.abc import Mapping
 from datetime import date
-from typing import Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from pricing_dagster.core.section import ENV_NAME, Names, Section, TimeZone
+from pricing_dagster.core.errors import SettingsError
+from pricing_dagster.core.section import ENV_NAME, Names, Section, TimeZone, checked
+from pricing_dagster.project.misfits import misfits
 from pricing_dagster.stages.features.settings import Features
 from pricing_dagster.stages.folds.settings import Folds
 from pricing_dagster.stages.governance.settings import Governance
@@ -15,6 +18,8 @@ from pricing_dagster.stages.losses.settings import Losses
 from pricing_dagster.stages.models.settings import Models
 from pricing_dagster.stages.rates.settings import Rates
 from pricing_dagster.stages.reports.settings import Reports
+
+MAX_SCENARIOS = 12
 
 
 class Schedule(Section):
@@ -65,6 +70,27 @@ class Settings(Section):
     governance: Governance = Governance()
     reports: Reports = Reports()
     schedule: Schedule = Schedule()
+    scenarios: dict[Annotated[str, Field(min_length=1, max_length=40)], dict[str, Any]] = Field(
+        {},
+        max_length=MAX_SCENARIOS,
+        description="{name: changes shaped like this file}. Each is worked out in every review, and none is released.",
+    )
+
+    @property
+    def unpriced_controls(self) -> list[str]:
+        return [name for name in self.models.controls if name not in self.features.names]
+
+    @property
+    def studied_columns(self) -> list[str]:
+        """Columns of the policy file that are read, and that no price depends on."""
+        return [*self.unpriced_controls, *self.models.candidates]
+
+    def changed(self, changes: Mapping[str, Any], source: str) -> "Settings":
+        """With these changes merged in, and no scenarios. `source` names them in any complaint."""
+        own = self.model_dump(mode="json", exclude_defaults=True, exclude={"scenarios"})
+        if not isinstance(changes, Mapping) or "scenarios" in changes:
+            raise SettingsError(f"{source} must be keys and values shaped like review.yaml, without scenarios.")
+        return checked(Settings, merged(own, changes), source)
 
     @model_validator(mode="after")
     def _protected_never_prices(self) -> Self:
@@ -81,3 +107,27 @@ class Settings(Section):
                 f"rates.renewal_rule.feature names {self.rates.renewal_rule.feature!r}; add it to features"
             )
         return self
+
+    @model_validator(mode="after")
+    def _judgements_fit_the_features(self) -> Self:
+        for complaint in misfits(self.features, self.models, self.rates):
+            raise ValueError(complaint)
+        return self
+
+
+def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Sections are merged key by key. A list or a value replaces the one there, and None removes it.
+
+    >>> merged({"rates": {"level_bound": 0.1, "volume_floor": 0.9}}, {"rates": {"volume_floor": None, "max_bands": 8}})
+    {'rates': {'level_bound': 0.1, 'max_bands': 8}}
+    """
+    result = dict(settings)
+    for key, change in changes.items():
+        if change is None:
+            result.pop(key, None)
+        elif isinstance(change, Mapping):
+            section = result.get(key)
+            result[key] = merged(section if isinstance(section, Mapping) else {}, change)
+        else:
+            result[key] = change
+    return result

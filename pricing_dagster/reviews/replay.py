@@ -17,6 +17,7 @@ from pricing_dagster.engine.draft import Draft
 from pricing_dagster.engine.order import STEPS
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.project.settings import Settings
+from pricing_dagster.stages.audit.formats import ADDED
 from pricing_dagster.stages.audit.record import libraries
 from pricing_dagster.stages.audit.sealed import Sealed
 from pricing_dagster.stages.features import steps as features_steps
@@ -44,7 +45,7 @@ _RESCORING = (
     governance_steps.measure_performance,
 )
 # Models are compared by what they predict, as their saved form may differ between library versions.
-_SAVED_FORMS = ("additive", "trees", "large_losses", "size_model")
+_SAVED_FORMS = ("additive", "trees", "large_losses", "size_model", "estimate", "effects")
 _METRICS = {"poisson_deviance": "poisson_deviance", "gamma_deviance": "gamma_deviance", "gini": "lorenz_gini"}
 
 
@@ -113,13 +114,17 @@ def _open_tables(review: Sealed) -> tuple[Replay, dict[str, Columns]]:
         return replay.differs(error.asset, str(error)), {}
 
 
+def _stand_ins(review: Sealed) -> dict[str, Tabular]:
+    return {name: review.table(name) for name in ADDED if name not in review.assets}
+
+
 def reproduce(review: Sealed, today: date, *, refit: bool = False) -> Replay:
     """Rescore from the stored models or, with `refit`, make everything again from the stored raw data."""
     replay, stored = _open_tables(review)
     if not stored or replay.purged:
         return replay
     draft = Draft(recorded_choices(review), review.store, Quarter.parse(review.quarter), today)
-    draft.put(stored)
+    draft.put(_stand_ins(review) | stored)
     refitted = [step for step in STEPS if not step.reads_outside and step is not reports_steps.draw_exhibits]
     steps = [step for step in STEPS if step in _RESCORING or (refit and step in refitted)]
     if review.superseded_version:
@@ -164,7 +169,7 @@ def on_current_data(review: Sealed, current: Choices, today: date) -> Replay:
     draft = Draft(
         Choices(current.folder, settings, then.transforms), review.store, Quarter.parse(review.quarter), today
     )
-    draft.put(stored)
+    draft.put(_stand_ins(review) | stored)
     draft.build(ingest_steps.read_sources)
     extract = draft.table("extract")
     if extract["extract_date"][0] > stored["extract"]["extract_date"][0]:

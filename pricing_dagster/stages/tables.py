@@ -1,6 +1,6 @@
 """A set of tables at fixed versions, and the objects that stages work with, each built once."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, MutableMapping
 from typing import Any, TypeVar
 
 import polars as pl
@@ -15,7 +15,7 @@ from pricing_dagster.stages.models.validation import Validation
 
 Built = TypeVar("Built")
 # The tables behind each object.
-BOOK = ("experience", "periods", "cv_folds", "fold_blocks")
+BOOK = ("experience", "periods", "cv_folds", "fold_blocks", "year_weights")
 CODES = ("features", "feature_spec")
 PERILS = (*BOOK, "capped_claims", "adjusted_experience")
 PROJECTION = ("trend", "steps", "seasons")
@@ -26,7 +26,9 @@ PRICED = (*PERILS, *CODES, *MODELS)
 class Tables:
     """Only tables in `hashes` can be read, so a step cannot depend on one that it does not declare."""
 
-    def __init__(self, hashes: Mapping[str, str], load: Callable[[str], Columns], memo: dict[Hashable, Any]) -> None:
+    def __init__(
+        self, hashes: Mapping[str, str], load: Callable[[str], Columns], memo: MutableMapping[Hashable, Any]
+    ) -> None:
         self._hashes, self._load, self._memo = hashes, load, memo
         self._passing: dict[Hashable, Any] = {}
 
@@ -45,10 +47,18 @@ class Tables:
     def once(self, what: Hashable, names: tuple[str, ...], build: Callable[[], Built], *, keep: bool = True) -> Built:
         """Built once for the whole run or, if it is not to be kept, once for each step."""
         key, memo = (what, *(self._hashes[name] for name in names)), self._memo if keep else self._passing
-        if key not in memo:
-            memo[key] = build()
-        built: Built = memo[key]
+        try:
+            built: Built = memo[key]
+        except KeyError:
+            pass
+        else:
+            return built
+        built = memo[key] = build()
         return built
+
+    @property
+    def edition(self) -> Hashable:
+        return tuple(self._hashes.items())
 
     @property
     def book(self) -> Book:
@@ -56,7 +66,11 @@ class Tables:
             "book",
             BOOK,
             lambda: Book(
-                self.columns("experience"), self("periods"), self("cv_folds"), self("fold_blocks")["block"].to_numpy()
+                self.columns("experience"),
+                self("periods"),
+                self("cv_folds"),
+                self("fold_blocks")["block"].to_numpy(),
+                self("year_weights"),
             ),
         )
 
@@ -89,6 +103,11 @@ class Tables:
             MODELS,
             lambda: PricingModels.from_tables(spec, self("frequency_model"), self("severity_model"), name),
         )
+
+    def estimates(self, name: str) -> PricingModels:
+        """The same models' additive parts, as they would be without any judgement."""
+        spec = self.spec(parent_basis(name))
+        return PricingModels.from_tables(spec, self("frequency_model"), self("severity_model"), name, estimated=True)
 
     def _validation(self, name: str, blocks: Mask, *, glm: bool = False) -> Validation:
         basis = parent_basis(name)

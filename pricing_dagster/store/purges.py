@@ -9,6 +9,7 @@ ROW_LEVEL = (
     "experience",
     "used_claims",
     "features",
+    "controls",
     "fold_blocks",
     "capped_claims",
     "claim_history",

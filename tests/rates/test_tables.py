@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 
 from pricing_dagster.core.errors import DataError
+from pricing_dagster.stages.features.tariff import MISSING, Factor, Tariff
 from pricing_dagster.stages.rates.distil import fit_relativities
 from pricing_dagster.stages.rates.exchange import export_files, read_tariff
-from pricing_dagster.stages.rates.tariff import MISSING, Factor, Tariff
 from pricing_dagster.store.files import write_folder
 from simulation.books import make_project, review_in_memory
 

@@ -8,8 +8,9 @@ from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.errors import SettingsError, suggestion
 from pricing_dagster.core.levels import level_names
 from pricing_dagster.core.packing import packed
+from pricing_dagster.stages.features.coding import as_found
 from pricing_dagster.stages.features.probing import apply_checked, sample_of, trace_columns
-from pricing_dagster.stages.features.schemas import FEATURE_LINEAGE
+from pricing_dagster.stages.features.schemas import CONTROLS, FEATURE_LINEAGE
 from pricing_dagster.stages.features.settings import Features
 from pricing_dagster.stages.features.spec import as_numbers
 from pricing_dagster.stages.features.transforms import load_transforms
@@ -50,3 +51,10 @@ def build_features(
         samples.append(sample_of(part))
     features = Columns.beside([Columns.of(used.to_frame()), Columns.stacked(parts)])
     return features, FEATURE_LINEAGE.from_rows(trace_columns(transforms, pl.concat(samples), settings.names))
+
+
+def build_controls(raw_policies: Columns, policy_rows: pl.Series, names: Sequence[str]) -> pl.DataFrame:
+    if not names:
+        return CONTROLS.from_rows([])
+    columns = file_columns(raw_policies, policy_rows)
+    return pl.DataFrame([policy_rows, *(as_found(columns[name]) for name in names)])

@@ -27,3 +27,12 @@ FEATURE_SPEC = Table(
     {"basis": BASIS, "spec": text("The FeatureSpec, as JSON.")},
     key=("basis",),
 )
+CONTROLS = Table(
+    "controls",
+    "Each used term's controls that are not features, if any. They are fitted, and never scored. A column for each "
+    "follows.",
+    {"policy_row": integer("The term's row in raw_policies.", least=0)},
+    key=("policy_row",),
+    may_be_empty=True,
+    is_open=True,
+)

@@ -1,5 +1,6 @@
 """The `features` section of `review.yaml`."""
 
+from dataclasses import dataclass
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -9,6 +10,15 @@ from pricing_dagster.core.section import Name, Names, Section
 MAX_FEATURES = 500
 
 
+@dataclass(frozen=True)
+class Coding:
+    """What judgements on the models ask of a feature's codes: the edges of bands, and the values that they name."""
+
+    cuts: tuple[float, ...] = ()
+    levels: tuple[str, ...] = ()
+    is_ordered: bool = False
+
+
 class Features(Section):
     """What a risk is priced on: columns of the policy file, or columns that transforms add."""
 
@@ -16,7 +26,7 @@ class Features(Section):
     numeric: Names = Field([], description="Features with an order, fitted as curves.")
     categorical: Names = Field([], description="Features with levels.")
     monotone: dict[Name, Literal["increasing", "decreasing"]] = Field(
-        {}, description="Numeric features along which the price may move only one way."
+        {}, description="Numbers, or levels with an order, along which the price may move only one way."
     )
 
     @model_validator(mode="after")
@@ -26,8 +36,6 @@ class Features(Section):
             raise ValueError(f"list from 1 to {MAX_FEATURES} features under numeric and categorical")
         for name in (name for name in self.names if names.count(name.casefold()) > 1):
             raise ValueError(f"{name!r} is listed twice, or is the reserved name policy_row; keep one")
-        for name in (name for name in self.monotone if name not in self.numeric):
-            raise ValueError(f"monotone names {name!r}, which is not under numeric; only a number has a direction")
         return self
 
     @property

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Literal
 
@@ -16,6 +16,7 @@ from pricing_dagster.core.levels import level_key, level_names
 from pricing_dagster.core.parallel import each_if_large
 
 MISSING = 0
+SPECIAL_LABELS = ("(missing)", "(unseen)")
 MAX_POINTS = 250  # with the code for missing, a numeric feature fits in one byte for the trees
 MAX_LEVELS = 50_000
 BATCH = 100  # from this many rows, a column of mostly unseen levels is a mistake and not chance
@@ -24,11 +25,22 @@ _FEW_ROWS = 32  # below this, a dictionary is quicker than a Polars query
 
 
 @dataclass(frozen=True)
+class Guidance:
+    """What one fit is told about a feature. It is no part of a saved model."""
+
+    smoothing: float = 0.0
+    always_with: frozenset[str] = frozenset()
+    never_with: frozenset[str] = frozenset()
+    is_for_trees: bool = True
+
+
+@dataclass(frozen=True)
 class Feature:
     """One feature's kind, levels and range.
 
     Models see a feature as a code: 0 for an empty cell, then one for each of `points` (a number
     takes the nearest) or `levels`, and for a categorical feature a last one for any unseen level.
+    No number takes a point on the other side of one of `cuts`.
     """
 
     name: str
@@ -39,6 +51,9 @@ class Feature:
     minimum: float | None = None
     maximum: float | None = None
     monotone: int = 0
+    cuts: tuple[float, ...] = ()
+    is_ordered: bool = False
+    guidance: Guidance = Guidance()
 
     @property
     def is_numeric(self) -> bool:
@@ -52,14 +67,20 @@ class Feature:
     def edges(self) -> Floats:
         """Where one point's numbers end and the next one's begin."""
         points = np.array(self.points)
-        return np.asarray((points[1:] + points[:-1]) / 2)
+        return np.where(np.isin(points[1:], self.cuts), points[1:], (points[1:] + points[:-1]) / 2)
 
     @cached_property
     def labels(self) -> list[str]:
         """A name for each code."""
+        missing, unseen = SPECIAL_LABELS
         if self.is_numeric:
-            return ["(missing)", *(f"{point:.6g}" for point in self.points)]
-        return ["(missing)", *self.levels, "(unseen)"]
+            return [missing, *(f"{point:.6g}" for point in self.points)]
+        return [missing, *self.levels, unseen]
+
+    @property
+    def ordinary(self) -> slice:
+        """The codes of its points or levels."""
+        return slice(1, 1 + len(self.points or self.levels))
 
     @cached_property
     def _code_of(self) -> dict[str | None, int]:
@@ -89,6 +110,12 @@ class Feature:
         codes[np.isnan(values)] = MISSING
         return codes
 
+    def codes_for(self, other: "Feature") -> Ints:
+        """This feature's code for each of the codes of another, which was learned from other rows."""
+        if self.is_numeric:
+            return self.encode_numbers(np.array([np.nan, *other.points]))
+        return np.array([MISSING, *map(self._encode_level, other.levels), self.size - 1])
+
     def _encode_level(self, cell: object) -> int:
         return self._code_of.get(level_key(cell), self.size - 1)
 
@@ -104,12 +131,13 @@ class FeatureSpec:
         return [feature.name for feature in self.features]
 
     def to_json(self) -> str:
-        return json.dumps([asdict(feature) for feature in self.features])
+        saved = [field.name for field in fields(Feature) if field.name != "guidance"]
+        return json.dumps([{name: getattr(feature, name) for name in saved} for feature in self.features])
 
     @classmethod
     def from_json(cls, text: str) -> "FeatureSpec":
-        def frozen(fields: dict[str, object]) -> Feature:
-            return Feature(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})  # type: ignore[arg-type]
+        def frozen(saved: dict[str, object]) -> Feature:
+            return Feature(**{k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()})  # type: ignore[arg-type]
 
         return cls(tuple(map(frozen, json.loads(text))))
 
@@ -139,7 +167,7 @@ def fit_spec(
     """Learn each feature's levels and range from the rows that a model will be fitted to."""
     require_columns(rows, [*numeric, *categorical])
     numbers = each_if_large(lambda name: _fit_numeric(rows[name], monotone.get(name, 0)), numeric, rows.height)
-    levels = each_if_large(lambda name: _fit_categorical(rows[name]), categorical, rows.height)
+    levels = each_if_large(lambda name: _fit_categorical(rows[name], monotone.get(name, 0)), categorical, rows.height)
     return FeatureSpec((*numbers, *levels))
 
 
@@ -165,7 +193,7 @@ def _fit_numeric(cells: pl.Series, monotone: int) -> Feature:
     )
 
 
-def _fit_categorical(cells: pl.Series) -> Feature:
+def _fit_categorical(cells: pl.Series, monotone: int) -> Feature:
     counts = level_names(cells).alias("level").drop_nulls().value_counts().sort("count", "level")
     commonest_spelling = {level_key(level): level for level in counts["level"]}
     if len(commonest_spelling) > MAX_LEVELS:
@@ -174,7 +202,7 @@ def _fit_categorical(cells: pl.Series) -> Feature:
             f"{MAX_LEVELS:,}. Leave it out if it is an id, or group its levels in a transform."
         )
     levels = tuple(commonest_spelling[key] for key in sorted(commonest_spelling, key=str))
-    return Feature(cells.name, "categorical", int(counts["count"].sum()) < len(cells), levels)
+    return Feature(cells.name, "categorical", int(counts["count"].sum()) < len(cells), levels, monotone=monotone)
 
 
 def require_columns(rows: Tabular, names: Sequence[str]) -> None:

@@ -2,9 +2,10 @@
 
 import polars as pl
 
-from pricing_dagster.stages.features.build import build_features
-from pricing_dagster.stages.features.schemas import FEATURE_LINEAGE, FEATURE_SPEC, FEATURES
-from pricing_dagster.stages.features.spec import fit_spec
+from pricing_dagster.stages.features.build import build_controls, build_features
+from pricing_dagster.stages.features.coding import with_coding
+from pricing_dagster.stages.features.schemas import CONTROLS, FEATURE_LINEAGE, FEATURE_SPEC, FEATURES
+from pricing_dagster.stages.features.spec import FeatureSpec, fit_spec
 from pricing_dagster.stages.folds.book import BASES
 from pricing_dagster.stages.step import Context, Frames, step
 from pricing_dagster.stages.tables import BOOK
@@ -27,10 +28,24 @@ def derive_features(context: Context) -> Frames:
     )
 
 
-@step([FEATURE_SPEC], ["features", *BOOK], ["features"])
+@step([CONTROLS], ["raw_policies", "features"], ["unpriced_controls"])
+def gather_controls(context: Context) -> pl.DataFrame:
+    policy_rows = context.table.columns("features")["policy_row"]
+    return build_controls(context.table.columns("raw_policies"), policy_rows, context.settings.unpriced_controls)
+
+
+@step([FEATURE_SPEC], ["features", *BOOK], ["features", "models.codings"])
 def describe_features(context: Context) -> pl.DataFrame:
-    book = context.table.book
+    table = context.table
     names = context.settings.features
-    rows = {basis: context.table.columns("features")[book.terms_in(book.training(basis))[0]] for basis in BASES}
-    specs = {basis: fit_spec(rows[basis], names.numeric, names.categorical, names.directions) for basis in BASES}
-    return FEATURE_SPEC.from_rows([{"basis": basis, "spec": spec.to_json()} for basis, spec in specs.items()])
+    codings = context.settings.models.codings
+
+    def spec(basis: str) -> FeatureSpec:
+        def as_in_the_book() -> FeatureSpec:
+            rows = table.columns("features")[table.book.terms_in(table.book.training(basis))[0]]
+            return fit_spec(rows, names.numeric, names.categorical, names.directions)
+
+        found = table.once(("found spec", basis, names.model_dump_json()), ("features", *BOOK), as_in_the_book)
+        return FeatureSpec(tuple(with_coding(each, codings.get(each.name)) for each in found.features))
+
+    return FEATURE_SPEC.from_rows([{"basis": basis, "spec": spec(basis).to_json()} for basis in BASES])

@@ -32,6 +32,7 @@ class Book:
     periods: pl.DataFrame
     cv_folds: pl.DataFrame
     block: Ints
+    year_weights: pl.DataFrame
 
     @property
     def block_count(self) -> int:
@@ -122,6 +123,11 @@ class Book:
         """The blocks that a basis, or a fold, learns from."""
         by_name = {"release": np.ones(self.block_count, dtype=bool), "judged": ~self.holdout}
         return (by_name | {name: train for name, train, _ in self.folds()})[basis]
+
+    def priced_by(self, basis: str) -> Mask:
+        """The blocks that a basis's models, or a fold's, are used on."""
+        by_name = {"release": self.latest, "judged": self.holdout}
+        return (by_name | {name: valid for name, _, valid in self.folds()})[basis]
 
     def by_block(self, values: Floats) -> Floats:
         return total_by(self.block, values, self.block_count)
@@ -216,9 +222,9 @@ class Book:
         )
         return np.asarray(np.clip(until / (until - since), 0, 1) if dated_claims else (since >= 0).astype(float))
 
-    def terms_in(self, blocks: Mask) -> tuple[Ints, Floats]:
-        """The terms with exposure in these blocks, and how much."""
-        exposure = self.by_term(self.exposure, blocks)
+    def terms_in(self, blocks: Mask, by_row: Floats | None = None) -> tuple[Ints, Floats]:
+        """The terms with exposure in these blocks, and how much. `by_row` replaces each row's own."""
+        exposure = self.by_term(self.exposure if by_row is None else by_row, blocks)
         terms = np.flatnonzero(exposure)
         return terms, exposure[terms]
 

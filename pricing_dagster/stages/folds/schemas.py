@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from pricing_dagster.core.schema import Column, Table, day, integer, number, text
+from pricing_dagster.core.schema import Column, Table, day, flag, integer, number, text
 
 FOLD_BLOCKS = Table(
     "fold_blocks",
@@ -30,4 +30,16 @@ CV_FOLDS = Table(
     },
     key=("fold",),
     rules={"no block is on both sides": pl.col("train_blocks").list.set_intersection("valid_blocks").list.len() == 0},
+)
+YEAR_WEIGHTS = Table(
+    "year_weights",
+    "The calendar years that losses.years weights. Any other counts in full.",
+    {
+        "year": integer("The year."),
+        "relativities": number("Its weight in the models' relativities.", least=0),
+        "level": number("Its weight in their level, the trends and the loads.", least=0),
+        "by_start": flag("Whether a term belongs wholly to the year that it began in, as claims have no dates."),
+    },
+    key=("year",),
+    may_be_empty=True,
 )

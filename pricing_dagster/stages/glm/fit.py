@@ -9,14 +9,23 @@ from pricing_dagster.core.arrays import Floats, total_by
 from pricing_dagster.stages.features.spec import Feature
 from pricing_dagster.stages.glm.additive import Additive, Interaction
 from pricing_dagster.stages.glm.rows import Rows
-from pricing_dagster.stages.glm.screening import pair_terms, rough_terms, shows_pattern, strongest_step
+from pricing_dagster.stages.glm.screening import (
+    pair_terms,
+    required_pair_terms,
+    rough_terms,
+    shows_pattern,
+    strongest_step,
+)
 from pricing_dagster.stages.glm.selection import keep_credible, weak_among_screened
 from pricing_dagster.stages.glm.solver import VARIANCE_UPDATES, Solver
-from pricing_dagster.stages.glm.terms import Term, main_term
+from pricing_dagster.stages.glm.terms import STRAIGHT_SHAPES, Term, main_term
 
 _FIRST_UPDATES = 3  # of the variances, fewer while the curvature is still that of a flat rate
 _SCREENINGS = 2
 _EVIDENCE_TO_SCREEN_AGAIN = 50
+# A variance that the data take to zero would stay there under any factor.
+_LEAST_TO_ROUGHEN = 1e-3
+_LEAST_REQUIRED_VARIANCE = 5e-4
 _ROOT = 3  # the cube root of a gamma variable is all but normal (Wilson and Hilferty, 1931)
 
 
@@ -34,11 +43,13 @@ def fit_additive(rows: Rows, features: Sequence[Feature], *, detail: bool = True
     solver = Solver(rows)
     _fit_main_effects(solver, features)
     if detail:
+        _fit_required_pairs(solver, features)
         for _ in range(_SCREENINGS):
             effects = _main_effects(solver.terms, features)
             found = rough_terms(solver, features) + pair_terms(solver, features, effects)
             if not _fit_detail(solver, found, len(features)):
                 break
+        _apply_guidance(solver, features)
     return _tabulate(solver, features)
 
 
@@ -54,6 +65,7 @@ def fit_residual_effects(rows: Rows, features: Sequence[Feature], offset: Floats
     if step:
         _fit_detail(solver, strongest_step(solver, features), len(features))
     _fit_main_effects(solver, features)
+    _apply_guidance(solver, features)
     return _tabulate(solver, features)
 
 
@@ -76,7 +88,7 @@ def _fit_main_effects(solver: Solver, features: Sequence[Feature]) -> None:
     solver.sweep()
     _estimate_variances(solver)
     solver.refresh_curvature()
-    keep_credible(solver, terms)
+    keep_credible(solver, [term for term in terms if features[term.features[0]].guidance.smoothing >= 0])
     solver.measure()
     solver.settle()
 
@@ -86,6 +98,32 @@ def _estimate_variances(solver: Solver) -> None:
     solver.measure()
     solver.sweep(updates=VARIANCE_UPDATES)
     solver.sweep(updates=VARIANCE_UPDATES)
+
+
+def _fit_required_pairs(solver: Solver, features: Sequence[Feature]) -> None:
+    terms = required_pair_terms(solver, features, _main_effects(solver.terms, features))
+    if terms:
+        solver.terms += terms
+        _estimate_variances(solver)
+        solver.settle()
+
+
+def _apply_guidance(solver: Solver, features: Sequence[Feature]) -> None:
+    """Move the variances from their estimates, as an actuary asks. A line or a logarithm is smooth already."""
+    is_moved = False
+    for term in solver.terms[1:]:
+        first = features[term.features[0]].guidance
+        if len(term.features) == 1 and first.smoothing:
+            bends = slice(STRAIGHT_SHAPES if len(term.variances) > 1 else 0, None)
+            least = _LEAST_TO_ROUGHEN if first.smoothing < 0 else 0
+            term.variances[bends] = np.maximum(term.variances[bends], least) / 10**first.smoothing
+            is_moved = True
+        elif features[term.features[-1]].name in first.always_with:
+            term.variances = np.maximum(term.variances, _LEAST_REQUIRED_VARIANCE)
+            is_moved = True
+    if is_moved:
+        solver.measure()
+        solver.settle()
 
 
 def _fit_detail(solver: Solver, found: list[Term], feature_count: int) -> bool:

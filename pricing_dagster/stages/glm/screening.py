@@ -139,7 +139,10 @@ def pair_terms(solver: Solver, features: Sequence[Feature], effects: Sequence[Fl
     significant = [
         (excess[a, b], a, b)
         for a, b in combinations(range(len(free)), 2)
-        if excess[a, b] > 0 and (free[a], free[b]) not in fitted
+        if excess[a, b] > 0
+        and (free[a], free[b]) not in fitted
+        and features[free[b]].name not in features[free[a]].guidance.never_with
+        and features[free[a]].name not in features[free[b]].guidance.never_with
     ]
     terms = []
     for _, a, b in sorted(significant, reverse=True)[:MAX_PAIRS]:
@@ -149,6 +152,23 @@ def pair_terms(solver: Solver, features: Sequence[Feature], effects: Sequence[Fl
         sides = (side(index, waves if features[index].is_numeric else _PAIR_LEVELS) for index in pair)
         terms.append(pair_term(pair, solver.rows.codes, *sides))
     return terms
+
+
+def required_pair_terms(solver: Solver, features: Sequence[Feature], effects: Sequence[Floats]) -> list[Term]:
+    """The interactions that an actuary asks for, unless one of the two features never varies."""
+    guided = [index for index, feature in enumerate(features) if feature.guidance.always_with]
+    sides = {}
+    for index in guided:
+        feature = features[index]
+        share = total_by(solver.rows.codes[index], solver.rows.information(solver.predicted), feature.size)
+        if np.count_nonzero(share) > 1:
+            count = _LEAST_WAVES if feature.is_numeric else _PAIR_LEVELS
+            sides[index] = margin(feature, share / share.sum(), effects[index], count)
+    return [
+        pair_term((first, second), solver.rows.codes, sides[first], sides[second])
+        for first, second in combinations(sides, 2)
+        if features[second].name in features[first].guidance.always_with
+    ]
 
 
 def _pair_tests(rows: Rows, information: Floats, score: Floats, columns: dict[int, Floats]) -> list[Floats]:

@@ -8,6 +8,7 @@ from pricing_dagster.core.arrays import Floats, Ints, total_by
 from pricing_dagster.stages.features.spec import Feature
 
 WAVES = 14
+STRAIGHT_SHAPES = 2  # a curve's first shapes: the line and the logarithm
 WIDE = 32  # a factor with more levels is solved as a diagonal block, so its cost grows only linearly
 PAIR_BANDS = 40
 _FIRST_VARIANCE = 0.01

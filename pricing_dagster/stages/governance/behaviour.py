@@ -8,13 +8,13 @@ import numpy as np
 from pricing_dagster.core.arrays import Floats, Ints, total_by
 from pricing_dagster.core.metrics import stability_index
 from pricing_dagster.stages.features.spec import Feature, as_numbers
+from pricing_dagster.stages.features.tariff import Tariff
 from pricing_dagster.stages.governance.definition import gate
 from pricing_dagster.stages.governance.evidence import Evidence
 from pricing_dagster.stages.governance.settings import Governance
 from pricing_dagster.stages.governance.significance import critical_z, verdict
 from pricing_dagster.stages.governance.verdicts import Result
 from pricing_dagster.stages.models.explain import display_bands, sample_by_exposure
-from pricing_dagster.stages.rates.tariff import Tariff
 
 NUDGE = 0.02
 _NUDGED_TERMS = 1_000
@@ -66,7 +66,7 @@ def monotonicity(evidence: Evidence) -> Iterator[Result]:
     declared = [
         (index, feature)
         for index, feature in enumerate(evidence.release.models.spec.features)
-        if feature.monotone and len(feature.points) > 1
+        if feature.monotone and len(feature.points or feature.levels) > 1
     ]
     if not declared:
         yield Result("not_applicable", "No direction is declared.")
@@ -86,7 +86,7 @@ def monotonicity(evidence: Evidence) -> Iterator[Result]:
 
 def _breaks_in_model(evidence: Evidence, index: int, feature: Feature) -> str | None:
     release = evidence.release
-    points = len(feature.points)
+    points = len(feature.points or feature.levels)
     grid = np.repeat(release.codes[:, sample_by_exposure(release.exposure, _SWEPT_TERMS)], points, axis=1)
     grid[index] = np.tile(np.arange(1, points + 1), _SWEPT_TERMS)
     log_price = np.log(release.models.price(grid).pure_premium).reshape(_SWEPT_TERMS, points)
@@ -98,10 +98,11 @@ def _breaks_in_model(evidence: Evidence, index: int, feature: Feature) -> str | 
 def _breaks_in_tables(evidence: Evidence, feature: Feature) -> str | None:
     tariff = Tariff.from_frame(evidence.table("proposed_tables"), "relativity")
     for factor, relativity in zip(tariff.factors, tariff.relativities, strict=False):
-        if factor.feature == feature.name and (feature.monotone * np.diff(relativity[:-1]) < -_ROUNDING).any():
+        moves = feature.monotone * np.diff(relativity[: factor.ordinary])
+        if factor.feature == feature.name and (moves < -_ROUNDING).any():
             return (
                 "The proposed table moves against the declared direction: today's is too far out of order for "
-                "rates.level_bound to mend."
+                "rates.level_bound to mend, or a selection under rates.tables breaks it."
             )
     return None
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
+from pricing_dagster.stages.folds.years import YearWeights
 from pricing_dagster.stages.governance.definition import gate
 from pricing_dagster.stages.governance.evidence import Evidence
 from pricing_dagster.stages.governance.projection import LIKELY_STEP, is_too_steep
@@ -22,11 +23,12 @@ c = pl.col
 def _years_without_claims(evidence: Evidence, perils: list[str]) -> Iterator[str]:
     """Such a year has no index to compare."""
     book = evidence.book
+    weights = YearWeights(book, "level")
     for peril in perils:
         own = evidence.release.perils[peril]
         share = evidence.table("development").filter(basis="release", peril=peril)["count_share"].to_numpy()
-        actual = book.by_period(own.by_block(own.count))
-        known = book.by_period(book.monthly_exposure @ share)
+        actual = book.by_period(own.by_block(own.count * weights.of_claims(own.claims)))
+        known = book.by_period(weights.weighted_monthly_exposure() @ share)
         for period in np.flatnonzero((actual == 0) & (known * actual.sum() / known.sum() >= SURELY_SOME)).tolist():
             yield f"{peril} has no claims with a cost in the year {book.label(period)}."
 

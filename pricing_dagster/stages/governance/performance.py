@@ -52,22 +52,27 @@ def measure(valid: Validation, metric: str, keep: Mask | None = None, *, flat: b
     return float(getattr(metrics, metric)(actual / exposure, expected / exposure, exposure))
 
 
-def performance(holdout: Validation, glm: Validation, folds: Mapping[str, Validation]) -> pl.DataFrame:
+def _measured(basis: str, model: str, valid: Validation) -> dict[str, str | float | None]:
     """Every metric, and Murphy's decomposition of the Poisson deviance."""
+    flat = model == "flat"
+    expected = valid.exposure * valid.expected_count.sum() / valid.exposure.sum() if flat else valid.expected_count
+    return {
+        "basis": basis,
+        "model": model,
+        **{str(metric): measure(valid, metric, flat=flat) for metric in METRICS},
+        **metrics.murphy(valid.count, expected, valid.exposure),
+        "actual_over_expected": valid.capped.sum() / valid.expected_capped.sum(),
+    }
 
-    def row(basis: str, model: str, valid: Validation) -> dict[str, str | float | None]:
-        flat = model == "flat"
-        expected = valid.exposure * valid.expected_count.sum() / valid.exposure.sum() if flat else valid.expected_count
-        return {
-            "basis": basis,
-            "model": model,
-            **{str(metric): measure(valid, metric, flat=flat) for metric in METRICS},
-            **metrics.murphy(valid.count, expected, valid.exposure),
-            "actual_over_expected": valid.capped.sum() / valid.expected_capped.sum(),
-        }
 
-    judged = [row("judged", "model", holdout), row("judged", "glm", glm), row("judged", "flat", holdout)]
-    return PERFORMANCE.from_rows(judged + [row(name, "model", valid.afresh()) for name, valid in folds.items()])
+def performance_of_folds(folds: Mapping[str, Validation]) -> pl.DataFrame:
+    return PERFORMANCE.from_rows([_measured(name, "model", valid.afresh()) for name, valid in folds.items()])
+
+
+def performance(holdout: Validation, glm: Validation, folds: Mapping[str, Validation]) -> pl.DataFrame:
+    rivals = {"model": holdout, "glm": glm, "flat": holdout}
+    judged = PERFORMANCE.from_rows([_measured("judged", model, valid) for model, valid in rivals.items()])
+    return pl.concat([judged, performance_of_folds(folds)])
 
 
 def standard_error(valid: Validation, metric: str) -> float:

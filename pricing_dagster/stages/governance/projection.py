@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 import polars as pl
 
+from pricing_dagster.stages.folds.years import YearWeights
 from pricing_dagster.stages.governance.definition import gate
 from pricing_dagster.stages.governance.evidence import Evidence
 from pricing_dagster.stages.governance.significance import critical_z, verdict
@@ -99,7 +100,7 @@ def is_too_steep(yearly: float, limit: float) -> bool:
 
 
 def _months_of_experience(evidence: Evidence) -> int:
-    exposure = evidence.book.monthly_exposure.sum(axis=0)
+    exposure = YearWeights(evidence.book, "level").weighted_monthly_exposure().sum(axis=0)
     return int((exposure > _NEGLIGIBLE_MONTH * exposure.max()).sum())
 
 
@@ -107,7 +108,7 @@ def _trend_faults(evidence: Evidence, peril: str) -> Iterator[Result]:
     limit = evidence.settings.trend
     subject = evidence.subject(peril)
     own = evidence.projection.of(basis="release", peril=peril)
-    estimated = dict(own.trend.filter(c("reason").is_null()).select("target", "estimate").rows())
+    estimated = dict(own.trend.filter(c("future_reason").is_null()).select("target", "estimate").rows())
     months = _months_of_experience(evidence)
     if estimated and months < LEAST_MONTHS:
         finding = f"A trend in {' or '.join(estimated)} needs {LEAST_MONTHS} months of claims, and there are {months}."

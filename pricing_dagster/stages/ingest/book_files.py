@@ -1,6 +1,6 @@
 """Reading the policy file and the claims file, with each column typed for the role that review.yaml gives it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -39,12 +39,13 @@ class Uses:
     numeric: list[str]
     categorical: list[str]
     protected: list[str]
+    studied: Sequence[str] = ()
     quoted: list[str] | None = None
     unread: Callable[[Columns, list[str]], list[str]] = lambda rows, names: names
 
     @property
     def features(self) -> list[str]:
-        return [*self.numeric, *self.categorical, *self.protected]
+        return [*self.numeric, *self.categorical, *self.protected, *self.studied]
 
 
 def _roles(section: Policies | Claims, prefix: str, kinds: dict[str, str]) -> list[_Role]:
@@ -135,7 +136,7 @@ def _read(folder: Path, source: str | Query, form: Format, section: str, roles: 
     parts = read_parts(folder, source, form, wanted, f"{section}.format.")
     file = next(parts)
     columns = file.cells.columns
-    plain = {f"{section}.format.types": list(form.types), "protected": uses.protected}
+    plain = {f"{section}.format.types": list(form.types), "protected": uses.protected, "models": list(uses.studied)}
     if uses.quoted is None:
         plain |= {"features.numeric": uses.numeric, "features.categorical": uses.categorical}
     unknown = [unknown_columns(role.mapping, columns, role.key, file.name) for role in roles]
@@ -147,7 +148,7 @@ def _read(folder: Path, source: str | Query, form: Format, section: str, roles: 
     computed = {name for expression in expressions for name in columns_of(expression, columns)}
     computed |= set(uses.quoted or ())
     # A level or an id is text, unless an expression or a transform may want to compute with it.
-    kinds = {name: "text" for name in (*uses.categorical, *uses.protected) if name not in computed}
+    kinds = {name: "text" for name in (*uses.categorical, *uses.protected, *uses.studied) if name not in computed}
     kinds |= {role.mapping: "text" for role in roles if role.kind == "text" and role.mapping not in computed}
     kinds |= dict.fromkeys(uses.numeric, "integer") | {role.mapping: role.kind for role in roles if role.kind != "text"}
     needed = {*kinds, *computed}

@@ -28,6 +28,7 @@ def extract_of(context: Context) -> Extract:
         numeric=settings.features.numeric,
         categorical=settings.features.categorical,
         protected=settings.protected,
+        studied=settings.studied_columns,
         quoted=None if context.transforms is None else quoted_names(context.transforms),
         unread=partial(columns_unread, context.transforms, settings.features.names),
     )
@@ -45,7 +46,7 @@ def extract_of(context: Context) -> Extract:
 @step(
     [schemas.RAW_POLICIES, schemas.RAW_CLAIMS, schemas.EXTRACT],
     [],
-    ["valuation_date", "policies", "claims", "features", "protected"],
+    ["valuation_date", "policies", "claims", "features", "protected", "studied_columns"],
     reads_outside=True,
 )
 def read_sources(context: Context) -> Frames:

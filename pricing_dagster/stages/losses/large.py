@@ -10,12 +10,13 @@ import polars as pl
 
 from pricing_dagster.core.arrays import Ints
 from pricing_dagster.core.columns import Columns
-from pricing_dagster.core.errors import SettingsError, suggestion
+from pricing_dagster.core.errors import SettingsError
 from pricing_dagster.core.parallel import each
 from pricing_dagster.stages.features.spec import FeatureSpec, apply_spec
 from pricing_dagster.stages.folds.book import Basis, Book
 from pricing_dagster.stages.glm.rows import Rows
 from pricing_dagster.stages.losses.caps import Cap, capped, fit_cap
+from pricing_dagster.stages.losses.peril import require_perils
 from pricing_dagster.stages.losses.schemas import CAPPED_CLAIMS, CAPS
 from pricing_dagster.stages.losses.settings import Losses
 
@@ -84,12 +85,7 @@ def apply_caps(used_claims: pl.DataFrame, claimants: Claimants, caps: pl.DataFra
 
 def whole_claims(used_claims: pl.DataFrame, settings: Losses) -> pl.DataFrame:
     """One row for each claim, with its movements added up and any catastrophe marked."""
-    perils = used_claims["peril"].unique().sort().to_list()
-    unknown = [name for name in settings.perils_named if name.casefold() not in map(str.casefold, perils)]
-    if unknown:
-        raise SettingsError(
-            f"review.yaml: losses names the peril {unknown[0]!r}, which has no claims. {suggestion(unknown[0], perils)}"
-        )
+    require_perils("losses", settings.perils_named, used_claims["peril"].unique().sort().to_list())
     if settings.catastrophes and used_claims["date"].null_count():
         raise SettingsError(
             "review.yaml: losses.catastrophes needs claims.date. Give it, or mark the claims with claims.event."

@@ -7,6 +7,7 @@ import polars as pl
 
 from pricing_dagster.core.arrays import Floats
 from pricing_dagster.stages.folds.book import Book
+from pricing_dagster.stages.folds.years import YearWeights
 from pricing_dagster.stages.losses.large import learned_claims
 from pricing_dagster.stages.losses.noise import claim_squares
 from pricing_dagster.stages.losses.schemas import LARGE_LOSSES
@@ -32,11 +33,11 @@ def fit_loads(
         claims = learned_claims(book, own, str(basis))
         level = np.ones(book.block_count)
         level[adjusted.filter(**key)["block"].to_numpy()] = adjusted.filter(**key)["cost_level"].to_numpy()
-        exposure = book.training(str(basis)) @ book.monthly_exposure
+        exposure = book.training(str(basis)) @ YearWeights(book, "level").weighted_monthly_exposure()
         capped_known, excess_known = (
             exposure @ development.filter(**key).select("cost_share", "excess_share").to_numpy()
         )
-        trended = 1 / level[book.block[claims["experience_row"].to_numpy()]]
+        trended = YearWeights(book, "level").of_claims(claims) / level[book.block[claims["experience_row"].to_numpy()]]
         cap = caps.filter(**key).drop("size_model").row(0, named=True)
         row = cap | _loads(claims, trended, capped_known / excess_known, cap["scatter"], cap["peril"], settings)
         # The holdout's own claims exclude those set aside, so the judged prices carry no load for them.
@@ -61,7 +62,10 @@ def _set_aside_loads(claims: pl.DataFrame, set_aside: pl.DataFrame) -> dict[str,
 def _loads(
     claims: pl.DataFrame, trended: Floats, slower: float, scatter: float, peril: str, settings: Losses
 ) -> dict[str, Any]:
-    """`trended` takes each claim to the priced level, and `slower` is the excess's development over capped cost's."""
+    """`trended` takes each claim to the priced level and weights its year.
+
+    `slower` is the excess's development over capped cost's.
+    """
     amount, count, kept = claims.select("claim_amount", "claim_count", "capped_amount").to_numpy().T
     is_ordinary = ~claims["catastrophe"].to_numpy()
     excess = (amount - kept) * is_ordinary

@@ -1,6 +1,6 @@
 """One peril's experience on one basis, and the regression rows that it gives."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.core.arrays import Floats, Ints, Mask, of_terms, total_by
-from pricing_dagster.stages.features.spec import FeatureSpec
+from pricing_dagster.core.errors import SettingsError, suggestion
 from pricing_dagster.stages.folds.book import Book
+from pricing_dagster.stages.folds.years import Purpose, YearWeights
 from pricing_dagster.stages.glm.rows import Rows
 
 Target = Literal["frequency", "severity"]
@@ -19,12 +20,16 @@ TARGETS: tuple[Target, ...] = ("frequency", "severity")
 
 @dataclass(frozen=True)
 class PerilExperience:
-    """Claims, and the factors by block that take a prediction at the priced level to what that block has reported."""
+    """Claims, and the factors by block that take a prediction at the priced level to what that block has reported.
+
+    Its regression rows follow the years' weights only if it is `weighted_for` a purpose.
+    """
 
     book: Book
     claims: pl.DataFrame
     count_factor: Floats
     cost_factor: Floats
+    weighted_for: Purpose | None = None
 
     @cached_property
     def row(self) -> Ints:
@@ -55,6 +60,12 @@ class PerilExperience:
         """Cost above the cap. A catastrophe has none, as it is loaded apart."""
         return np.where(self.claims["catastrophe"], 0.0, self.amount - self.capped)
 
+    @cached_property
+    def _weight(self) -> Floats:
+        if self.weighted_for is None:
+            return np.ones(self.claims.height)
+        return YearWeights(self.book, self.weighted_for).of_claims(self.claims)
+
     def by_block(self, values: Floats) -> Floats:
         return total_by(self.block, values, self.book.block_count)
 
@@ -63,12 +74,12 @@ class PerilExperience:
 
     def paid(self, blocks: Mask) -> Mask:
         """The claims in these blocks that a gamma model can take."""
-        return np.asarray(blocks[self.block] & (self.count > 0) & (self.capped > 0))
+        return np.asarray(blocks[self.block] & (self.count * self._weight > 0) & (self.capped > 0))
 
     def priced_excess(self, blocks: Mask) -> Floats:
         """For each severity row, its excess at the priced level."""
         paid = self.paid(blocks)
-        return np.asarray(self.excess[paid] / self.cost_factor[self.block[paid]])
+        return np.asarray((self.excess * self._weight)[paid] / self.cost_factor[self.block[paid]])
 
     def rows(self, target: Target, blocks: Mask, codes: Ints) -> Rows:
         """A term's windows are one frequency row, which loses nothing as its features do not change."""
@@ -80,12 +91,13 @@ class PerilExperience:
                 False,
                 codes.take(self.term[paid], axis=1),
                 cost,
-                self.count[paid],
+                (self.count * self._weight)[paid],
                 book.period_of_block[self.block[paid]],
             )
-        exposure = book.by_term(book.exposure, self.count_factor * blocks)
+        by_row = YearWeights(book, self.weighted_for).weighted_exposure() if self.weighted_for else book.exposure
+        exposure = book.by_term(by_row, self.count_factor * blocks)
         terms = np.flatnonzero(exposure)
-        frequency = self.by_term(self.count, blocks)[terms] / exposure[terms]
+        frequency = self.by_term(self.count * self._weight, blocks)[terms] / exposure[terms]
         return Rows(
             True,
             of_terms(codes, terms),
@@ -95,17 +107,12 @@ class PerilExperience:
         )
 
 
-@dataclass(frozen=True)
-class Training:
-    """What one basis's models learn from."""
-
-    book: Book
-    spec: FeatureSpec
-    codes: Ints
-    perils: Mapping[str, PerilExperience]
-
-    def rows(self, peril: str, target: Target, blocks: Mask) -> Rows:
-        return self.perils[peril].rows(target, blocks, self.codes)
+def require_perils(section: str, named: Iterable[str], perils: list[str]) -> None:
+    for name in named:
+        if name.casefold() not in map(str.casefold, perils):
+            raise SettingsError(
+                f"review.yaml: {section} names the peril {name!r}, which has no claims. {suggestion(name, perils)}"
+            )
 
 
 def peril_experiences(

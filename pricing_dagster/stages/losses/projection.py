@@ -77,7 +77,11 @@ class Projection:
 
     def underlying(self, months: Months) -> Floats:
         """For one basis, peril and target: each month's level over the priced date's, seasons aside."""
-        level = (1 + self.trend["selected"].item()) ** -self.years(months)
+        past, future, future_years = self.trend.select(
+            "selected", pl.coalesce("future", "selected"), pl.col("future_years").fill_null(0)
+        ).row(0)
+        years = self.years(months)
+        level = (1 + past) ** -years * ((1 + past) / (1 + future)) ** np.minimum(years, future_years)
         taken = self.steps.filter(pl.col("weight") > 0)
         for day, change, weight in taken.filter(kind="step").select("date", "change", "weight").rows():
             level = level * (1 + change) ** months.share_from(day) / (1 + weight * change)

@@ -144,8 +144,11 @@ TREND = Table(
         ),
         "lower": number("The estimate's 90% interval."),
         "upper": number("The estimate's 90% interval."),
-        "selected": number("The trend used.", least=-1),
+        "selected": number("The trend used up to the valuation date.", least=-1),
         "reason": _REASON,
+        "future": number("The trend used from there on.", least=-1),
+        "future_reason": _REASON,
+        "future_years": number("From the valuation date to the priced date."),
         "projection_error": number(
             "The standard error that trend and steps add to the log level at the priced date, or if judged, in the "
             "holdout.",
@@ -228,6 +231,9 @@ ADJUSTED_EXPERIENCE = Table(
         "years": number("From its mean accident date to the priced date."),
         "projected_count": number("Claims, developed and trended.", least=0),
         "projected_cost": number("Capped cost, developed and trended."),
+        "weight": number("The mean weight that losses.years gives its cover, for the level.", least=0),
+        "weighted_count": number("Its projected claims, each at its year's weight.", least=0),
+        "weighted_cost": number("Its projected cost, in the same way. The models are balanced to these two."),
         "cost_level": number("Its cost for a year of cover, once developed, over the priced date's.", least=0),
         "count_factor": number("Claims reported here for each claim at the priced level.", least=0),
         "cost_factor": number("A claim's cost here for each unit at the priced level.", least=0),

@@ -40,6 +40,9 @@ class Selection(Section):
     date: datetime.date | None = Field(
         None, description="The day of a step. A step of 0 needs none, and rules out any."
     )
+    period: Literal["past", "future"] | None = Field(
+        None, description="For a trend: only up to the valuation date, or only from it. By default both."
+    )
     peril: str | None = Field(None, description="By default every peril.")
     reason: Reason
 
@@ -53,7 +56,18 @@ class Selection(Section):
             raise ValueError(f"{self.what} needs the date that it took effect")
         if self.date and not is_step:
             raise ValueError(f"only a step has a date; remove it from {self.what}")
+        if self.period and not self.what.endswith("trend"):
+            raise ValueError(f"only a trend has a period; remove it from {self.what}")
         return self
+
+
+class Year(Section):
+    """How much a calendar year's experience counts. It stays in the reconciliation and in development."""
+
+    year: int = Field(ge=1900, le=2200, description="Of the accident or, where claims have no dates, the term's start.")
+    weight: float = Field(1, ge=0, le=1, description="A year that is not listed has 1.")
+    level: bool = Field(True, description="false lets it inform relativities, and not the level, trends or loads.")
+    reason: Reason
 
 
 class Factors(Section):
@@ -117,6 +131,7 @@ class Losses(Section):
     development: Development = Development()
     catastrophes: list[Catastrophe] = []
     selections: list[Selection] = []
+    years: list[Year] = []
     effective_date: date | None = Field(
         None, description="When new rates start. By default a full quarter after the review's."
     )
@@ -125,9 +140,44 @@ class Losses(Section):
         None, ge=1, le=60, description="How long a policy runs. By default as the latest terms' dates show, or else 12."
     )
 
-    def select(self, what: str, peril: str, estimate: float | None) -> tuple[float | None, str | None]:
-        """The figure to use, and the reason if it is not the estimate."""
-        chosen = for_peril([selection for selection in self.selections if selection.what == what], peril)
+    @model_validator(mode="after")
+    def _each_year_once(self) -> Self:
+        years = [each.year for each in self.years]
+        for year in (year for year in years if years.count(year) > 1):
+            raise ValueError(f"years lists {year} twice; keep one")
+        return self
+
+    def _only(self, *kinds: str, **settings: object) -> "Losses":
+        """What one step needs. It cannot see the rest, and so is not done again when the rest changes."""
+        selections = [selection for selection in self.selections if selection.what.endswith(kinds)]
+        return Losses().model_copy(update={"selections": selections, **settings})
+
+    @property
+    def for_caps(self) -> "Losses":
+        return self._only("cap", catastrophes=self.catastrophes)
+
+    @property
+    def for_development(self) -> "Losses":
+        return self._only("tail", development=self.development)
+
+    @property
+    def for_trend(self) -> "Losses":
+        timing = {name: getattr(self, name) for name in ("effective_date", "rating_period_months", "term_months")}
+        return self._only("trend", "step", **timing)
+
+    @property
+    def for_loads(self) -> "Losses":
+        return self._only("load")
+
+    def select(
+        self, what: str, peril: str, estimate: float | None, period: str | None = None
+    ) -> tuple[float | None, str | None]:
+        """The figure to use, and the reason if it is not the estimate. One for a period beats one for both."""
+        given = [selection for selection in self.selections if selection.what == what]
+        for_both = [selection for selection in given if selection.period is None]
+        chosen = for_peril(
+            for_both + [selection for selection in given if period and selection.period == period], peril
+        )
         return (chosen.value, chosen.reason) if chosen else (estimate, None)
 
     def steps_of(self, target: str, peril: str) -> list[Selection]:

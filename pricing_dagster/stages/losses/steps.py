@@ -6,6 +6,7 @@ from functools import partial
 import polars as pl
 
 from pricing_dagster.stages.folds.book import BASES
+from pricing_dagster.stages.folds.years import require_weight
 from pricing_dagster.stages.ingest.term_length import A_YEAR, term_months
 from pricing_dagster.stages.losses import schemas
 from pricing_dagster.stages.losses.adjusted import adjust_experience
@@ -13,6 +14,7 @@ from pricing_dagster.stages.losses.development import fit_development
 from pricing_dagster.stages.losses.history import MOST_EXTRACTS, claim_history
 from pricing_dagster.stages.losses.large import Claimants, apply_caps, fit_caps
 from pricing_dagster.stages.losses.loads import fit_loads
+from pricing_dagster.stages.losses.peril import require_perils
 from pricing_dagster.stages.losses.projection import Projection
 from pricing_dagster.stages.losses.trend import Timing, fit_trend, unfinished_year
 from pricing_dagster.stages.losses.triangles import read_triangle
@@ -32,14 +34,20 @@ def _claimants(context: Context) -> Claimants:
     return table.once("claimants", (*BOOK, *CODES, "used_claims"), build)
 
 
-@step([schemas.CAPS], [*BOOK, *CODES, "used_claims"], ["losses"])
+@step([schemas.CAPS], [*BOOK, *CODES, "used_claims"], ["losses.for_caps"])
 def choose_caps(context: Context) -> pl.DataFrame:
-    return fit_caps(context.table.book, context.table("used_claims"), _claimants(context), context.settings.losses)
+    settings = context.settings.losses.for_caps
+    return fit_caps(context.table.book, context.table("used_claims"), _claimants(context), settings)
 
 
-@step([schemas.CAPPED_CLAIMS], [*BOOK, *CODES, "used_claims", "caps"], ["losses"])
+@step([schemas.CAPPED_CLAIMS], [*BOOK, *CODES, "used_claims", "caps"], ["losses.for_caps"])
 def cap_large_losses(context: Context) -> pl.DataFrame:
-    return apply_caps(context.table("used_claims"), _claimants(context), context.table("caps"), context.settings.losses)
+    settings = context.settings.losses.for_caps
+    return apply_caps(context.table("used_claims"), _claimants(context), context.table("caps"), settings)
+
+
+def _perils(context: Context) -> list[str]:
+    return context.table.columns("capped_claims")["peril"].unique().sort().to_list()
 
 
 @step(
@@ -59,17 +67,19 @@ def compare_extracts(context: Context) -> pl.DataFrame:
 @step(
     [schemas.DEVELOPMENT],
     [*BOOK, "used_claims", "capped_claims", "supplied_triangle", "claim_history"],
-    ["losses"],
+    ["losses.for_development"],
 )
 def develop_claims(context: Context) -> pl.DataFrame:
     table = context.table
+    settings = context.settings.losses.for_development
+    require_perils("losses", settings.perils_named, _perils(context))
     return fit_development(
         table.book,
         table("used_claims"),
         table("capped_claims"),
         table("supplied_triangle"),
         table("claim_history"),
-        context.settings.losses,
+        settings,
     )
 
 
@@ -86,10 +96,13 @@ def term_of(context: Context) -> float:
 @step(
     [schemas.TREND, schemas.TREND_POINTS, schemas.STEPS, schemas.SEASONS],
     [*BOOK, *CODES, "raw_policies", "extract", "capped_claims", "development"],
-    ["losses", "policies"],
+    ["losses.for_trend", "losses.term_months", "policies"],
 )
 def estimate_trend(context: Context) -> Frames:
     table = context.table
+    settings = context.settings.losses.for_trend
+    require_perils("losses", settings.perils_named, _perils(context))
+    require_weight(table.book)
     policies = context.settings.policies
     months = term_of(context)
     timing = Timing(months, by_year=policies.time == "year")
@@ -97,7 +110,7 @@ def estimate_trend(context: Context) -> Frames:
         half_a_term = months / A_YEAR / 2  # in years
         timing = replace(timing, lag=half_a_term, open_year=unfinished_year(table.book))
     coded = {basis: (table.spec(basis), table.codes(basis)) for basis in BASES}
-    return fit_trend(table.book, table("capped_claims"), table("development"), coded, timing, context.settings.losses)
+    return fit_trend(table.book, table("capped_claims"), table("development"), coded, timing, settings)
 
 
 @step(
@@ -114,10 +127,12 @@ def level_experience(context: Context) -> pl.DataFrame:
 @step(
     [schemas.LARGE_LOSSES],
     [*BOOK, "caps", "capped_claims", "set_aside", "development", "adjusted_experience"],
-    ["losses"],
+    ["losses.for_loads"],
 )
 def load_large_losses(context: Context) -> pl.DataFrame:
     table = context.table
+    settings = context.settings.losses.for_loads
+    require_perils("losses", settings.perils_named, _perils(context))
     return fit_loads(
         table.book,
         table("caps"),
@@ -125,5 +140,5 @@ def load_large_losses(context: Context) -> pl.DataFrame:
         table("set_aside"),
         table("development"),
         table("adjusted_experience"),
-        context.settings.losses,
+        settings,
     )

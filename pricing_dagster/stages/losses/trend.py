@@ -12,9 +12,10 @@ import polars as pl
 from pricing_dagster.core.arrays import Z90, Floats, Ints
 from pricing_dagster.core.errors import SettingsError
 from pricing_dagster.core.parallel import each
-from pricing_dagster.core.periods import Months, in_years, month_start
+from pricing_dagster.core.periods import DAY, Months, in_years, month_start
 from pricing_dagster.stages.features.spec import FeatureSpec
 from pricing_dagster.stages.folds.book import BASES, Basis, Book
+from pricing_dagster.stages.folds.years import YearWeights
 from pricing_dagster.stages.losses.course import Course, Prior
 from pricing_dagster.stages.losses.peril import TARGETS, Target
 from pricing_dagster.stages.losses.peril_courses import Fitted, fit_courses, log_declared_level
@@ -63,13 +64,16 @@ def fit_trend(
         )
     perils = development["peril"].unique(maintain_order=True).to_list()
     priced = priced_date(book.valuation_date, settings, timing.term_months) if book.is_dated else None
+    weight = YearWeights(book, "level").of_months
 
     def totals(job: tuple[Basis, str]) -> dict[Target, Totals]:
         if priced is None:
             return {}
         basis, peril = job
         own = {"basis": basis, "peril": peril}
-        return observe(book, capped_claims.filter(**own), development.filter(**own), basis, *coded[basis])
+        found = observe(book, capped_claims.filter(**own), development.filter(**own), basis, *coded[basis])
+        weighted = {target: own.weighted(weight) for target, own in found.items()}
+        return {target: own for target, own in weighted.items() if own.actual.any()}
 
     observed = dict(zip(product(BASES, perils), each(totals, product(BASES, perils)), strict=True))
 
@@ -96,15 +100,15 @@ def fit_trend(
     for basis, target, peril in product(BASES, TARGETS, perils):
         key = {"basis": basis, "peril": peril, "target": target}
         fit = fitted[basis, target][peril]
-        trend.append(key | _trend_row(book, fit, peril, target, settings) | _when(priced, timing))
+        trend.append(key | _trend_row(book, fit, peril, target, settings) | _when(book, priced, timing))
         if cover:
             declared = settings.steps_of(target, peril)
             points += [key | asdict(point) for point in _points(book, fit, declared)]
             steps += [key | step for step in _steps(book, fit.course, declared, *cover)]
-            weight = _cover_by_season(book, timing, *cover)
+            by_season = _cover_by_season(book, timing, *cover)
             if target == "severity":  # a month's claims weigh its severity, so that cost averages 1 too
-                weight = weight * np.exp(fitted[basis, "frequency"][peril].course.seasons)
-            seasons += [key | season for season in _seasons(fit.course, weight)]
+                by_season = by_season * np.exp(fitted[basis, "frequency"][peril].course.seasons)
+            seasons += [key | season for season in _seasons(fit.course, by_season)]
     return TREND.from_rows(trend), TREND_POINTS.from_rows(points), STEPS.from_rows(steps), SEASONS.from_rows(seasons)
 
 
@@ -116,9 +120,10 @@ def unfinished_year(book: Book) -> int | None:
     return int(book.term_starts.dt.year().to_numpy().max()) if is_unfinished else None
 
 
-def _when(priced: date | None, timing: Timing) -> dict[str, Any]:
+def _when(book: Book, priced: date | None, timing: Timing) -> dict[str, Any]:
     return {
         "priced_date": priced,
+        "future_years": in_years(priced) - in_years(book.valuation_date + DAY) if priced else 0.0,
         "term_months": timing.term_months,
         "lag_years": timing.lag,
         "open_year": timing.open_year,
@@ -151,7 +156,8 @@ def _trend_row(book: Book, fit: Fitted, peril: str, target: Target, settings: Lo
     index = np.array([point.index for point in years])
     error = np.array([point.standard_error for point in years])
     estimate = float(np.expm1(course.trend))
-    selected, reason = settings.select(f"{target}_trend", peril, estimate)
+    selected, reason = settings.select(f"{target}_trend", peril, estimate, "past")
+    future, future_reason = settings.select(f"{target}_trend", peril, estimate, "future")
     return {
         "years": len(years),
         "fitted": np.expm1(log_linear_trend(time, index, error**2)) if len(years) > 1 else None,
@@ -161,6 +167,8 @@ def _trend_row(book: Book, fit: Fitted, peril: str, target: Target, settings: Lo
         "upper": np.expm1(course.trend + Z90 * course.trend_error),
         "selected": selected,
         "reason": reason,
+        "future": future,
+        "future_reason": future_reason,
         "projection_error": course.projection_variance**0.5,
     }
 

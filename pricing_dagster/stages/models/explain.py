@@ -93,11 +93,13 @@ def importance(models: PricingModels, sample: Ints) -> list[dict[str, Any]]:
     ]
 
 
-def display_bands(feature: Feature, exposure: Floats, count: int = CURVE_BANDS) -> tuple[Ints, list[str]]:
-    """A band for each code, and the bands' names: ranges of about equal exposure, or the largest levels."""
+def display_bands(
+    feature: Feature, exposure: Floats, count: int = CURVE_BANDS, levels: int = MOST_LEVELS
+) -> tuple[Ints, list[str]]:
+    """A band for each code, and the bands' names: `count` ranges of about equal exposure, or the largest `levels`."""
     seen = np.flatnonzero(exposure)
     if not feature.is_numeric:
-        shown = np.sort(seen[np.argsort(-exposure[seen], kind="stable")[:MOST_LEVELS]])
+        shown = np.sort(seen[np.argsort(-exposure[seen], kind="stable")[:levels]])
         band = np.full(feature.size, len(shown))
         band[shown] = np.arange(len(shown))
         return band, [*(feature.labels[code] for code in shown), "(other)"]

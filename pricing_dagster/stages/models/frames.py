@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.core.arrays import Floats, Ints, Mask
-from pricing_dagster.core.errors import DataError
+from pricing_dagster.core.errors import DataError, SettingsError
 from pricing_dagster.core.parallel import each, one_blas_thread
 from pricing_dagster.core.section import checked
 from pricing_dagster.stages.features.settings import Features
@@ -46,6 +46,8 @@ def fit_models(
     settings = checked(Models, {"trials": trials, "seed": seed}, "fit_models")
     given = {"numeric": list(numeric), "categorical": list(categorical), "monotone": monotone or {}}
     names = checked(Features, given, "fit_models")
+    for name in names.monotone.keys() - names.numeric:
+        raise SettingsError(f"fit_models: monotone names {name!r}, which is not under numeric. Add it there.")
     exposure, count, amount = _outcomes(train, names.names)
     period = _periods(train)
     spec = fit_spec(train, numeric, categorical, names.directions)
@@ -81,9 +83,9 @@ def fit_models(
         if not fit.converged:
             warn_not_converged(f"The {target} model", stacklevel=2)
 
-    frequency, _ = balance(frequency_fit, codes, exposure, count.sum())
+    frequency = balance(frequency_fit, codes, exposure, count.sum()).model
     excess_share = min(excess.sum() / amount.sum(), 1.0)
-    severity, _ = balance(severity_fit, codes, exposure, amount.sum(), frequency, excess_share)
+    severity = balance(severity_fit, codes, exposure, amount.sum(), frequency, excess_share).model
     return PricingModels(spec, {"all": frequency}, {"all": severity})
 
 

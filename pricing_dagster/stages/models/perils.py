@@ -1,38 +1,74 @@
 """Tuning and fitting every peril on every basis and fold."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from pricing_dagster.core.arrays import Mask, of_terms
-from pricing_dagster.core.errors import DataError
+from pricing_dagster.core.arrays import Floats, Ints, of_terms
 from pricing_dagster.core.parallel import each
-from pricing_dagster.stages.folds.book import BASES, Basis, parent_basis
+from pricing_dagster.stages.features.spec import Feature, FeatureSpec
+from pricing_dagster.stages.folds.book import Basis, Book, parent_basis
+from pricing_dagster.stages.folds.years import YearWeights
 from pricing_dagster.stages.glm.convergence import not_converged
-from pricing_dagster.stages.losses.peril import Target, Training
+from pricing_dagster.stages.losses.peril import PerilExperience, Target
+from pricing_dagster.stages.models.learner import Learner
 from pricing_dagster.stages.models.pricing import Regression
 from pricing_dagster.stages.models.schemas import FREQUENCY_MODEL, FREQUENCY_TUNING
 from pricing_dagster.stages.models.settings import Models
-from pricing_dagster.stages.models.training import Fit, add_trees, balance, fit_relativities
-from pricing_dagster.stages.models.tuning import Choice, tune
+from pricing_dagster.stages.models.totals import Total, totals
+from pricing_dagster.stages.models.training import Fit, balance
+from pricing_dagster.stages.models.tuning import Choice
 
 _FEW_CLAIMS = 50  # with fewer, a flat rate may only mean too little data, and a note says so
+# Does the work, unless it was already done on the same experience under this key.
+Once = Callable[[Hashable, Callable[[], Any]], Any]
 
 
-def tune_perils(target: Target, judged: Training, settings: Models) -> pl.DataFrame:
+@dataclass(frozen=True)
+class Training:
+    """What one basis's models learn from. `current` has today's log relativities, if they are shrunk towards those."""
+
+    book: Book
+    spec: FeatureSpec
+    controls: Sequence[Feature]
+    codes: Ints
+    perils: Mapping[str, PerilExperience]
+    current: Sequence[Floats]
+    settings: Models
+
+    def learner(self, peril: str, target: Target, frequency: Regression | None = None) -> Learner:
+        """A tariff is for the whole price. So severity is shrunk towards what `frequency` leaves of it."""
+        centre = self.current if target == "frequency" else ()
+        if frequency:
+            centre = [whole - part for whole, part in zip(self.current, frequency.additive.effects, strict=False)]
+        return Learner(
+            peril=replace(self.perils[peril], weighted_for="relativities"),
+            target=target,
+            features=[*self.spec.features, *self.controls],
+            codes=self.codes,
+            priced=len(self.spec.features),
+            settings=self.settings.of(peril, target),
+            centre=centre,
+        )
+
+
+def _key(learner: Learner) -> Hashable:
+    return learner.target, learner.settings.without_reasons, *(table.tobytes() for table in learner.centre)
+
+
+def tune_perils(target: Target, judged: Training, once: Once) -> pl.DataFrame:
     """A study for each peril, on the folds that validate before the calibration period."""
+    folds = [(train, valid) for _, train, valid in judged.book.folds("tuning")]
 
     def study(peril: str) -> list[dict[str, Any]]:
-        splits = [
-            (judged.rows(peril, target, train), judged.rows(peril, target, valid))
-            for _, train, valid in judged.book.folds("tuning")
-        ]
-        found = tune(splits, judged.spec.features, settings.trials, settings.seed)
+        learner = judged.learner(peril, target)
+        found = once(("study", peril, _key(learner)), partial(learner.tune, folds))
         best = max(found.trials, key=lambda trial: trial.gain, default=None)
         return [
             {
@@ -50,53 +86,91 @@ def tune_perils(target: Target, judged: Training, settings: Models) -> pl.DataFr
     return FREQUENCY_TUNING.from_rows([row for rows in each(study, judged.perils) for row in rows])
 
 
-def fit_perils(
-    target: Target,
-    training: Mapping[Basis, Training],
-    tuning: pl.DataFrame,
-    adjusted: pl.DataFrame,
-    large_losses: pl.DataFrame,
-    seed: int,
-    frequency: pl.DataFrame | None = None,
-) -> pl.DataFrame:
-    """A balanced model for each peril on each basis and fold. Severity is balanced given `frequency`."""
-    book = training["release"].book
-    chosen = tuning.select("peril", "choice").drop_nulls()
-    choices = {peril: Choice.from_json(choice) for peril, choice in chosen.rows()}
-    # The largest fits go first, so that the cores finish together.
-    names = [*reversed(BASES), *(name for name, _, _ in reversed(book.folds()))]
+@dataclass(frozen=True)
+class HeldTrees:
+    """A sealed review's table of these models and its features by basis, whose trees are used in place of new ones."""
 
-    def train(job: tuple[str, str]) -> dict[str, Any]:
-        peril, name = job
+    models: pl.DataFrame
+    specs: Mapping[Basis, FeatureSpec]
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """Fits one target's models. Severity is balanced given the table of `frequency` models."""
+
+    target: Target
+    training: Mapping[Basis, Training]
+    tuning: pl.DataFrame
+    adjusted: pl.DataFrame
+    large_losses: pl.DataFrame
+    frequency: pl.DataFrame | None
+    once: Once
+    held: HeldTrees | None = None
+
+    def fit_all(self, names: Sequence[str]) -> pl.DataFrame:
+        """A balanced model for each peril, on each of these bases and folds."""
+        jobs = product(self.training["release"].perils, names)
+        return FREQUENCY_MODEL.from_rows(each(lambda job: self._row(*job), jobs))
+
+    def _fit(self, learner: Learner, peril: str, name: str) -> Fit:
+        blocks = learner.peril.book.training(name)
+        chosen = self.tuning.filter(peril=peril)["choice"].drop_nulls()
+        choice = Choice.from_json(chosen[0]) if len(chosen) and not self.held else None
+        fit: Fit = self.once(("fit", peril, name, choice, _key(learner)), partial(learner.fit, blocks, choice))
+        if self.held is None:
+            return fit
+        for row in self.held.models.filter(basis=name, peril=peril).to_dicts():
+            trees = Regression.from_row(row).trees
+            fit = replace(fit, trees=trees and learner.held(trees, self.held.specs[parent_basis(name)].features))
+        return fit
+
+    def _row(self, peril: str, name: str) -> dict[str, Any]:
         basis = parent_basis(name)
+        data = self.training[basis]
+        book = data.book
         blocks = book.training(name)
-        data = training[basis]
-        rows = data.rows(peril, target, blocks)
-        excess = data.perils[peril].priced_excess(blocks) if target == "severity" else None
-        fit = fit_relativities(rows, data.spec.features, excess)
-        fit = add_trees(fit, rows, data.spec.features, choices.get(peril), seed)
-        del rows  # on a large book, two copies of the codes are worth avoiding
+        frequency = frequency_estimate = None
+        if self.frequency is not None:
+            row = self.frequency.filter(basis=name, peril=peril).row(0, named=True)
+            frequency = Regression.from_row(row)
+            frequency_estimate = Regression.estimate_from_row(row)
+        learner = data.learner(peril, self.target, frequency)
+        fit = self._fit(learner, peril, name)
 
-        loads = large_losses.filter(basis=basis)
-        total = _totals(adjusted.filter(basis=basis), loads, blocks, target, name)[peril]
-        frequency_model = None
-        if frequency is not None:
-            frequency_model = Regression.from_row(frequency.filter(basis=name, peril=peril).row(0, named=True))
-        terms, exposure = book.terms_in(blocks)
+        loads = self.large_losses.filter(basis=basis)
+        total = totals(self.adjusted.filter(basis=basis), loads, blocks, self.target, name)[peril]
         excess_share = _excess_share(loads.filter(peril=peril))
-        codes = of_terms(data.codes, terms)
-        model, weight = balance(fit, codes, exposure, total.actual, frequency_model, excess_share)
+        priced_codes = data.codes[: learner.priced]
+        terms, exposure = book.terms_in(blocks, YearWeights(book, "level").weighted_exposure())
+        codes = of_terms(priced_codes, terms)
+        estimate = None
+        if data.settings.has_judgements_on(peril):
+            # A judgement only says how risks differ. Balanced on past years, it would miss a drift in the mix of
+            # what it does not price, so it takes the estimate's total on the year that it is used on.
+            free = self.once(("estimate", self.target, peril, name), partial(learner.estimate, blocks))
+            estimate = balance(free, codes, exposure, total.actual, frequency_estimate, excess_share).model
+            estimate = replace(estimate, load=total.load)
+            terms, exposure = book.terms_in(book.priced_by(name))
+            codes = of_terms(priced_codes, terms)
+            total = _expected(estimate, frequency_estimate, codes, exposure)
+        balanced = balance(fit, codes, exposure, total.actual, frequency, excess_share)
         return {
             "basis": name,
             "peril": peril,
-            "note": _note(fit, model, peril, target),
+            "note": _note(fit, balanced.model, peril, self.target),
             "claims": fit.claims,
             "actual": total.actual,
-            "predicted": float(model.predict(codes) @ weight),
-            **replace(model, load=total.load).to_row(),
+            "predicted": balanced.total,
+            "estimate": json.dumps(estimate.to_row()) if estimate else None,
+            **replace(balanced.model, load=total.load).to_row(),
         }
 
-    return FREQUENCY_MODEL.from_rows(each(train, product(training["release"].perils, names)))
+
+def _expected(model: Regression, frequency: Regression | None, codes: Ints, exposure: Floats) -> Total:
+    """A model's total over these risks, and its mean load on them."""
+    expected = exposure * model.predict(codes) * (frequency.predict(codes) if frequency else 1)
+    actual = float(expected.sum())
+    return Total(actual, float(np.sum(expected * model.load_at(codes))) / actual if actual else model.load)
 
 
 def _note(fit: Fit, model: Regression, peril: str, target: Target) -> str | None:
@@ -112,42 +186,3 @@ def _excess_share(loads: pl.DataFrame) -> float:
     """The share of a peril's price that pays for cost above the cap."""
     excess, catastrophe = loads.select("excess_load", "catastrophe_load").row(0)
     return float(excess / (1 + excess + max(catastrophe, 0)))
-
-
-@dataclass(frozen=True)
-class _Total:
-    """What a model must balance to, and the load that returns the cost that it does not see."""
-
-    actual: float
-    load: float
-
-
-def _totals(
-    adjusted: pl.DataFrame, large_losses: pl.DataFrame, blocks: Mask, target: Target, name: str
-) -> dict[str, _Total]:
-    """Each peril's, for the basis or fold of this `name`."""
-    learned = adjusted.filter(blocks[adjusted["block"].to_numpy()])
-    perils = large_losses["peril"].to_list()
-    count = np.array([learned.filter(peril=peril)["projected_count"].to_numpy().sum() for peril in perils])
-    cost = np.array([learned.filter(peril=peril)["projected_cost"].to_numpy().sum() for peril in perils])
-    count_load = 1 + large_losses["set_aside_count_load"].to_numpy()
-    cost_load = 1 + large_losses["set_aside_cost_load"].to_numpy()
-    if target == "frequency":
-        return {peril: _Total(count[i], count_load[i]) for i, peril in enumerate(perils)}
-    load = 1 + large_losses["excess_load"].to_numpy() + large_losses["catastrophe_load"].to_numpy()
-    # A peril that nets to a recovery, or is all catastrophe, has no price of its own. The others carry its cost.
-    is_priced = (count > 0) & (cost > 0)
-    priced_cost = cost[is_priced] @ load[is_priced]
-    whole_cost = cost @ load
-    if name in BASES:
-        taken_out = large_losses["excess"] + large_losses["catastrophe"]
-        whole_cost += np.where(large_losses["capped"] > 0, 0, taken_out).sum()
-    if min(priced_cost, whole_cost) <= 0:
-        if name in BASES:
-            raise DataError(
-                f"The claims that the {name} models learn from have no net cost. Check claims.amount, or load "
-                "more years."
-            )
-        priced_cost = whole_cost = 1.0
-    load = load * whole_cost / priced_cost * cost_load / count_load
-    return {peril: _Total(cost[i] if is_priced[i] else 0.0, load[i]) for i, peril in enumerate(perils)}

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
@@ -102,6 +102,13 @@ class Regression:
         large = LargeLosses.from_dict(json.loads(row["large_losses"])) if row.get("large_losses") else None
         return cls(additive, trees, row["level"], row["glm_level"], row["load"], large)
 
+    @classmethod
+    def estimate_from_row(cls, row: Mapping[str, Any]) -> "Regression":
+        """The additive model that the data alone gave, before any judgement."""
+        if row.get("estimate"):
+            return cls.from_row(json.loads(row["estimate"]))
+        return replace(cls.from_row({**row, "trees": None}), level=row["glm_level"])
+
 
 @dataclass(frozen=True)
 class Prices:
@@ -138,10 +145,13 @@ class PricingModels:
 
     @classmethod
     def from_tables(
-        cls, spec: FeatureSpec, frequency: pl.DataFrame, severity: pl.DataFrame, basis: str
+        cls, spec: FeatureSpec, frequency: pl.DataFrame, severity: pl.DataFrame, basis: str, *, estimated: bool = False
     ) -> "PricingModels":
+        """With `estimated`, the additive models as they would be without any judgement."""
+        from_row = Regression.estimate_from_row if estimated else Regression.from_row
+
         def load(table: pl.DataFrame) -> dict[str, Regression]:
-            return {row["peril"]: Regression.from_row(row) for row in table.filter(basis=basis).to_dicts()}
+            return {row["peril"]: from_row(row) for row in table.filter(basis=basis).to_dicts()}
 
         return cls(spec, load(frequency), load(severity))
 

@@ -36,16 +36,28 @@ def _model(target: str, description: str, total: str) -> Table:
         "level": number("The whole model's base.", least=0),
         "glm_level": number("The base of its additive part alone, the benchmark GLM.", least=0),
         "load": number("The factor that returns what the model does not see, on average.", least=0),
-        "actual": number(f"{total} on the training rows, developed and trended.", least=0),
+        "actual": number(
+            f"{total} on the training rows, developed, trended and weighted by year. Under a judgement, what "
+            "the estimate expects of the year that the model prices.",
+            least=0,
+        ),
         "predicted": number("The model's total on the same rows, before the load.", least=0),
         "additive": text("The additive model's tables, as JSON."),
         "trees": Column(pl.Binary, "The trees, in CatBoost's own format.", nullable=True),
         "large_losses": text("For severity, how the excess load varies by risk, as JSON.", nullable=True),
+        "estimate": text("Under a judgement, the additive model that the data alone gave, as JSON.", nullable=True),
     }
     rules = {"the model balances to actual": (c("predicted") - c("actual")).abs() <= 1e-9 * c("actual")}
     return Table(f"{target}_model", description, columns, ("basis", "peril"), rules=rules)
 
 
+CURRENT_RELATIVITIES = Table(
+    "current_relativities",
+    "Today's relativities, if the models are shrunk towards them.",
+    {"basis": BASIS, "effects": text("Each feature's log relativity by code, as JSON.")},
+    key=("basis",),
+    may_be_empty=True,
+)
 FREQUENCY_TUNING = _tuning("frequency")
 SEVERITY_TUNING = _tuning("severity")
 FREQUENCY_MODEL = _model("frequency", "Poisson models of claims a year, with ln(exposure) as the offset.", "Claims")
@@ -106,5 +118,48 @@ INTERACTIONS = Table(
         "strength": number("The standard deviation of the joint effect, on the log scale.", least=0),
     },
     key=("feature", "other_feature"),
+    may_be_empty=True,
+)
+_TARGET = text("The model.", one_of=("frequency", "severity"))
+_CLAIMS = number("Claims, each at its year's weight.", least=0)
+FACTOR_RELATIVITIES = Table(
+    "factor_relativities",
+    "Each released model's relativities by band, beside what the band's own claims say given the other features.",
+    {
+        "peril": PERIL,
+        "target": _TARGET,
+        "feature": text("The feature."),
+        "position": integer("The band's place, from 0.", least=0),
+        "band": text("The band or level."),
+        "exposure": number("Years of cover.", least=0),
+        "claims": _CLAIMS,
+        "relativity": number("The feature's main effect, over its average. Interactions and trees are apart.", least=0),
+        "observed": number("The relativity times the band's actual over expected.", least=0),
+        "lower": number("The 90% interval of that.", least=0),
+        "upper": number("The 90% interval of that.", least=0),
+    },
+    key=("peril", "target", "feature", "position"),
+    may_be_empty=True,
+)
+ACTUAL_OVER_EXPECTED = Table(
+    "actual_over_expected",
+    "What each released model leaves unexplained, with every year at its own level. Severity is of capped cost.",
+    {
+        "peril": PERIL,
+        "target": _TARGET,
+        "kind": text(
+            "year: a feature by year, for consistency. pair: two leading features. candidate: a column of "
+            "models.candidates.",
+            one_of=("year", "pair", "candidate"),
+        ),
+        "feature": text("The feature or column."),
+        "band": text("Its band or level."),
+        "other": text("A pair's second feature.", nullable=True),
+        "other_band": text("Its band, or the year: for frequency, that in which a term began.", nullable=True),
+        "claims": _CLAIMS,
+        "ratio": number("Actual over expected.", least=0),
+        "lower": number("Its 90% interval.", least=0),
+        "upper": number("Its 90% interval.", least=0),
+    },
     may_be_empty=True,
 )

@@ -71,6 +71,14 @@ def _slowed(choice: Choice, claims: float) -> TreeParameters:
     )
 
 
+@dataclass(frozen=True)
+class Balanced:
+    """A model, and the weighted `total` of its predictions for the risks that it was balanced on."""
+
+    model: Regression
+    total: float
+
+
 def balance(
     fit: Fit,
     codes: Ints,
@@ -78,8 +86,8 @@ def balance(
     actual: float,
     frequency: Regression | None = None,
     excess_share: float = 0.0,
-) -> tuple[Regression, Floats]:
-    """The model at the level where its weighted total over these risks is `actual`, and those weights.
+) -> Balanced:
+    """The model at the level where its weighted total over these risks is `actual`.
 
     Frequency is weighted by exposure, and severity by the claims that `frequency` expects. `excess_share` of the
     price moves to the risks that bring large losses, which changes no total.
@@ -98,7 +106,7 @@ def balance(
     if fit.large is not None and excess_share > 0 and model.level > 0:
         average = np.average(np.exp(fit.large.log_relativity(codes)), weights=weight * (model.level * relativity))
         model = replace(model, large=LargeLosses(fit.large, float(1 / average), excess_share))
-    return model, weight
+    return Balanced(model, float(model.level * relativity @ weight))
 
 
 def _level(actual: float, relativity: Floats, weight: Floats) -> float:

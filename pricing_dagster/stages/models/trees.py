@@ -59,6 +59,11 @@ class TreeInputs:
             values.take(codes[index], out=column)
         return columns.T
 
+    def recoded(self, codes: Sequence[Ints]) -> "TreeInputs":
+        """For features coded in another way. `codes` has, for each feature, the present code of each new one."""
+        values = (own[codes[index]] for index, own in zip(self.features, self.values, strict=True))
+        return TreeInputs(self.features, tuple(values))
+
 
 def tree_inputs(rows: Rows, features: Sequence[Feature], additive: Additive) -> TreeInputs:
     """Numbers in their own order and levels in the order of their effect, leaving out features shown to be noise."""
@@ -66,7 +71,7 @@ def tree_inputs(rows: Rows, features: Sequence[Feature], additive: Additive) -> 
     chosen = {}
     for index, (feature, effect) in enumerate(zip(features, additive.effects, strict=True)):
         weight = total_by(rows.codes[index], rows.weight, feature.size)
-        matters = effect.any() or index in paired or additive.is_flat
+        matters = feature.guidance.is_for_trees and (effect.any() or index in paired or additive.is_flat)
         levels = np.count_nonzero(weight)
         if matters and levels > 1 and (feature.is_numeric or levels <= MAX_TREE_LEVELS):
             place = np.arange(feature.size) if feature.is_numeric else effect.argsort(kind="stable").argsort()

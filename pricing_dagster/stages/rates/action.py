@@ -1,20 +1,22 @@
 """The proposed tables, the limits that shaped them, and the frontier around them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypedDict
 
 import numpy as np
 import polars as pl
 
-from pricing_dagster.core.arrays import Floats
+from pricing_dagster.core.arrays import Floats, Ints
+from pricing_dagster.stages.features.tariff import DECIMALS, Tariff
 from pricing_dagster.stages.glm.convergence import warn_not_converged
+from pricing_dagster.stages.rates.distil import rebased
 from pricing_dagster.stages.rates.impact import Customers, is_past
 from pricing_dagster.stages.rates.indication import loss_ratio_to_aim_at
 from pricing_dagster.stages.rates.limits import Proposal
 from pricing_dagster.stages.rates.market import Market
 from pricing_dagster.stages.rates.schemas import FRONTIER, PROPOSED_TABLES, RATE_ACTION, RATE_LIMITS
-from pricing_dagster.stages.rates.settings import Rates
-from pricing_dagster.stages.rates.tariff import DECIMALS, Tariff
+from pricing_dagster.stages.rates.table_rules import TableRule
 
 _BINDS = 1e-9
 _DRAWN_IN = 0.002  # bounds are tightened by up to this, so that rounding cannot cross them
@@ -26,6 +28,12 @@ _NOT_CONVERGED = (
     "The search for the proposed tables did not converge. Their figures are right, but better tables may exist "
     "within the limits."
 )
+_CAUSES = {
+    "renewal_rule": "The renewal rule",
+    "monotone": "The declared direction",
+    "rates.tables": "A judgement",
+    "models": "A judgement",
+}
 c = pl.col
 
 
@@ -69,8 +77,9 @@ def _price_of_bound(multipliers: Floats, bound: float) -> float:
     return float(np.maximum(multipliers, 0).sum() / (1 + bound) - np.minimum(multipliers, 0).sum() / (1 - bound))
 
 
-def limit_rows(proposal: Proposal, settings: Rates, against_charged: Floats) -> list[LimitRow]:
+def limit_rows(proposal: Proposal, market: Market, against_charged: Floats) -> list[LimitRow]:
     """The target and then each limit. A shadow price is what the objective gains for a unit rise in the setting."""
+    settings = market.settings
     solution = proposal.solution
     outcome = proposal.outcome
 
@@ -83,7 +92,14 @@ def limit_rows(proposal: Proposal, settings: Rates, against_charged: Floats) -> 
         return LimitRow(limit=name, setting=setting, reached=reached, binds=binds, shadow_price=shadow_price)
 
     moves = np.abs(np.expm1(solution.variables[1:]))
-    at_bound = moves >= settings.level_bound - _DRAWN_IN  # any other is held by its current or technical value
+    has_own_rule = [
+        (rule.least == rule.most) | (rule.least > today) | (rule.most < today) | (rule.bound != settings.level_bound)
+        for rule, today in zip(market.rules, market.current.relativities, strict=True)
+    ]
+    is_judged = np.concatenate([np.zeros(0, dtype=bool), *has_own_rule])
+    moves[is_judged] = 0
+    # Any other level is held by its current or technical value.
+    at_bound = ~is_judged & (moves >= settings.level_bound - _DRAWN_IN)
     level_price = _price_of_bound(solution.bounds[1:] * at_bound, settings.level_bound)
     rows = [
         row("target_loss_ratio", proposal.limits.target, outcome.loss_ratio, solution.target),
@@ -94,6 +110,11 @@ def limit_rows(proposal: Proposal, settings: Rates, against_charged: Floats) -> 
     if settings.policy_bound is not None:
         policy_price = _price_of_bound(solution.policy, settings.policy_bound)
         rows.append(row("policy_bound", settings.policy_bound, np.abs(against_charged).max(), policy_price))
+    if is_judged.any():
+        is_held = np.abs(solution.bounds[1:][is_judged]).max() > _BINDS
+        rows.append(
+            LimitRow(limit="table_judgements", setting=None, reached=None, binds=bool(is_held), shadow_price=None)
+        )
     for name in dict.fromkeys(proposal.order_names):
         rows.append(row(name, None, None, solution.order[np.array(proposal.order_names) == name].sum()))
     return rows
@@ -112,14 +133,23 @@ def _with_relativities(tables: pl.DataFrame, tariff: Tariff, forced_by: pl.Expr)
     )
 
 
+def _judged_tables(layout: Tariff, rules: Sequence[TableRule]) -> dict[str, str]:
+    return {name: rule.setting for name, rule in zip(layout.names, rules, strict=True) if rule.setting}
+
+
+def _cause(by_table: Mapping[str, str], otherwise: str | None = None) -> pl.Expr:
+    return c("table").replace_strict(by_table, default=otherwise, return_dtype=pl.String)
+
+
 def _forced_by(market: Market, proposal: Proposal) -> pl.Expr:
     """The only setting that can take a row outside its current and technical relativities."""
+    judged = _judged_tables(market.current, market.rules)
     if proposal.limits.most_margin:
-        return pl.lit("objective")
+        return _cause(judged, "objective")
     rules = {name: "monotone" for name, direction in market.directions.items() if direction}
     if market.settings.renewal_rule:
         rules[market.settings.renewal_rule.feature] = "renewal_rule"
-    return c("table").replace_strict(rules, default=None, return_dtype=pl.String)
+    return _cause(rules | judged)
 
 
 def _on_the_target(proposal: Proposal, limits: list[LimitRow], stated: float) -> str:
@@ -163,7 +193,7 @@ def _on_forced_levels(proposed: pl.DataFrame) -> str:
     if "objective" in forced["forced_by"]:
         return f"Seeking margin puts {forced.height} levels outside their current and technical relativities."
     return " ".join(
-        f"The {'renewal rule' if rule == 'renewal_rule' else 'declared direction'} puts {count} "
+        f"{_CAUSES[rule]} puts {count} "
         f"{'levels' if count > 1 else 'level'} of {table} outside the range from current to technical."
         for rule, table, count in forced.group_by("forced_by", "table", maintain_order=True).len().rows()
     )
@@ -179,26 +209,31 @@ def _on_the_policy_bound(customers: Customers, change: Floats, bound: float | No
     )
 
 
+def technical_action(
+    tables: pl.DataFrame, rules: Sequence[TableRule], today: list[Ints], exposure: Floats
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """The same three tables as `rate_action` gives, for a book with no premium. The total stays the technical one."""
+    technical = Tariff.from_frame(tables, "technical")
+    tariff = technical
+    judged = _judged_tables(technical, rules)
+    if judged:
+        within = (np.clip(own, rule.least, rule.most) for own, rule in zip(technical.relativities, rules, strict=True))
+        tariff = replace(technical, relativities=tuple(within)).rounded()
+        tariff = rebased(tariff, today, technical.rate(today, len(exposure)), exposure)
+    note = "The book has no premium, so the tables hold technical pure premiums."
+    action = RATE_ACTION.from_rows([{"status": "not_applicable", "note": note, "assumed": []}])
+    return action, _with_relativities(tables, tariff, _cause(judged)), RATE_LIMITS.from_rows([])
+
+
 def rate_action(
-    market: Market | None,
-    customers: Customers | None,
-    tables: pl.DataFrame,
-    indication: Mapping[str, Any],
-    assumed: list[str],
+    market: Market, customers: Customers, tables: pl.DataFrame, indication: Mapping[str, Any], assumed: list[str]
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """`rate_action`, `proposed_tables` and `rate_limits`."""
-    target = loss_ratio_to_aim_at(indication, market.settings) if market else None
-    if market is None or customers is None or target is None:
-        row: dict[str, Any] = {
-            "status": "not_applicable",
-            "note": "The book has no premium, so the tables hold technical pure premiums.",
-            "assumed": [],
-        }
-        technical = _with_relativities(tables, Tariff.from_frame(tables, "technical"), pl.lit(None))
-        return RATE_ACTION.from_rows([row]), technical, RATE_LIMITS.from_rows([])
+    target = loss_ratio_to_aim_at(indication, market.settings)
+    assert target is not None  # a book with a market has premium
     proposal = market.aim_at(target)
     change = customers.change(proposal.tariff)
-    limits = limit_rows(proposal, market.settings, change)
+    limits = limit_rows(proposal, market, change)
     proposed = _with_relativities(tables, proposal.tariff, _forced_by(market, proposal))
     notes = (
         _on_the_target(proposal, limits, indication["target_loss_ratio"]),

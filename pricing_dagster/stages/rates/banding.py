@@ -1,14 +1,14 @@
 """Choosing a tariff's bands, groups of levels and two-way tables, so as to lose little of a model's price."""
 
 import re
-from collections.abc import Sequence
-from itertools import combinations, pairwise
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from pricing_dagster.core.arrays import Floats, Ints, total_by
 from pricing_dagster.stages.features.spec import Feature
-from pricing_dagster.stages.rates.tariff import MISSING, UNSEEN, Factor, Pair, Tariff
+from pricing_dagster.stages.features.tariff import MISSING, UNSEEN, Factor, Pair, Tariff
 
 OWN_LEVELS = 25  # a factor with no more levels than this keeps a relativity for each
 _LEAST_SHARE = 0.004  # of exposure, in a band
@@ -56,7 +56,7 @@ def roundest(above: float, up_to: float) -> float:
     return up_to
 
 
-def _range_names(cuts: Sequence[float]) -> list[str]:
+def range_names(cuts: Sequence[float]) -> list[str]:
     if not cuts:
         return ["any"]
     text = [f"{cut:.12g}" for cut in cuts]
@@ -78,10 +78,10 @@ def numeric_factor(
     )
     changes |= (points[:-1] == apart) | (points[1:] == apart)
     cuts = tuple(roundest(float(points[at]), float(points[at + 1])) for at in np.flatnonzero(changes))
-    return Factor(feature.name, (*_range_names(cuts), MISSING), cuts)
+    return Factor(feature.name, (*range_names(cuts), MISSING), cuts)
 
 
-def _natural_order(level: str) -> str:
+def natural_order(level: str) -> str:
     """So that P2 comes before P10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), level)
 
@@ -89,7 +89,7 @@ def _natural_order(level: str) -> str:
 def level_factor(feature: Feature, effects: Floats, share: Floats, most: int, tolerance: float) -> Factor:
     """A band for each level or, where there are many, for each group of levels with like effects."""
     if len(feature.levels) <= OWN_LEVELS:
-        names = sorted(feature.levels, key=_natural_order)
+        names = sorted(feature.levels, key=natural_order)
         return Factor(feature.name, (*names, MISSING, UNSEEN), levels={level: band for band, level in enumerate(names)})
     effects = effects[1:-1]  # without the codes for missing and unseen
     share = share[1:-1] + 1e-12
@@ -105,9 +105,14 @@ def level_factor(feature: Feature, effects: Floats, share: Floats, most: int, to
 
 
 def best_pair(
-    tariff: Tariff, bands: Sequence[Ints], residual: Floats, share: Floats, free: Sequence[int], least: float
+    tariff: Tariff,
+    bands: Sequence[Ints],
+    residual: Floats,
+    share: Floats,
+    pairs: Iterable[tuple[int, int]],
+    least: float,
 ) -> Pair | None:
-    """The two-way table of `free` factors that explains most of the `residual` log price, if its gain reaches `least`.
+    """The two-way table among `pairs` that explains most of the `residual` log price, if its gain reaches `least`.
 
     The gain is the variance of the cells' mean residuals, each drawn towards 0 where the cell has few terms.
     """
@@ -121,7 +126,7 @@ def best_pair(
         total = total_by(cell, share * residual, size).reshape(sizes[first], -1)
         return total / (weight + _PAIR_CREDIBILITY_TERMS * share.mean()), weight
 
-    grids = {pair: grid(*pair) for pair in combinations(free, 2) if frozenset(pair) not in taken}
+    grids = {pair: grid(*pair) for pair in pairs if frozenset(pair) not in taken}
     gains = {pair: float((mean**2 * weight).sum()) for pair, (mean, weight) in grids.items()}
     best = max(gains, key=gains.__getitem__, default=None)
     if best is None or gains[best] < least:

@@ -12,6 +12,7 @@ from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.errors import DataError, SettingsError
 from pricing_dagster.core.periods import MONTH_DAYS, YEAR_DAYS
 from pricing_dagster.stages.features.spec import FeatureSpec
+from pricing_dagster.stages.features.tariff import Tariff
 from pricing_dagster.stages.folds.book import Book
 from pricing_dagster.stages.ingest.settings import Policies
 from pricing_dagster.stages.ingest.term_length import written_on
@@ -20,7 +21,6 @@ from pricing_dagster.stages.rates.like_risks import PremiumReview, review_premiu
 from pricing_dagster.stages.rates.rate_level import RateLevel, measure_level
 from pricing_dagster.stages.rates.schemas import CURRENT_PREMIUM, PREMIUM_CHECKS, RATE_LEVEL
 from pricing_dagster.stages.rates.settings import RateChange, Rates
-from pricing_dagster.stages.rates.tariff import Tariff
 
 _AN_INSTANT = 1e-4  # months. A policy year's premium is all at the rates of the days that its terms began.
 _LARGE = 0.9  # the quantile of premium at which a term's weight is capped

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import combinations
 
 import numpy as np
 import polars as pl
@@ -12,12 +13,15 @@ from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.errors import DataError
 from pricing_dagster.core.levels import level_key
 from pricing_dagster.stages.features.spec import Feature
+from pricing_dagster.stages.features.tariff import Factor, Tariff
 from pricing_dagster.stages.glm.additive import Additive
 from pricing_dagster.stages.models.pricing import PricingModels
+from pricing_dagster.stages.models.settings import Models
 from pricing_dagster.stages.rates.banding import best_pair, level_factor, numeric_factor
+from pricing_dagster.stages.rates.declared import declared_factor, held_tables
 from pricing_dagster.stages.rates.design import Design
+from pricing_dagster.stages.rates.layouts import crossed, own_bands, widened
 from pricing_dagster.stages.rates.settings import Rates
-from pricing_dagster.stages.rates.tariff import MISSING, UNSEEN, Factor, Tariff
 
 _MOST_ITERATIONS = 200
 _TOLERANCE = 1e-3  # in a term's log price
@@ -50,18 +54,26 @@ class Priced:
 
 
 def fit_relativities(
-    tariff: Tariff, cells: Sequence[Ints], price: Floats, exposure: Floats, directions: Mapping[str, int]
+    tariff: Tariff,
+    cells: Sequence[Ints],
+    price: Floats,
+    exposure: Floats,
+    directions: Mapping[str, int],
+    held: Mapping[int, Floats],
 ) -> Tariff:
     """The relativities at which the tariff's total equals the prices' in every band.
 
     This is the method of marginal totals (Bailey, Insurance Rates with Minimum Bias, 1963). Each table averages 1, as
-    do its empty cells. A table with a declared direction is then made monotone by isotonic regression.
+    do its empty cells. A table with a declared direction is then made monotone by isotonic regression. The rest
+    are fitted around the tables that are `held`.
     """
-    design = Design(cells, tariff.sizes, len(price))
+    free = [0 * cell if number in held else cell for number, cell in enumerate(cells)]
+    design = Design(free, tariff.sizes, len(price))
+    left = price / np.prod([relativities[cells[number]] for number, relativities in held.items()], axis=0)
     weight = exposure / exposure.sum()
     in_pair = np.arange(design.width) >= design.starts[len(tariff.factors)]
     ridge = 1e-8 + design.totals(weight) * np.where(in_pair, _TWO_WAY_RIDGE, _ONE_WAY_RIDGE)
-    logs = _marginal_totals(design, price / float(np.average(price, weights=exposure)), weight, ridge)
+    logs = _marginal_totals(design, left / float(np.average(left, weights=exposure)), weight, ridge)
     relativities = []
     for number, (log, share) in enumerate(zip(design.split(logs), design.split(design.totals(weight)), strict=True)):
         relativity = np.where(share > 0, np.exp(log) / (np.exp(log) @ share), 1.0)
@@ -69,10 +81,12 @@ def fit_relativities(
         if direction:
             from scipy.optimize import isotonic_regression  # slow to import, and seldom needed
 
-            relativity[:-1] = isotonic_regression(
-                relativity[:-1], weights=share[:-1] + 1e-12, increasing=direction > 0
+            ordinary = slice(tariff.factors[number].ordinary)
+            weights = share[ordinary] + 1e-12
+            relativity[ordinary] = isotonic_regression(
+                relativity[ordinary], weights=weights, increasing=direction > 0
             ).x
-        relativities.append(relativity)
+        relativities.append(held.get(number, relativity))
     return rebased(replace(tariff, relativities=tuple(relativities)).rounded(), cells, price, exposure)
 
 
@@ -105,55 +119,106 @@ def rebased(tariff: Tariff, cells: Sequence[Ints], price: Floats, exposure: Floa
     return replace(tariff, base=tariff.base * factor).rounded()
 
 
-def distil(
-    models: PricingModels, technical: Priced, charged: Priced | None, supplied: Tariff | None, settings: Rates
-) -> Tariff:
-    """Band each feature that matters, fit the tables, and add two-way tables for as long as they gain enough.
+@dataclass(frozen=True)
+class Brief:
+    """What the tables are to follow: any that are `supplied`, the settings, and the models' `judgements`."""
 
-    A supplied tariff keeps its own bands. Otherwise they follow both the model and the premium `charged`.
-    """
+    supplied: Tariff | None
+    settings: Rates
+    judgements: Models
+
+    @property
+    def tenure(self) -> str | None:
+        return self.settings.renewal_rule.feature if self.settings.renewal_rule else None
+
+
+def distil(models: PricingModels, technical: Priced, charged: Priced | None, brief: Brief) -> Tariff:
+    """Band each feature that matters, fit the tables, and add two-way tables for as long as they gain enough."""
     features = models.spec.features
     share = technical.exposure / technical.exposure.sum()
     log_price = np.log(technical.price)
     variance = float(share @ (log_price - share @ log_price) ** 2)
+    tariff, importance = _one_way_layout(models, technical, charged, brief, variance)
+    required, optional = _possible_pairs(tariff, features, importance, brief)
+    bands = tariff.cells(technical.rows)[: len(tariff.factors)]
+    directions = {feature.name: feature.monotone for feature in features}
+    while True:
+        cells = tariff.with_pair_cells(bands)
+        held = held_tables(tariff, brief.judgements)
+        tariff = fit_relativities(tariff, cells, technical.price, technical.exposure, directions, held)
+        has_room = len(tariff.pairs) < brief.settings.max_interactions
+        if not (has_room or required):
+            return tariff
+        residual = log_price - np.log(tariff.rate(cells, len(log_price)))
+        residual -= share @ residual
+        pair = best_pair(tariff, bands, residual, share, required, 0.0)
+        if pair is None and has_room:
+            pair = best_pair(tariff, bands, residual, share, optional, _LEAST_PAIR_GAIN * variance + 1e-5)
+        if pair is None:
+            return tariff
+        tariff = replace(tariff, pairs=(*tariff.pairs, pair))
+
+
+def _one_way_layout(
+    models: PricingModels, technical: Priced, charged: Priced | None, brief: Brief, variance: float
+) -> tuple[Tariff, dict[str, float]]:
+    """The factors, and how far each feature moves the log price.
+
+    A supplied tariff keeps its own bands, and an actuary's are added to them. Otherwise bands follow both the model
+    and the premium `charged`.
+    """
+    features = models.spec.features
+    share = technical.exposure / technical.exposure.sum()
     signals = [_effects(technical, _additive_effects(models, technical), _SWEEPS_FROM_MODEL)]
-    if charged is not None and supplied is None:
+    if charged is not None and brief.supplied is None:
         signals.append(_effects(charged, [np.zeros(feature.size) for feature in features], _SWEEPS_FROM_FLAT))
-    tariff = supplied or Tariff(())
+    tariff = brief.supplied or Tariff(())
     factors = {factor.feature: factor for factor in tariff.factors}
+    required = {brief.tenure, *(name for pair in brief.judgements.interactions if pair.use for name in pair.features)}
+    tolerance = _BAND_TOLERANCE * variance + 1e-6
     importance = {}
-    tenure = settings.renewal_rule.feature if settings.renewal_rule else None
     for index, feature in enumerate(features):
         weight = total_by(technical.codes[index], share, feature.size)
         effects = np.column_stack([signal[index] for signal in signals])
         deviations = np.sqrt(weight @ (effects - weight @ effects) ** 2)
-        importance[feature.name] = deviations[0]
-        if feature.name in factors:
-            factors[feature.name] = _with_new_levels(factors[feature.name], feature, weight)
-        elif (deviations > _LEAST_EFFECTS[: len(signals)]).any() or feature.name == tenure:
-            factor = _banded(feature, effects, weight, _BAND_TOLERANCE * variance + 1e-6, settings)
-            if factor.ordinary + feature.has_missing > 1 or feature.name == tenure:
+        importance[feature.name] = float(deviations[0])
+        declared = declared_factor(feature, brief.judgements)
+        today = factors.get(feature.name)
+        if today and declared:
+            both = crossed(declared, today) if feature.is_ordered else crossed(today, declared)
+            factors[feature.name] = _with_new_levels(both, feature, weight)
+        elif today:
+            factors[feature.name] = _with_new_levels(today, feature, weight)
+        elif declared:
+            factors[feature.name] = _with_the_rest(
+                declared, feature, effects, weight, brief.settings.max_bands, tolerance
+            )
+        elif (deviations > _LEAST_EFFECTS[: len(signals)]).any() or feature.name in required:
+            factor = _banded(feature, effects, weight, tolerance, brief.settings)
+            if factor.ordinary + feature.has_missing > 1 or feature.name in required:
                 factors[feature.name] = factor
-    tariff = _widened(tariff, tuple(factors.values()))
+    return widened(tariff, tuple(factors.values())), importance
 
-    # A two-way table could undo a declared direction or the renewal rule.
-    ordered = {feature.name for feature in features if feature.monotone} | {tenure}
-    free = [number for number, name in enumerate(factors) if name not in ordered]
-    free.sort(key=lambda number: -importance[tariff.factors[number].feature])
-    candidates = sorted(free[:_PAIR_CANDIDATES])
-    bands = tariff.cells(technical.rows)[: len(factors)]
-    directions = {feature.name: feature.monotone for feature in features}
-    while True:
-        cells = tariff.with_pair_cells(bands)
-        tariff = fit_relativities(tariff, cells, technical.price, technical.exposure, directions)
-        if len(tariff.pairs) >= settings.max_interactions:
-            return tariff
-        residual = log_price - np.log(tariff.rate(cells, len(log_price)))
-        least_gain = _LEAST_PAIR_GAIN * variance + 1e-5
-        pair = best_pair(tariff, bands, residual - share @ residual, share, candidates, least_gain)
-        if pair is None:
-            return tariff
-        tariff = replace(tariff, pairs=(*tariff.pairs, pair))
+
+def _possible_pairs(
+    tariff: Tariff, features: Sequence[Feature], importance: Mapping[str, float], brief: Brief
+) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
+    """The pairs of factors that must have a two-way table, and those that may.
+
+    A two-way table could undo a declared direction, a fixed scale or the renewal rule.
+    """
+    names = [factor.feature for factor in tariff.factors]
+    held = held_tables(tariff, brief.judgements)
+    ordered = {feature.name for feature in features if feature.monotone} | {brief.tenure}
+    free = [number for number, name in enumerate(names) if name not in ordered and number not in held]
+    free.sort(key=lambda number: -importance[names[number]])
+    use = {frozenset(pair.features): pair.use for pair in brief.judgements.interactions}
+
+    def verdict(pair: tuple[int, int]) -> bool | None:
+        return use.get(frozenset(names[number] for number in pair))
+
+    required = [pair for pair in combinations(sorted(free), 2) if verdict(pair)]
+    return required, [pair for pair in combinations(sorted(free[:_PAIR_CANDIDATES]), 2) if verdict(pair) is None]
 
 
 def _banded(feature: Feature, effects: Floats, share: Floats, tolerance: float, settings: Rates) -> Factor:
@@ -165,6 +230,18 @@ def _banded(feature: Feature, effects: Floats, share: Floats, tolerance: float, 
     if rule and rule.feature == feature.name:
         new_business = pl.Series([rule.new_business]).cast(pl.Float64, strict=False).item()
     return numeric_factor(feature, effects, share, settings.max_bands, tolerance, new_business)
+
+
+def _with_the_rest(
+    declared: Factor, feature: Feature, effects: Floats, share: Floats, most: int, tolerance: float
+) -> Factor:
+    """The levels that are in none of an actuary's groups are banded as usual."""
+    rest = [code for code, level in enumerate(feature.levels, 1) if level not in (declared.levels or ())]
+    if not rest:
+        return declared
+    codes = [0, *rest, feature.size - 1]
+    others = replace(feature, levels=tuple(feature.levels[code - 1] for code in rest))
+    return crossed(declared, level_factor(others, effects[codes], share[codes], most, tolerance))
 
 
 def _additive_effects(models: PricingModels, technical: Priced) -> list[Floats]:
@@ -199,42 +276,9 @@ def _effects(priced: Priced, effects: list[Floats], sweeps: int) -> list[Floats]
 
 def _with_new_levels(factor: Factor, feature: Feature, share: Floats) -> Factor:
     """A sizeable level that the current tariff prices as unseen gets a band of its own."""
-    if factor.levels is None or feature.is_numeric:
+    if factor.levels is None:
         return factor
     known = set(map(level_key, factor.levels))
-    new = [
-        level
-        for level, size in zip(feature.levels, share[1:], strict=False)
-        if size > _SIZEABLE and level_key(level) not in known and level not in factor.bands
-    ]
-    levels = {**factor.levels, **{level: factor.ordinary + number for number, level in enumerate(new)}}
-    return Factor(factor.feature, (*factor.bands[:-2], *new, MISSING, UNSEEN), levels=levels)
-
-
-def _former_bands(old: Factor, new: Factor) -> Ints:
-    """For each of the new bands, the old one that priced it. An added level was priced as unseen."""
-    added = len(new.bands) - len(old.bands)
-    return np.asarray(
-        np.r_[
-            np.arange(old.ordinary), np.full(added, len(old.bands) - 1), np.arange(old.ordinary, len(old.bands))
-        ].astype(int)
-    )
-
-
-def _widened(tariff: Tariff, factors: tuple[Factor, ...]) -> Tariff:
-    """The tariff's layout with these factors, which begin with its own."""
-    former = [_former_bands(old, new) for old, new in zip(tariff.factors, factors, strict=False)]
-    return Tariff(
-        factors,
-        tuple(replace(pair, cell=pair.cell[np.ix_(former[pair.first], former[pair.second])]) for pair in tariff.pairs),
-    )
-
-
-def on_layout(supplied: Tariff, layout: Tariff) -> Tariff:
-    """The supplied tariff's own prices, written in the wider layout that grew from it."""
-    relativities = [np.ones(size) for size in layout.sizes]
-    for number, (old, new) in enumerate(zip(supplied.factors, layout.factors, strict=False)):
-        relativities[number] = supplied.relativities[number][_former_bands(old, new)]
-    two_way = supplied.relativities[len(supplied.factors) :]
-    relativities[len(layout.factors) : len(layout.factors) + len(two_way)] = two_way
-    return replace(layout, base=supplied.base, relativities=tuple(relativities))
+    sizes = zip(feature.levels, share[1:], strict=False)
+    new = [level for level, size in sizes if size > _SIZEABLE and level_key(level) not in known]
+    return crossed(factor, own_bands(factor.feature, new))

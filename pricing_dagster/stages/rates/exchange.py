@@ -12,8 +12,8 @@ import polars as pl
 
 from pricing_dagster.core.errors import DataError
 from pricing_dagster.core.levels import level_key
+from pricing_dagster.stages.features.tariff import LAYOUT, MISSING, UNSEEN, Factor, Pair, Tariff
 from pricing_dagster.stages.ingest.cells import read_table
-from pricing_dagster.stages.rates.tariff import LAYOUT, MISSING, UNSEEN, Factor, Pair, Tariff
 
 _TEXT = [name for name, dtype in LAYOUT.items() if dtype == pl.String]
 _COLUMNS = {name: dtype for name, dtype in LAYOUT.items() if name != "cell"} | {"relativity": pl.Float64}

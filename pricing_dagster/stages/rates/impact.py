@@ -7,15 +7,17 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.core.arrays import Floats, Ints, Mask, total_by
-from pricing_dagster.core.columns import Columns
+from pricing_dagster.stages.features.tariff import Tariff
 from pricing_dagster.stages.models.validation import Validation
 from pricing_dagster.stages.rates.schemas import IMPACT
-from pricing_dagster.stages.rates.tariff import Tariff
 
 LEAST_TERMS = 30
 MOVERS = 5
 DOUBLES = "doubles or more"
 HALVES = "halves or less"
+RISES_FAR = "rises over a tenth"
+FALLS_FAR = "falls over a tenth"
+_FAR = 0.1
 PAST_BOUND = "past the policy bound"
 _MOVER_FACTORS = 3
 _SAME = 1e-4  # a premium on file is rounded
@@ -30,9 +32,9 @@ class Customers:
     charged: Floats
 
     @classmethod
-    def of(cls, current: Tariff, features: Columns, latest: Validation, charged: Floats) -> "Customers":
+    def of(cls, current: Tariff, cells: list[Ints], latest: Validation, charged: Floats) -> "Customers":
         """`charged` is for every term. One that paid nothing, or has no premium on file, stands at the tariff's."""
-        cells, paid = current.cells(features[latest.terms]), charged[latest.terms]
+        paid = charged[latest.terms]
         return cls(cells, latest.exposure, np.where(paid > 0, paid, current.rate(cells, len(paid))))
 
     def premium(self, tariff: Tariff) -> Floats:
@@ -98,7 +100,13 @@ def impact(proposed_tables: pl.DataFrame, customers: Customers | None, policy_bo
     change = customers.change(proposed)
     rows = grouped("spread", None, *_buckets(after / on_tariff - 1), before=on_tariff)
     rows += grouped("against_charged", None, *_buckets(change))
-    extremes = {DOUBLES: change >= 1, HALVES: change <= -0.5, PAST_BOUND: is_past(change, policy_bound or np.inf)}
+    extremes = {
+        DOUBLES: change >= 1,
+        HALVES: change <= -0.5,
+        RISES_FAR: change > _FAR,
+        FALLS_FAR: change < -_FAR,
+        PAST_BOUND: is_past(change, policy_bound or np.inf),
+    }
     for name, chosen in extremes.items():
         rows += [row for row in grouped("extreme", None, chosen.astype(int), ["the rest", name]) if row.band == name]
     for factor, cell in zip(current.factors, customers.cells, strict=False):

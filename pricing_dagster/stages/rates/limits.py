@@ -1,6 +1,6 @@
 """The settings' limits as the optimiser takes them, and a tariff that keeps them once it is rounded."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,11 +9,13 @@ from scipy.special import exprel
 
 from pricing_dagster.core.arrays import Floats
 from pricing_dagster.core.errors import SettingsError
+from pricing_dagster.stages.features.tariff import DECIMALS, Tariff
+from pricing_dagster.stages.models.pricing import TINY
 from pricing_dagster.stages.rates.cells import Cells, Outcome
 from pricing_dagster.stages.rates.optimiser import Limits, Solution, solve
 from pricing_dagster.stages.rates.quadratic import ConflictError
 from pricing_dagster.stages.rates.settings import Rates
-from pricing_dagster.stages.rates.tariff import DECIMALS, Tariff
+from pricing_dagster.stages.rates.table_rules import TableRule
 
 _GRID = 10.0**DECIMALS
 _BASE_REACH = 5.0  # the log of the base rate stays this near the change that is needed
@@ -23,6 +25,10 @@ _MARGINS = 2e-5 * 3.0 ** np.arange(6)  # how far inside the limits to solve, on 
 _RULE_OUT_OF_REACH = (
     "review.yaml: today's renewal prices are too far above new business for rates.renewal_rule to be met. "
     "Widen rates.level_bound or policy_bound."
+)
+_JUDGEMENT_OUT_OF_REACH = (
+    "review.yaml: the relativities given under rates.tables or models.factors cannot be met within rates.policy_bound, "
+    "rates.renewal_rule and features.monotone. Change them, or widen those limits and rates.level_bound."
 )
 
 
@@ -76,12 +82,20 @@ def _orderings(
     return found
 
 
-def _level_bounds(current: Tariff, bound: float) -> tuple[Floats, Floats]:
+def _level_bounds(current: Tariff, rules: Sequence[TableRule]) -> tuple[Floats, Floats]:
     """Each level's least and greatest log move. They end on rounded relativities, so rounding cannot cross them."""
     logs = _logs(current)
+    bound = np.concatenate([[0], *(np.full(len(rule.least), rule.bound) for rule in rules)])
     lower = np.minimum(np.log(np.ceil(np.exp(logs) * (1 - bound) * _GRID - 1e-6) / _GRID) - logs, 0)
     upper = np.maximum(np.log(np.maximum(np.floor(np.exp(logs) * (1 + bound) * _GRID + 1e-6), 1) / _GRID) - logs, 0)
-    return lower, upper
+    least = np.log(np.concatenate([[TINY], *(np.maximum(rule.least, TINY) for rule in rules)])) - logs
+    most = np.log(np.concatenate([[np.inf], *(rule.most for rule in rules)])) - logs
+    return np.clip(lower, least, most), np.clip(upper, least, most)
+
+
+def _keeps_its_average(rule: TableRule, today: Floats) -> bool:
+    """A table that is given a relativity has its scale set by that. The base rate takes up the difference."""
+    return bool(((rule.least <= today) & (today <= rule.most) & (rule.least < rule.most)).all())
 
 
 def _averages(cells: Cells, current: Tariff, furthest: Floats) -> Floats:
@@ -94,11 +108,17 @@ def _averages(cells: Cells, current: Tariff, furthest: Floats) -> Floats:
 
 
 def make_limits(
-    cells: Cells, current: Tariff, technical: Tariff, target: float, directions: Mapping[str, int], settings: Rates
+    cells: Cells,
+    current: Tariff,
+    technical: Tariff,
+    target: float,
+    directions: Mapping[str, int],
+    settings: Rates,
+    rules: Sequence[TableRule],
 ) -> tuple[Limits, list[str]]:
     """Unless the aim is margin, each level stays between today's relativity and its technical one."""
     logs = _logs(current)
-    lower, upper = _level_bounds(current, settings.level_bound)
+    lower, upper = _level_bounds(current, rules)
     needed = np.log(cells.cost.sum() / cells.premium.sum() / target)
     lower[0], upper[0] = min(needed, 0) - _BASE_REACH, max(needed, 0) + _BASE_REACH
     furthest = np.clip(_logs(technical) - logs, lower, upper)
@@ -111,10 +131,13 @@ def make_limits(
         policy = float(np.log1p(-settings.policy_bound)), float(np.log1p(settings.policy_bound))
     most_margin = settings.objective == "margin"
     averages = _averages(cells, current, np.zeros(len(logs)) if most_margin else furthest)
+    averages = averages[np.array(list(map(_keeps_its_average, rules, current.relativities)), dtype=bool)]
     limits = Limits(target, lower, upper, order, -order @ logs, averages, settings.volume_floor, policy, most_margin)
     near_lower, near_upper = lower.copy(), upper.copy()
     if not most_margin:
-        near_lower[1:], near_upper[1:] = np.minimum(furthest, 0)[1:], np.maximum(furthest, 0)[1:]
+        nearest = np.clip(0, lower, upper)
+        near_lower[1:] = np.minimum(furthest, nearest)[1:]
+        near_upper[1:] = np.maximum(furthest, nearest)[1:]
     # Nothing in the objective settles a level that has no policies today.
     is_idle = (cells.design.totals(cells.exposure) == 0) & ~order.any(axis=0)
     near_lower[is_idle] = near_upper[is_idle] = furthest[is_idle]
@@ -123,7 +146,7 @@ def make_limits(
 
 def _widened_for_rules(limits: Limits, names: list[str], lower: Floats, upper: Floats) -> Limits:
     """The limits with these narrower bounds, as far as the declared orderings allow."""
-    if (limits.order_room >= 0).all():  # today's tables keep every rule
+    if (limits.order @ np.clip(0, lower, upper) <= limits.order_room).all():  # the least moves keep every rule
         return replace(limits, lower=lower, upper=upper)
     forced = _least_departure(limits, lower, upper)
     if forced is None and "monotone" in names:
@@ -131,7 +154,7 @@ def _widened_for_rules(limits: Limits, names: list[str], lower: Floats, upper: F
         limits = _as_disordered_as_today(limits, names)
         forced = _least_departure(limits, lower, upper)
     if forced is None:
-        raise SettingsError(_RULE_OUT_OF_REACH)
+        raise _out_of_reach(limits)
     # One rounding step more than is needed, as an interior-point solver needs room between its bounds.
     lower = np.where(forced < lower - _TRACE, np.maximum(forced - 1 / _GRID, limits.lower), lower)
     upper = np.where(forced > upper + _TRACE, np.minimum(forced + 1 / _GRID, limits.upper), upper)
@@ -212,8 +235,16 @@ def _solved(cells: Cells, limits: Limits, order_names: list[str], start: Solutio
     try:
         return solve(cells, limits, start)
     except ConflictError:
-        if not order_names:
+        if not order_names and not _moves_are_given(limits):
             raise
     if "monotone" in order_names:  # as when the bound on a policy leaves no room to mend today's order
         return _solved(cells, _as_disordered_as_today(limits, order_names), ["renewal_rule"], start)
-    raise SettingsError(_RULE_OUT_OF_REACH)
+    raise _out_of_reach(limits)
+
+
+def _moves_are_given(limits: Limits) -> bool:
+    return bool(np.clip(0, limits.lower, limits.upper).any())
+
+
+def _out_of_reach(limits: Limits) -> SettingsError:
+    return SettingsError(_JUDGEMENT_OUT_OF_REACH if _moves_are_given(limits) else _RULE_OUT_OF_REACH)

@@ -1,20 +1,21 @@
 """Today's book by rating cell, and the tables that best reach a loss ratio on it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from pricing_dagster.core.columns import Columns
+from pricing_dagster.core.arrays import Ints
+from pricing_dagster.stages.features.tariff import Tariff
 from pricing_dagster.stages.models.validation import Validation
 from pricing_dagster.stages.rates.cells import Cells
 from pricing_dagster.stages.rates.design import Design
 from pricing_dagster.stages.rates.limits import Proposal, make_limits, propose
 from pricing_dagster.stages.rates.optimiser import Limits, Solution
 from pricing_dagster.stages.rates.settings import Expenses, Rates
-from pricing_dagster.stages.rates.tariff import Tariff
+from pricing_dagster.stages.rates.table_rules import TableRule
 
 MOST_UNSEEN = 0.05  # of premium may move further than any change that demand was fitted to
 
@@ -28,6 +29,7 @@ class Market:
     technical: Tariff
     directions: Mapping[str, int]
     settings: Rates
+    rules: Sequence[TableRule]
     seen: tuple[float, float] | None = None
 
     @property
@@ -46,7 +48,7 @@ class Market:
         cells = replace(self.cells, indicated=self.cells.indicated - np.log(target), demand_counts=demand_counts)
         vars(cells)["gram"] = self.cells.gram  # the same for every target
         settings = self.settings if demand_counts else self.settings.model_copy(update={"objective": "indicated"})
-        limits, names = make_limits(cells, self.current, self.technical, target, self.directions, settings)
+        limits, names = make_limits(cells, self.current, self.technical, target, self.directions, settings, self.rules)
         return propose(cells, self.current, self._within_seen(limits), names, start)
 
     def _within_seen(self, limits: Limits) -> Limits:
@@ -68,18 +70,22 @@ class Market:
 
 def market_of(
     tables: pl.DataFrame,
-    features: Columns,
+    today: list[Ints],
     latest: Validation,
     demand: Mapping[str, Any],
     drift: float,
     settings: Rates,
+    rules: Sequence[TableRule],
 ) -> Market | None:
-    """None for a book without premium. `drift` is what the moving mix of risks will do to the loss ratio."""
+    """None for a book without premium.
+
+    `today` has the cells of the latest year's terms, and `drift` is what the moving mix will do to the loss ratio.
+    """
     if tables["current"].null_count():
         return None
     current = Tariff.from_frame(tables, "current")
     technical = Tariff.from_frame(tables, "technical")
-    by_term = {str(number): cell for number, cell in enumerate(current.cells(features[latest.terms]))}
+    by_term = {str(number): cell for number, cell in enumerate(today)}
     cost = latest.prices.pure_premium * latest.exposure
     # The constant key leaves one cell where the tariff has no tables.
     terms = pl.DataFrame({**by_term, "all": 0, "exposure": latest.exposure, "cost": cost})
@@ -103,4 +109,4 @@ def market_of(
     seen = None
     if demand["elasticity_from"] == "fitted":
         seen = float(np.log1p(demand["seen_from"])), float(np.log1p(demand["seen_to"]))
-    return Market(book, current, technical, directions, settings, seen)
+    return Market(book, current, technical, directions, settings, rules, seen)

@@ -82,7 +82,7 @@ def solve(cells: Cells, limits: Limits, start: Solution | None = None) -> Soluti
     """The best variables within the limits or, if the target is out of reach, those that come nearest to it."""
     design = cells.design
     solution = Solution(np.zeros(design.width)) if start is None else Solution(start.variables, cuts=start.cuts)
-    variables = solution.variables
+    variables = np.clip(solution.variables, limits.lower, limits.upper)
     outcome = cells.outcome(design.times(variables))
     history: list[Floats] = []  # the objective and the two misses at each point
     penalty = np.zeros(2)

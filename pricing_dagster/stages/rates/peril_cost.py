@@ -15,6 +15,8 @@ class _Trend(TypedDict):
     estimate: float
     selected: float
     reason: str | None
+    future: float
+    future_years: float
     years: float
     projection_error: float
 
@@ -71,12 +73,22 @@ class PerilCost:
         return 1 + self.loads["estimated_excess_load"] + self.loads["estimated_catastrophe_load"]
 
     def retrended(self, **yearly: float) -> float:
-        """The factor on its cost, were these the trends: the mean of ((1 + new) / (1 + selected)) ^ years, by cost."""
+        """The factor on its cost, were these the trends: the mean of ((1 + new) / (1 + selected)) ^ years, by cost.
+
+        A future trend that was selected apart keeps its distance from the past one.
+        """
         ratio = np.prod([(1 + trend) / (1 + self.trends[target]["selected"]) for target, trend in yearly.items()])
         projected = self.history["projected_cost"].to_numpy()
         if projected.sum() <= 0:
             return 1.0
         return float(projected @ ratio ** self.history["years"].to_numpy() / projected.sum())
+
+    @property
+    def at_estimated_trends(self) -> float:
+        """The factor on its cost, were no trend selected."""
+        trends = self.trends.values()
+        as_past = np.prod([((1 + row["selected"]) / (1 + row["future"])) ** row["future_years"] for row in trends])
+        return float(as_past) * self.retrended(**{target: row["estimate"] for target, row in self.trends.items()})
 
     @property
     def unknown_share(self) -> float:

@@ -235,7 +235,8 @@ IMPACT = Table(
     {
         "kind": text(
             "against_charged: by size of change. spread: the same against today's tariff. extreme: those that double, "
-            "halve or pass the policy bound. segment: by band. mover: the joint bands that move most.",
+            "halve, move over a tenth or pass the policy bound. segment: by band. mover: the joint bands that move "
+            "most.",
             one_of=("spread", "against_charged", "extreme", "segment", "mover"),
         ),
         "table": text("A segment's feature.", nullable=True),

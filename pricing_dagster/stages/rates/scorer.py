@@ -12,6 +12,7 @@ import polars as pl
 from pricing_dagster.core.arrays import Ints
 from pricing_dagster.core.errors import DataError, raise_all, suggestion
 from pricing_dagster.stages.features.spec import FeatureSpec, as_numbers, unfamiliar
+from pricing_dagster.stages.features.tariff import Tariff, decimals_of
 from pricing_dagster.stages.features.transforms import Transform, apply_transforms, load_transforms
 from pricing_dagster.stages.ingest.cells import Reading, type_columns
 from pricing_dagster.stages.ingest.settings import Format
@@ -20,7 +21,6 @@ from pricing_dagster.stages.intervals.conformal import Interval
 from pricing_dagster.stages.intervals.summary import coverage_summary
 from pricing_dagster.stages.models.explain import factor_table
 from pricing_dagster.stages.models.pricing import Prices, PricingModels
-from pricing_dagster.stages.rates.tariff import Tariff, decimals_of
 
 _INHERITED = ("missing", "encoding", "time_zone")  # of the policy file's format
 # Every table that a scorer is made from.

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from pricing_dagster.core.section import Mapping, Names, Reason, Section, Statement
+from pricing_dagster.core.section import Level, Mapping, Names, Reason, Relativity, Section, Statement
 from pricing_dagster.stages.ingest.settings import Format
 
 ASSUMED = {"target_loss_ratio": 0.70, "expenses": 0.0, "retention": 0.85, "elasticity": -1.0}
@@ -89,6 +89,49 @@ class RenewalRule(Section):
     new_business: str = Field(description="Its value for new business.")
 
 
+class TableJudgement(Section):
+    """A judgement on one of the tables to load. The base rate takes up the difference."""
+
+    feature: Names = Field(min_length=1, max_length=2, description="The table's feature, or a two-way table's two.")
+    select: dict[Level, Relativity] = Field(
+        {}, description="{level, band or a number in a band: the relativity to load}, whatever level_bound allows."
+    )
+    frozen: bool = Field(False, description="It stays as it is today, as do its two-way tables.")
+    bound: float | None = Field(None, ge=0, lt=1, description="Its own level_bound.")
+    least: Relativity | None = Field(None, description="No relativity of it is lower.")
+    most: Relativity | None = Field(None, description="None is higher.")
+    base_level: Level | None = Field(
+        None, description="The level whose relativity is 1. Moves and bounds are then measured against it."
+    )
+    reason: Reason
+
+    @property
+    def name(self) -> str:
+        return " x ".join(self.feature)
+
+    @property
+    def levels(self) -> list[str]:
+        return [*self.select, *filter(None, [self.base_level])]
+
+    @model_validator(mode="after")
+    def _says_something_possible(self) -> Self:
+        moves_it = bool(self.select or self.least or self.most) or self.bound is not None
+        if not (moves_it or self.frozen or self.base_level):
+            raise ValueError(f"say what to do with {self.name}: select, frozen, bound, least, most or base_level")
+        if self.frozen and moves_it:
+            raise ValueError(f"{self.name} is frozen, so it takes no select, bound, least or most")
+        if self.levels and len(self.feature) > 1:
+            raise ValueError(f"{self.name} is a two-way table, which takes no select or base_level")
+        least = self.least or 0
+        most = self.most or float("inf")
+        given = [*self.select.values(), *([1.0] if self.base_level else [])]
+        if least > most or not all(least <= relativity <= most for relativity in given):
+            raise ValueError(f"the relativities given for {self.name} are not all between its least and its most")
+        if self.base_level and self.select.get(self.base_level, 1) != 1:
+            raise ValueError(f"the base level of {self.name} has a relativity of 1; remove it from select")
+        return self
+
+
 class Rates(Section):
     """The indication, the rating tables and the limits on the rate action."""
 
@@ -122,6 +165,7 @@ class Rates(Section):
         description="The most that a policy may move from today's tariff, which may not be what it paid.",
     )
     renewal_rule: RenewalRule | None = None
+    tables: list[TableJudgement] = []
     frontier: list[_Ratio] = Field(
         [0.68, 0.70, 0.72, 0.74, 0.76],
         max_length=50,
@@ -137,6 +181,27 @@ class Rates(Section):
         if self.target_loss_ratio is not None and self.points_below_today is not None:
             raise ValueError("give target_loss_ratio or points_below_today, but not both")
         return self
+
+    @model_validator(mode="after")
+    def _each_table_once(self) -> Self:
+        for number, judgement in enumerate(self.tables):
+            if any(set(judgement.feature) == set(earlier.feature) for earlier in self.tables[:number]):
+                raise ValueError(f"tables lists {judgement.name} twice; put both judgements on one line")
+        return self
+
+    @property
+    def levels_named(self) -> dict[str, list[str]]:
+        return {judgement.name: sorted(judgement.levels) for judgement in self.tables if judgement.levels}
+
+    @property
+    def for_layout(self) -> "Rates":
+        """Only what shapes the technical tables."""
+        return Rates(max_bands=self.max_bands, max_interactions=self.max_interactions, renewal_rule=self.renewal_rule)
+
+    @property
+    def for_indication(self) -> "Rates":
+        """Without the judgements on tables, which cannot move it."""
+        return self.model_copy(update={"tables": []})
 
     @property
     def target_is_assumed(self) -> bool:

@@ -1,6 +1,7 @@
 """The technical and current rating tables of a review, and how much of the models' skill they keep."""
 
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -8,13 +9,14 @@ import polars as pl
 from pricing_dagster.core.arrays import Z90, Floats, Ints, Mask, total_by
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.metrics import gini, unit_deviance
+from pricing_dagster.stages.features.tariff import Factor, Tariff
 from pricing_dagster.stages.losses.noise import as_events
 from pricing_dagster.stages.models.pricing import TINY, PricingModels
 from pricing_dagster.stages.models.validation import Validation
-from pricing_dagster.stages.rates.distil import Priced, distil, fit_relativities, on_layout, rebased
+from pricing_dagster.stages.rates.declared import held_tables
+from pricing_dagster.stages.rates.distil import Brief, Priced, distil, fit_relativities, rebased
+from pricing_dagster.stages.rates.layouts import on_layout, widened
 from pricing_dagster.stages.rates.schemas import RATING_TABLES, TABLE_FIT
-from pricing_dagster.stages.rates.settings import Rates
-from pricing_dagster.stages.rates.tariff import Tariff
 
 MOST_TERMS = 150_000  # the tables copy prices that have no noise, so a sample this large loses nothing
 _MOST_SPREAD = 100  # the mean square of a claim over its squared mean
@@ -36,49 +38,85 @@ def _priced(valid: Validation, features: Columns, blocks: Mask, rates: Floats | 
     )
 
 
-def rating_tables(
+@dataclass(frozen=True)
+class Tariffs:
+    """The technical tariff and, for a book with premium, today's, in one layout."""
+
+    technical: Tariff
+    current: Tariff | None
+
+    def with_factors(self, factors: tuple[Factor, ...]) -> "Tariffs":
+        """The same prices in finer bands."""
+        layout = widened(self.technical, factors)
+        return Tariffs(on_layout(self.technical, layout), self.current and on_layout(self.current, layout))
+
+
+def make_tariffs(
+    release: Validation, latest: Validation, features: Columns, rates: Floats | None, brief: Brief
+) -> Tariffs:
+    charged = None if rates is None else _priced(latest, features, latest.blocks, rates)
+    technical = distil(release.models, _priced(release, features, release.blocks), charged, brief)
+    today = technical.cells(features[latest.terms])
+    current = None
+    if brief.supplied:
+        current = on_layout(brief.supplied, technical)
+    elif rates is not None:
+        current = fit_relativities(technical, today, rates[latest.terms], latest.exposure, {}, {})
+    technical, current = _averaging_alike(
+        technical, current, today, latest.exposure, held_tables(technical, brief.judgements)
+    )
+    return Tariffs(rebased(technical, today, latest.prices.pure_premium, latest.exposure), current)
+
+
+def _averaging_alike(
+    technical: Tariff, current: Tariff | None, cells: list[Ints], exposure: Floats, held: Collection[int]
+) -> tuple[Tariff, Tariff | None]:
+    """Each table with the same average on today's book in both, so that their relativities compare level by level.
+
+    It is today's average, unless the technical table is `held` at what an actuary gave.
+    """
+    if current is None:
+        return technical, None
+    technical_tables = list(technical.relativities)
+    current_tables = list(current.relativities)
+    base = current.base
+    for number, cell in enumerate(cells):
+        weight = total_by(cell, exposure, technical.sizes[number])
+        today = weight @ current_tables[number]
+        average = weight @ technical_tables[number]
+        if number in held:
+            current_tables[number] = current_tables[number] * average / today
+            base *= today / average
+        else:
+            technical_tables[number] = technical_tables[number] * today / average
+    technical = replace(technical, relativities=tuple(technical_tables)).rounded()
+    return technical, replace(current, base=float(base), relativities=tuple(current_tables))
+
+
+def table_fit(
+    current: Tariff | None,
+    today: list[Ints],
     holdout: Validation,
-    release: Validation,
     latest: Validation,
     features: Columns,
     rates: Floats | None,
-    supplied: Tariff | None,
-    settings: Rates,
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """`rating_tables` and `table_fit`."""
-    charged = None if rates is None else _priced(latest, features, latest.blocks, rates)
-    technical = distil(release.models, _priced(release, features, release.blocks), charged, supplied, settings)
-    cells = technical.cells(features)
-    today = [cell[latest.terms] for cell in cells]
-    fit: dict[str, object] = {**_skill_kept(holdout, features, supplied, settings)}
-    current = None
-    if supplied:
-        current = on_layout(supplied, technical)
-        fit["current_from"] = "supplied"
-    elif rates is not None:
-        current = fit_relativities(technical, today, rates[latest.terms], latest.exposure, {})
-        fit["current_from"] = "inferred"
-    technical = _averaging_as(current or technical, technical, today, latest.exposure)
-    technical = rebased(technical, today, latest.prices.pure_premium, latest.exposure)
+    brief: Brief,
+) -> pl.DataFrame:
+    """`today` has the cells of the latest year's terms."""
+    fit: dict[str, object] = {**_skill_kept(holdout, features, brief)}
+    if current:
+        fit["current_from"] = "supplied" if brief.supplied else "inferred"
     if current and latest.book.has_premium:
         paid = latest.book.premium_by_term(latest.blocks)[latest.terms] / latest.exposure
-        fit |= _agreement(
-            current.rate(today, len(paid)), paid if supplied or rates is None else rates[latest.terms], latest.exposure
-        )
-    return _frame(technical, current, cells, release), TABLE_FIT.from_rows([fit])
+        charged = paid if brief.supplied or rates is None else rates[latest.terms]
+        fit |= _agreement(current.rate(today, len(paid)), charged, latest.exposure)
+    return TABLE_FIT.from_rows([fit])
 
 
-def _averaging_as(other: Tariff, tariff: Tariff, cells: list[Ints], exposure: Floats) -> Tariff:
-    """Each table scaled to the other's average on today's book, so that their relativities compare level by level."""
-    relativities = []
-    for own, theirs, cell in zip(tariff.relativities, other.relativities, cells, strict=True):
-        weight = total_by(cell, exposure, len(own))
-        relativities.append(own * (weight @ theirs) / (weight @ own))
-    return replace(tariff, relativities=tuple(relativities)).rounded()
-
-
-def _frame(technical: Tariff, current: Tariff | None, cells: list[Ints], release: Validation) -> pl.DataFrame:
-    """`rating_tables`: each band's relativities, its experience, and a 90% interval from its expected claims."""
+def rating_tables(tariffs: Tariffs, cells: list[Ints], release: Validation) -> pl.DataFrame:
+    """Each band's relativities, its experience, and a 90% interval from its expected claims."""
+    technical = tariffs.technical
+    current = tariffs.current
     layout = technical.layout()
 
     def totals(values: Floats) -> Floats:
@@ -108,15 +146,13 @@ def _frame(technical: Tariff, current: Tariff | None, cells: list[Ints], release
     )
 
 
-def _skill_kept(
-    holdout: Validation, features: Columns, supplied: Tariff | None, settings: Rates
-) -> dict[str, float | None]:
+def _skill_kept(holdout: Validation, features: Columns, brief: Brief) -> dict[str, float | None]:
     """Tables made in the same way from the judged models, and judged beside them.
 
     Skill is 1 - Tweedie deviance / that of a flat rate, on capped cost, with each set of prices scaled to its total.
     """
     models: PricingModels = holdout.models
-    tariff = distil(models, _priced(holdout, features, holdout.book.training("judged")), None, supplied, settings)
+    tariff = distil(models, _priced(holdout, features, holdout.book.training("judged")), None, brief)
     modelled = holdout.prices.pure_premium
     tabled = tariff.rate(tariff.cells(features[holdout.terms]), len(modelled))
     cost = np.maximum(holdout.capped, 0)

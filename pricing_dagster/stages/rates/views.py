@@ -40,5 +40,6 @@ VIEWS = {
     "rate_action": View(_action, first_row, _FORMATS),
     "rate_limits": View(rows=whole("rate_limits")),
     "frontier": View(rows=whole("frontier"), chart="frontier"),
+    "scenarios": View(rows=whole("scenarios")),
     "impact": View(chart="impact"),
 }

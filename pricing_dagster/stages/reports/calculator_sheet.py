@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from pricing_dagster.stages.rates.tariff import DECIMALS, Factor, Tariff, decimals_of
+from pricing_dagster.stages.features.tariff import DECIMALS, Factor, Tariff, decimals_of
 from pricing_dagster.stages.reports.sheets import RATIO, Formula, Input, Sheet
 
 TABLES = "Rating tables"

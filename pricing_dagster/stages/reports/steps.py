@@ -1,12 +1,16 @@
-"""Drawing a review's charts, so that an unchanged rerun need not."""
+"""Listing a review's judgements, and drawing its charts so that an unchanged rerun need not."""
 
 from dataclasses import asdict
 
 import polars as pl
 
 from pricing_dagster.stages.reports.exhibit import EXHIBITS, SOURCES, Exhibit
+from pricing_dagster.stages.reports.judgements.on_losses import on_losses
+from pricing_dagster.stages.reports.judgements.on_models import on_models
+from pricing_dagster.stages.reports.judgements.on_rates import on_rates
+from pricing_dagster.stages.reports.judgements.schemas import JUDGEMENTS
 from pricing_dagster.stages.step import Context, step
-from pricing_dagster.stages.tables import Tables
+from pricing_dagster.stages.tables import PRICED, PROJECTION, Tables
 
 
 def drawn(table: Tables, name: str, currency: str) -> list[Exhibit]:
@@ -25,3 +29,19 @@ def draw_exhibits(context: Context) -> pl.DataFrame:
             for exhibit in drawn(context.table, name, context.settings.reports.currency)
         ]
     )
+
+
+@step(
+    [JUDGEMENTS],
+    [*PRICED, *PROJECTION, "large_losses", "development", "proposed_tables"],
+    ["losses", "models", "rates"],
+)
+def list_judgements(context: Context) -> pl.DataFrame:
+    table = context.table
+    settings = context.settings
+    found = [
+        *on_losses(table, settings.losses),
+        *on_models(table, settings.models),
+        *on_rates(table("proposed_tables"), settings.rates),
+    ]
+    return JUDGEMENTS.from_rows([asdict(judgement) for judgement in found])

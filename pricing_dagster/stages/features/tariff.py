@@ -66,6 +66,11 @@ class Factor:
         feature, band = self._coding
         return band.astype(np.uint16)[feature.encode(cells)]
 
+    def band_of_codes(self, feature: Feature) -> Ints:
+        """The band for each of a model's codes."""
+        bands = self.band_of(pl.Series(self.feature, [None, *(feature.points or feature.levels)], strict=False))
+        return bands if feature.is_numeric else np.r_[bands, len(self.bands) - 1]
+
     def rows(self) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]]
         if self.levels is None:
@@ -124,9 +129,16 @@ class Tariff:
         return [len(factor.bands) for factor in self.factors] + [int(pair.cell.max()) + 1 for pair in self.pairs]
 
     @property
-    def names(self) -> list[str]:
+    def table_features(self) -> list[tuple[str, ...]]:
         features = [factor.feature for factor in self.factors]
-        return features + [f"{features[pair.first]} x {features[pair.second]}" for pair in self.pairs]
+        return [
+            *((name,) for name in features),
+            *((features[pair.first], features[pair.second]) for pair in self.pairs),
+        ]
+
+    @property
+    def names(self) -> list[str]:
+        return [" x ".join(features) for features in self.table_features]
 
     def cells(self, rows: Tabular) -> list[Ints]:
         """Each row's cell in each table."""

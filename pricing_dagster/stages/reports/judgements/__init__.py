@@ -1,0 +1,1 @@
+"""Every judgement in review.yaml, beside the estimate that it replaced."""
