@@ -32,7 +32,7 @@ def test_uuids_and_times_with_a_zone(session, zone, store, monkeypatch):
 
 def test_a_version_is_erased_from_a_bucket(store):
     opened = Store(store, "motor")
-    first, _ = (opened.write("features", pl.DataFrame({"name": [name]})) for name in ("old", "new"))
+    first, _ = (opened.write("features", pl.DataFrame({"name": [name]}), "2025Q4", "run") for name in ("old", "new"))
     erase(opened.uri("features"), [first])
     (file,) = places.listed(opened.uri("features"))
     assert pl.read_parquet(places.read(f"{opened.uri('features')}/{file}"))["name"].to_list() == ["new"]

@@ -26,6 +26,7 @@ _EVIDENCE_TO_SCREEN_AGAIN = 50
 # A variance that the data take to zero would stay there under any factor.
 _LEAST_TO_ROUGHEN = 1e-3
 _LEAST_REQUIRED_VARIANCE = 5e-4
+_STRAIGHT_VARIANCE = 0.01  # so that a curve which may not bend becomes a line, and not flat
 _ROOT = 3  # the cube root of a gamma variable is all but normal (Wilson and Hilferty, 1931)
 
 
@@ -114,9 +115,10 @@ def _apply_guidance(solver: Solver, features: Sequence[Feature]) -> None:
     for term in solver.terms[1:]:
         first = features[term.features[0]].guidance
         if len(term.features) == 1 and first.smoothing:
-            bends = slice(STRAIGHT_SHAPES if len(term.variances) > 1 else 0, None)
+            straight = STRAIGHT_SHAPES if len(term.variances) > 1 else 0
             least = _LEAST_TO_ROUGHEN if first.smoothing < 0 else 0
-            term.variances[bends] = np.maximum(term.variances[bends], least) / 10**first.smoothing
+            term.variances[straight:] = np.maximum(term.variances[straight:], least) / 10**first.smoothing
+            term.variances[:straight] = np.maximum(term.variances[:straight], _STRAIGHT_VARIANCE)
             is_moved = True
         elif features[term.features[-1]].name in first.always_with:
             term.variances = np.maximum(term.variances, _LEAST_REQUIRED_VARIANCE)

@@ -1,0 +1,133 @@
+"""What-ifs and scenarios, against sealed runs of the same settings."""
+
+import json
+import zipfile
+
+import numpy as np
+import polars as pl
+import pytest
+
+from pricing_dagster import Project
+from pricing_dagster.core.errors import PricingError, SettingsError
+from pricing_dagster.reviews.replay import difference
+from simulation.books import edit_settings
+from tests.support import copy_of, pricing
+
+WHY = {"reason": "It is <b>so</b>"}
+SCALE = {"social": 1.0, "commuting": 1.1, "business": 1.45}
+CHANGES = {
+    "losses": {
+        "years": [{"year": 2022, "weight": 0.5, **WHY}],
+        "selections": [{"what": "severity_trend", "period": "future", "value": 0.08, **WHY}],
+    },
+    "models": {
+        "factors": [{"feature": "use", "fixed": SCALE, **WHY}, {"feature": "gender", "control": True, **WHY}],
+        "candidates": ["registered"],
+    },
+    "rates": {"tables": [{"feature": "region", "select": {"Capital": 1.5, "Atlantis": 2}, **WHY}]},
+}
+SCENARIOS = {"=cautious": {"rates": {"level_bound": 0.02}}, "impossible": {"rates": {"policy_bound": 0.01}}}
+
+
+def files_of(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def opened(review, tmp_path_factory):
+    return Project(copy_of(review.folder, tmp_path_factory.mktemp("opened") / "motor"))
+
+
+@pytest.fixture(scope="module")
+def sealed(review, tmp_path_factory):
+    folder = copy_of(review.folder, tmp_path_factory.mktemp("sealed") / "motor")
+    dotted = {f"{section}.{key}": value for section, keys in CHANGES.items() for key, value in keys.items()}
+    edit_settings(folder, dotted | {"scenarios": SCENARIOS})
+    return Project(folder).run()
+
+
+def test_it_gives_what_a_sealed_run_gives_and_writes_nothing(opened, sealed, small_book):
+    before = files_of(opened.folder)
+    tried = opened.what_if(CHANGES)
+    for name in ("indication", "proposed_tables", "rate_action", "impact", "frontier", "actual_over_expected"):
+        assert difference(sealed.table(name), tried.table(name)) is None, name
+    quotes = small_book.policies.head(200)
+    assert difference(sealed.score(quotes), tried.score(quotes)) is None
+    earlier = sealed.table("cv_folds").filter(pl.col("role") != "holdout")["fold"]
+    folds = sealed.table("performance").filter(pl.col("basis").is_in([f"fold_{fold}" for fold in earlier]))
+    assert difference(folds, tried.table("performance")) is None
+    assert files_of(opened.folder) == before
+
+
+def test_a_fixed_scale_reaches_score_and_the_exported_tables_exactly(sealed, small_book):
+    quotes = small_book.policies.head(30).drop("use", "gender").join(pl.DataFrame({"use": list(SCALE)}), how="cross")
+    scored = sealed.score(quotes)
+    for column, tolerance in (("pure_premium", 1e-12), ("premium", 1e-4)):
+        by_risk = scored[column].to_numpy().reshape(-1, len(SCALE))
+        assert np.allclose(by_risk / by_risk[:, :1], list(SCALE.values()), rtol=tolerance)
+    exported = json.loads((sealed.pack.parent / "rating_tables" / "tariff.json").read_text())["tables"]
+    rows = next(table["rows"] for table in exported if table["name"] == "use")
+    assert {row["level"]: row["relativity"] for row in rows if row["level"]} == SCALE
+
+
+def test_it_redoes_only_what_a_change_touches(opened):
+    opened.what_if({})
+    assert opened.what_if({}).redone == []
+    assert opened.what_if({"rates": {"tables": [{"feature": "region", "bound": 0.01, **WHY}]}}).redone == [
+        "choose_action",
+        "measure_impact",
+    ]
+    loaded = opened.what_if({"losses": {"selections": [{"what": "excess_load", "value": 0.2, **WHY}]}})
+    assert not {"choose_caps", "estimate_trend", "tune_frequency"} & set(loaded.redone)
+
+
+def test_it_sees_a_changed_file(project):
+    before = project.what_if({}).table("indication")["change"][0]
+    claims = pl.read_csv(project.folder / "claims.csv")
+    claims.with_columns(pl.col("incurred") * 2).write_csv(project.folder / "claims.csv")
+    assert project.what_if({}).table("indication")["change"][0] > before + 0.5
+
+
+def test_it_does_not_look_at_the_holdout(opened):
+    with pytest.raises(PricingError, match="every look at the holdout"):
+        opened.what_if({}).table("gates")
+    assert "judged" not in opened.what_if({}).table("performance")["basis"]
+
+
+def test_a_mistake_in_the_changes_is_named(opened):
+    with pytest.raises(SettingsError, match=r"what_if: rates\.level_bond is not a setting"):
+        opened.what_if({"rates": {"level_bond": 0.1}})
+
+
+def test_scenarios_are_what_ifs_of_the_review(sealed):
+    own, cautious, impossible = sealed.table("scenarios").to_dicts()
+    tried = Project(sealed.folder).what_if(SCENARIOS["=cautious"])
+    assert (own["change"], cautious["volume"]) == (
+        sealed.results["rate_action"]["change"],
+        tried.table("rate_action")["volume"][0],
+    )
+    assert cautious["share_far_up"] != own["share_far_up"]
+    assert (impossible["change"], "cannot be met" in impossible["note"]) == (None, True)
+    compared = pricing("compare", sealed.folder, "--json")
+    assert compared.json["scenarios"] == sealed.table("scenarios").to_dicts()
+    assert "=cautious" in pricing("compare", sealed.folder, "--review", "latest").out
+
+
+def test_the_record_the_pack_and_the_workbook_show_judgements_and_scenarios(sealed):
+    page = sealed.pack.read_text()
+    assert ("It is &lt;b&gt;so" in page, "<b>so" in page, "=cautious" in page) == (True, False, True)
+    assert "region: Atlantis" in sealed.summary.points["Limitations"]
+    assert sealed.record["judgements"] == sealed.table("judgements").to_dicts()
+    with zipfile.ZipFile(sealed.pack.with_name("workbook.xlsx")) as workbook:
+        sheets = workbook.read("xl/workbook.xml").decode()
+    assert all(name in sheets for name in ("Judgements", "Scenarios", "Relativities", "Actual over expected"))
+
+
+def test_a_review_with_judgements_replays(sealed):
+    assert Project(sealed.folder).reproduce(sealed.review_id, refit=True).detail == ""
+
+
+def test_a_mistake_in_a_scenario_is_found_before_anything_is_read(project):
+    edit_settings(project.folder, {"scenarios": {"bold": {"rates": {"level_bound": 3}}}})
+    with pytest.raises(SettingsError, match=r"the scenario bold: rates\.level_bound"):
+        project.check()
