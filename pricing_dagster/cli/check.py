@@ -22,12 +22,20 @@ if TYPE_CHECKING:
 
 
 def _control_totals(found: "Findings") -> str:
-    sides = ("read", "used", "not_yet_earned", "set_aside")
+    sides = ["read", "used", "not_yet_earned", "set_aside"]
+    if found.excluded:
+        sides.append("excluded")
     rows = []
     for row in found.reconciliation:
         digits = 0 if row["measure"].endswith(("rows", "count")) else 2
         rows.append([spaced(row["measure"]), *(decimal(row[side], digits) for side in sides)])
     return table(["Control totals", *map(spaced, sides)], rows)
+
+
+def _exclusions(found: "Findings") -> str:
+    measures = ("terms", "exposure", "claims", "cost")
+    rows = [[f"{row['where']} ({row['reason']})", *(count(row[name]) for name in measures)] for row in found.excluded]
+    return table(["Excluded", *measures], rows)
 
 
 def _years(found: "Findings") -> str:
@@ -51,6 +59,7 @@ def _report(found: "Findings") -> str:
     parts = [
         "\n".join(found.notes),
         _control_totals(found) if found.reconciliation else "",
+        _exclusions(found) if found.excluded else "",
         "\n".join(f"Set aside, {describe_fault(row)}." for row in found.set_aside),
         _years(found) if found.by_year else "",
         f"Problems to put right: {len(found.problems)}." if found.problems else f"Ready to review {found.quarter}.",

@@ -18,6 +18,7 @@ from pricing_dagster.stages.folds import steps as folds_steps
 from pricing_dagster.stages.governance.gates import advice_by_gate
 from pricing_dagster.stages.governance.projection import unstated_development
 from pricing_dagster.stages.ingest import steps as ingest_steps
+from pricing_dagster.stages.ingest.exclusions import exclusion_totals
 from pricing_dagster.stages.ingest.reconciliation import REMEDIES, faults, totals_read
 from pricing_dagster.stages.ingest.windows import by_year
 from pricing_dagster.stages.losses import steps as losses_steps
@@ -51,6 +52,7 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     reconciliation: list[dict[str, Any]] = field(default_factory=list)
     set_aside: list[dict[str, Any]] = field(default_factory=list)
+    excluded: list[dict[str, Any]] = field(default_factory=list)
     by_year: list[dict[str, Any]] = field(default_factory=list)
 
     def attempt(self, work: Callable[[], object]) -> bool:
@@ -83,7 +85,7 @@ def check_project(choices: Choices, store: Store, quarter: Quarter | None, today
         extract = ingest_steps.extract_of(draft.context(ingest_steps.read_sources))
         draft.put({name: getattr(extract, name) for name in ingest_steps.RAW})
         found.problems += extract.problems
-        found.totals = totals_read(extract.raw_policies, extract.raw_claims)
+        found.totals = totals_read(extract.raw_policies, extract.raw_claims, extract.excluded_rows)
         found.notes = extract_notes(draft.table.row("extract"))
         found.quarter = str(draft.settle_quarter())
 
@@ -97,6 +99,7 @@ def check_project(choices: Choices, store: Store, quarter: Quarter | None, today
             .select("file", "reason", "rows", "examples", "columns", meaning=pl.col("reason").replace(REMEDIES))
             .to_dicts()
         )
+        found.excluded = exclusion_totals(choices.settings.policies.exclude, earned.set_aside).to_dicts()
         found.by_year = by_year(earned.periods).to_dicts()
         if earned.experience.height and earned.used_claims["claim_amount"].sum() > 0:
             draft.put({name: packed(frame) for name, frame in vars(earned).items()})

@@ -44,7 +44,7 @@ class Fresh:
 
 
 def fresh_experience(review: Sealed, current: Choices, today: date) -> Fresh | None:
-    """Today's files, read with today's mapping and the review's own features. None if they hold nothing new."""
+    """Today's files, read with today's mapping and the review's features and exclusions. None if nothing is new."""
     then = recorded_choices(review)
     since = review.valuation_date + DAY
     if current.settings.policies.time == "none":
@@ -52,8 +52,9 @@ def fresh_experience(review: Sealed, current: Choices, today: date) -> Fresh | N
             "review.yaml gives the policies no dates or year, so new experience cannot be told from old. Map them "
             "under policies."
         )
+    policies = current.settings.policies.model_copy(update={"exclude": then.settings.policies.exclude})
     settings = current.settings.model_copy(
-        update={"features": then.settings.features, "protected": then.settings.protected}
+        update={"policies": policies, "features": then.settings.features, "protected": then.settings.protected}
     )
     draft = Draft(Choices(current.folder, settings, then.transforms), review.store, None, today)
     draft.build(ingest_steps.read_sources)

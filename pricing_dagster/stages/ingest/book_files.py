@@ -1,14 +1,17 @@
 """Reading the policy file and the claims file, with each column typed for the role that review.yaml gives it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
+
+import polars as pl
 
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.errors import DataError, NoExtractError, PricingError, SettingsError, raise_all
 from pricing_dagster.core.periods import Quarter
 from pricing_dagster.stages.ingest.cells import Reading, Typed, type_columns
+from pricing_dagster.stages.ingest.exclusions import first_rule_met, rule_key
 from pricing_dagster.stages.ingest.expressions import columns_of, names_in, unknown_columns
 from pricing_dagster.stages.ingest.mapping import match_columns
 from pricing_dagster.stages.ingest.settings import Claims, Format, Policies, Query
@@ -18,6 +21,7 @@ _POLICY_KINDS = {"id": "text", "group": "text", "year": "integer", "exposure": "
 _POLICY_KINDS |= dict.fromkeys(("start_date", "end_date", "cancel_date"), "date")
 _CLAIM_KINDS = {"id": "text", "peril": "text", "event": "text", "amount": "number"}
 _CLAIM_KINDS |= dict.fromkeys(("date", "report_date", "transaction_date", "valued_on"), "date")
+_CONDITION = "condition"  # the kind of a rule of policies.exclude
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ def _policy_roles(policies: Policies, claims: Claims) -> list[_Role]:
     roles += _roles(policies, "policies", _POLICY_KINDS)
     for name, peril in claims.per_policy.items():
         roles += [_Role(f"claims.per_policy.{name}.{key}", mapping, "number") for key, mapping in peril]
-    return roles
+    return roles + [_Role(rule_key(number), rule.where, _CONDITION) for number, rule in enumerate(policies.exclude, 1)]
 
 
 def _claim_roles(policies: Policies, claims: Claims, policy_file: Typed | None) -> list[_Role]:
@@ -76,8 +80,8 @@ def _claim_roles(policies: Policies, claims: Claims, policy_file: Typed | None) 
 
 def read_book_files(
     folder: Path, policies: Policies, claims: Claims, uses: Uses, quarter: Quarter
-) -> tuple[Typed, Typed | None, list[str]]:
-    """The policy file, the claims file if there is one, and a message for each feature with unreadable cells.
+) -> tuple[Typed, pl.Series, Typed | None, list[str]]:
+    """The policy file, each row's excluding rule, any claims file, and a message for each unreadable feature.
 
     Both files are looked at before any mistake is raised, so that one message can list them all.
     """
@@ -94,20 +98,35 @@ def read_book_files(
 
     roles = _policy_roles(policies, claims)
     policy_file = read("policies", policies, roles, uses)
-    problems = _unreadable_features(policy_file, roles, uses) if policy_file else []
+    excluded_by = pl.Series(dtype=pl.Int32)
+    problems = []
+    if policy_file:
+        try:
+            excluded_by = first_rule_met(policy_file, policies.exclude)
+        except SettingsError as error:
+            mistakes.append(error)
+        else:
+            problems = _unreadable_features(policy_file, excluded_by.is_null(), roles, uses)
     claim_file = None
     if claims.source is not None:
         claim_file = read("claims", claims, _claim_roles(policies, claims, policy_file), Uses([], [], []))
     if policy_file is None or mistakes:
         raise _one_error(mistakes, problems)
-    return policy_file, claim_file, problems
+    return policy_file, excluded_by, claim_file, problems
 
 
-def _unreadable_features(file: Typed, roles: list[_Role], uses: Uses) -> list[str]:
+def _unreadable_features(file: Typed, stays: pl.Series, roles: list[_Role], uses: Uses) -> list[str]:
     """An unreadable cell in a column that only has a role is no problem here: its row is set aside later."""
-    mapped = {column for role in roles for column in columns_of(role.mapping, file.rows.columns)}
-    for_transforms = [column for column in uses.quoted or () if column not in mapped]
-    return list(file.problems(dict.fromkeys([*uses.features, *for_transforms])))
+    columns = file.rows.columns
+    mapped = {column for role in roles if role.kind != _CONDITION for column in columns_of(role.mapping, columns)}
+    named = [*(uses.quoted or ()), *_in_conditions(roles, columns)]
+    unreadable = {name: cells & stays for name, cells in file.unreadable.items() if (cells & stays).any()}
+    checked = dict.fromkeys([*uses.features, *(column for column in named if column not in mapped)])
+    return list(replace(file, unreadable=unreadable).problems(checked))
+
+
+def _in_conditions(roles: list[_Role], columns: list[str]) -> list[str]:
+    return [column for role in roles if role.kind == _CONDITION for column in columns_of(role.mapping, columns)]
 
 
 def _one_error(mistakes: list[PricingError], problems: list[str]) -> PricingError:
@@ -143,6 +162,9 @@ def _read(folder: Path, source: str | Query, form: Format, section: str, roles: 
         unknown_columns(name, columns, key, file.name, plain=True) for key, names in plain.items() for name in names
     ]
     raise_all(chain(*unknown), SettingsError)
+    # A rule takes its columns as they are read for other uses, so that adding one renames no level and no id.
+    in_conditions = _in_conditions(roles, columns)
+    roles = [role for role in roles if role.kind != _CONDITION]
     expressions = [role.mapping for role in roles if role.mapping not in columns]
     computed = {name for expression in expressions for name in columns_of(expression, columns)}
     computed |= set(uses.quoted or ())
@@ -150,7 +172,7 @@ def _read(folder: Path, source: str | Query, form: Format, section: str, roles: 
     kinds = {name: "text" for name in (*uses.categorical, *uses.protected) if name not in computed}
     kinds |= {role.mapping: "text" for role in roles if role.kind == "text" and role.mapping not in computed}
     kinds |= dict.fromkeys(uses.numeric, "integer") | {role.mapping: role.kind for role in roles if role.kind != "text"}
-    needed = {*kinds, *computed}
+    needed = {*kinds, *computed, *in_conditions}
     parts = chain([file], parts)
     if uses.quoted is None:  # nothing can read the other columns, so no time or memory is spent on them
         parts = (part.only(name for name in part.cells.columns if name in needed) for part in parts)

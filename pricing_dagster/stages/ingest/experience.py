@@ -10,6 +10,7 @@ import polars as pl
 from pricing_dagster.core.arrays import total_by
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.periods import DAY, Quarter, month_start
+from pricing_dagster.stages.ingest.excluded_claims import contested_claims
 from pricing_dagster.stages.ingest.fault_columns import claim_columns, term_columns
 from pricing_dagster.stages.ingest.matching import match_claims
 from pricing_dagster.stages.ingest.reconciliation import read_and_unearned, reconcile, set_aside_rows
@@ -36,6 +37,7 @@ class Earned:
 def earn(
     raw_policies: Columns,
     raw_claims: pl.DataFrame,
+    excluded_rows: pl.DataFrame,
     extract: ExtractRow,
     policies: Policies,
     claim_settings: Claims,
@@ -43,20 +45,22 @@ def earn(
     quarter: Quarter,
     buffer_months: int,
 ) -> Earned:
-    """Cut the book at the valuation date, and account for each row as used, not yet earned or set aside."""
+    """Cut the book at the valuation date, and account for each row as used, not yet earned, set aside or excluded."""
     valuation = valuation_date(asdict(extract), quarter)
     dated = extract.dated_claims
-    terms = assess_terms(raw_policies, policies, extract, valuation)
-    claims = match_claims(raw_claims, terms.with_columns(raw_policies["match_key"]), dated, valuation)
+    excluded_terms = excluded_rows.filter(file="policies")
+    terms = assess_terms(raw_policies, excluded_terms, policies, extract, valuation)
+    is_contested = contested_claims(raw_claims, raw_policies, excluded_terms, dated)
+    claims = match_claims(raw_claims, terms.with_columns(raw_policies["match_key"]), is_contested, dated, valuation)
     term_column = term_columns(policies, extract.headings("policies"))
     claims_file = "policies" if claim_settings.per_policy else "claims"
     claim_column = claim_columns(policies, claim_settings, extract.headings(claims_file))
-    aside = set_aside_rows(terms, claims, quality, term_column, claim_column)
+    aside = set_aside_rows(terms, claims, excluded_rows, quality, term_column, claim_column)
     terms = terms.drop("end_date", "cover_end", "term_share", "elapsed")
     usable = _usable(terms.with_columns(raw_policies["group"]))
     first_day = usable.select(c("start_date").min()).item()
     last_day = valuation if dated else _last_day_in_full(terms, usable, valuation)
-    read = read_and_unearned(terms, claims)
+    read = read_and_unearned(terms, claims, excluded_rows)
     del terms
     periods = make_periods(policies.time, first_day, last_day, valuation, buffer_months)
     parts = [_slices(part, periods, split=dated) for part in list(usable.iter_slices(PART_ROWS)) or [usable]]

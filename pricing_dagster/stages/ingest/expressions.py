@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from itertools import pairwise
 
 import polars as pl
 
@@ -15,6 +16,8 @@ MAX_TOKENS = 400
 _TOKEN = re.compile(r"'(?:[^']|'')*'|\"(?:[^\"]|\"\")*\"|`[^`]*`|\d+\.\d*(?:[eE][+-]?\d+)?|\w+|\S")
 # A subquery is the only road to a file. The rest would let a row depend on other rows.
 _FORBIDDEN = {"select", "table", "with", "over"}
+_DAY = re.compile(r"(?i)(\bdate\s*)?('\d{4}-\d\d-\d\d')")
+_COMPARISONS = {"<", ">", "=", "!", "between", "in", "not", "("}
 
 
 def _parsed(mapping: str) -> pl.Expr:
@@ -66,6 +69,31 @@ def evaluate(mapping: str, typed: Typed, key: str) -> pl.Series:
             f"review.yaml: {key} is not a column of {source}, nor an expression that works on it: {reason}."
         ) from None
     return value.scatter(unreadable(mapping, typed).arg_true(), None)
+
+
+def holds(condition: str, typed: Typed, key: str) -> pl.Series:
+    """Whether a condition is true of each row. An unreadable cell counts as empty, and an empty answer as false."""
+    rows = typed.rows.frame([ROW, *columns_of(condition, typed.rows.columns)])
+    try:
+        value = rows[condition] if condition in rows.columns else _row_by_row(_with_days(condition, rows), rows)
+        if value.dtype != pl.Boolean:
+            raise ValueError("it is not true or false")
+    except (ValueError, pl.exceptions.PolarsError) as error:
+        raise SettingsError(
+            f"review.yaml: {key} is not a condition on {typed.source.name}: {str(error).splitlines()[0]}. Compare a "
+            "column with a value, and quote levels and dates, as in zone = '3' or start_date < '2019-01-01'."
+        ) from None
+    return value.fill_null(False)
+
+
+def _with_days(condition: str, rows: pl.DataFrame) -> pl.Expr:
+    """A condition in which '2019-01-01' is a day. Polars would take an unquoted 2019 for a count of days from 1970."""
+    tokens = [token.strip('"`') for token in _TOKEN.findall(condition) if token.lower() not in _COMPARISONS]
+    days = {name for name, dtype in rows.schema.items() if dtype == pl.Date}
+    for pair in pairwise(tokens):
+        if days.intersection(pair) and any(token.isdigit() for token in pair):
+            raise ValueError("it compares a date with a number")
+    return _parsed(_DAY.sub(r"DATE \2", condition) if days else condition)
 
 
 def _row_by_row(expression: pl.Expr, rows: pl.DataFrame) -> pl.Series:

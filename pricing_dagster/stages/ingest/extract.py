@@ -14,7 +14,7 @@ from pricing_dagster.core.periods import Quarter
 from pricing_dagster.stages.ingest.book_files import Uses, read_book_files
 from pricing_dagster.stages.ingest.cells import Typed
 from pricing_dagster.stages.ingest.last_day import last_day
-from pricing_dagster.stages.ingest.mapping import map_book, outcome_columns
+from pricing_dagster.stages.ingest.mapping import has_dated_claims, map_book, outcome_columns
 from pricing_dagster.stages.ingest.schemas import EXTRACT, FILE_PREFIX, ExtractRow
 from pricing_dagster.stages.ingest.settings import Claims, Policies
 from pricing_dagster.stages.ingest.sources import ROW
@@ -27,6 +27,7 @@ class Extract:
     raw_policies: Columns
     raw_claims: pl.DataFrame
     extract: pl.DataFrame
+    excluded_rows: pl.DataFrame
     problems: list[str]
 
 
@@ -40,9 +41,9 @@ def read_extract(
     today: date,
 ) -> Extract:
     """Read and map both files, and work out the day that they run to, unless `valuation_date` gives it."""
-    policy_file, claim_file, problems = read_book_files(folder, policies, claims, uses, quarter)
-    raw_policies, raw_claims, notes = map_book(
-        policy_file, claim_file, policies, claims, _columns_kept(policy_file, claims, uses)
+    policy_file, excluded_by, claim_file, problems = read_book_files(folder, policies, claims, uses, quarter)
+    raw_policies, raw_claims, excluded_rows, notes = map_book(
+        policy_file, excluded_by, claim_file, policies, claims, _columns_kept(policy_file, claims, uses)
     )
     day, origin = (
         (valuation_date, "valuation_date") if valuation_date else last_day(raw_policies, raw_claims, policies, today)
@@ -52,19 +53,19 @@ def read_extract(
             f"Claims have no dates, so all are taken to have happened by {day}. If they run later, set valuation_date."
         )
     sources = {role: _description(file) for role, file in (("policies", policy_file), ("claims", claim_file)) if file}
-    del policy_file, claim_file
+    del policy_file, excluded_by, claim_file
     release_memory()
     raw_policies = _only_what_is_read(raw_policies, uses, day, probe=not problems)
     row = ExtractRow(
         time=policies.time,
-        dated_claims=bool(claims.date) and policies.time != "none",
+        dated_claims=has_dated_claims(policies, claims),
         extract_date=day,
         extract_date_from=origin,
         runs_later=_has_claims_after(day, raw_policies, raw_claims, claims),
         sources=json.dumps(sources),
         notes=json.dumps(notes),
     )
-    return Extract(raw_policies, raw_claims, EXTRACT.from_rows([asdict(row)]), problems)
+    return Extract(raw_policies, raw_claims, EXTRACT.from_rows([asdict(row)]), excluded_rows, problems)
 
 
 def _has_claims_after(day: date, raw_policies: Columns, raw_claims: pl.DataFrame, claims: Claims) -> bool:

@@ -10,15 +10,17 @@ INVALID_COUNT = _COUNT.is_null() | (_COUNT < 0) | (_COUNT.floor() != _COUNT)
 COST_WITHOUT_CLAIM = (_COUNT == 0) & (c("claim_amount") > 0) & c("claim_id").is_null()
 
 
-def match_claims(raw_claims: pl.DataFrame, terms: pl.DataFrame, dated: bool, valuation: date) -> pl.DataFrame:
+def match_claims(
+    raw_claims: pl.DataFrame, terms: pl.DataFrame, is_contested: pl.Series, dated: bool, valuation: date
+) -> pl.DataFrame:
     """The claims with their `policy_row` and `fault`.
 
     One that is `later` is not yet known at the valuation date. One that is `outside_cover` names a policy of the
-    book, on a day when none of its terms was in force.
+    book, on a day when none of its terms was in force. One that `is_contested` also fits an excluded term.
     """
     claims = raw_claims.with_row_index("line")
     if claims["policy_row"].null_count():
-        claims = _matched_by_key(claims, terms, dated)
+        claims = _matched_by_key(claims, terms, dated).with_columns(c("candidates") + is_contested)
     else:
         claims = claims.with_columns(candidates=1, outside_cover=False)
     known = terms.select("policy_row", "earned", term_fault="fault")

@@ -3,6 +3,7 @@
 import polars as pl
 
 from pricing_dagster.core.periods import MONTH_DAYS
+from pricing_dagster.stages.ingest.exclusions import STAYS
 from pricing_dagster.stages.ingest.settings import Policies
 
 _SAME_LENGTH = 3  # days, as months and years differ
@@ -29,8 +30,8 @@ def close_open_terms(terms: pl.DataFrame, policies: Policies) -> tuple[pl.DataFr
     if not terms["is_open"].any():
         return terms.drop("is_open"), []
     start = c("start_date")
-    last_start = start.to_physical().quantile(1 - _BOOKED_AHEAD, "lower").cast(pl.Int32).cast(pl.Date)
-    lengths = _common_lengths(terms)
+    last_start = start.filter(STAYS).to_physical().quantile(1 - _BOOKED_AHEAD, "lower").cast(pl.Int32).cast(pl.Date)
+    lengths = _common_lengths(terms.filter(STAYS))
     if lengths.height == 1 and lengths["share"][0] >= 0.5:
         usual = round(lengths["days"][0])
         end = start + pl.duration(days=usual)
@@ -44,5 +45,5 @@ def close_open_terms(terms: pl.DataFrame, policies: Policies) -> tuple[pl.DataFr
     else:
         return terms.drop("is_open"), []
     closed = terms.with_columns(end_date=pl.when("is_open").then(end).otherwise("end_date")).drop("is_open")
-    count = terms["end_date"].null_count() - closed["end_date"].null_count()
+    count = (terms["end_date"].is_null() & closed["end_date"].is_not_null() & terms["rule"].is_null()).sum()
     return closed, [f"{count:,} terms have no end date, and are taken to be in force {how}."] if count else []

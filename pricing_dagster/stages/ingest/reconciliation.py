@@ -1,12 +1,13 @@
 """The account of every row read, and the limit on how much may be set aside."""
 
 from collections.abc import Mapping
+from operator import add
 from typing import Any
 
 import polars as pl
 
 from pricing_dagster.core.columns import Tabular
-from pricing_dagster.stages.ingest.schemas import MEASURES, RECONCILIATION, SET_ASIDE
+from pricing_dagster.stages.ingest.schemas import EXCLUDED, MEASURES, RECONCILIATION, SET_ASIDE
 from pricing_dagster.stages.ingest.settings import DataQuality
 
 LIMIT = 0.01  # the share of any measure that may be set aside without a decision
@@ -38,7 +39,12 @@ c = pl.col
 
 
 def set_aside_rows(
-    terms: pl.DataFrame, claims: pl.DataFrame, quality: DataQuality, term_column: pl.Expr, claim_column: pl.Expr
+    terms: pl.DataFrame,
+    claims: pl.DataFrame,
+    excluded_rows: pl.DataFrame,
+    quality: DataQuality,
+    term_column: pl.Expr,
+    claim_column: pl.Expr,
 ) -> pl.DataFrame:
     """The `set_aside` table. The two expressions name the column that holds a term's fault, and a claim's."""
     in_policies = {"file": pl.lit("policies"), "treatment": pl.lit("left out")}
@@ -69,17 +75,28 @@ def set_aside_rows(
         reason="fault",
         treatment=pl.when(c("fault").is_in(loaded)).then(pl.lit("loaded")).otherwise(pl.lit("left out")),
     )
-    return SET_ASIDE.shaped(pl.concat([whole, overlaps, lost], how="diagonal").with_columns(c(MEASURES).fill_null(0.0)))
+    excluded = excluded_rows.with_columns(
+        reason=pl.lit(EXCLUDED),
+        treatment=pl.lit("left out"),
+        policy_rows=(c("file") == "policies").cast(pl.Float64),
+        claim_rows=(c("file") == "claims").cast(pl.Float64),
+    )
+    rows = pl.concat([whole, overlaps, lost, excluded], how="diagonal")
+    return SET_ASIDE.shaped(rows.with_columns(c(MEASURES).fill_null(0.0)))
 
 
-def totals_read(raw_policies: Tabular, raw_claims: pl.DataFrame) -> dict[str, float]:
-    """The control totals: as read and mapped, before anything is set aside or cut at the valuation date."""
+def totals_read(raw_policies: Tabular, raw_claims: pl.DataFrame, excluded_rows: pl.DataFrame) -> dict[str, float]:
+    """The control totals: as read and mapped, before anything is excluded, set aside or cut at the valuation date."""
+
+    def total(rows: Tabular, name: str) -> float:
+        return float(rows[name].sum()) + float(excluded_rows[name].sum())
+
     return {
-        "policies": raw_policies.height,
-        "exposure": float(raw_policies["exposure"].sum()),
-        "premium": float(raw_policies["premium"].sum()),
-        "claim_count": round(float(raw_claims["claim_count"].sum())),
-        "claim_amount": float(raw_claims["claim_amount"].sum()),
+        "policies": raw_policies.height + excluded_rows.filter(file="policies").height,
+        "exposure": total(raw_policies, "exposure"),
+        "premium": total(raw_policies, "premium"),
+        "claim_count": round(total(raw_claims, "claim_count")),
+        "claim_amount": total(raw_claims, "claim_amount"),
     }
 
 
@@ -90,15 +107,18 @@ def _measures(terms: pl.DataFrame, claims: pl.DataFrame, term_count: int) -> lis
     return [term_count, exposure, premium, claims.height, count, amount]
 
 
-def read_and_unearned(terms: pl.DataFrame, claims: pl.DataFrame) -> dict[str, list[float]]:
+def read_and_unearned(terms: pl.DataFrame, claims: pl.DataFrame, excluded_rows: pl.DataFrame) -> dict[str, list[float]]:
     """Two columns of `reconciliation`. They are taken early, so that the terms can be let go."""
     unearned = terms.select(
         "earned",
         exposure=c("exposure") * (1 - c("earned") - c("overlap")),
         premium=c("premium") - c("premium_earned") - c("premium_overlap"),
     ).filter(terms["fault"].is_null())
+    kept = _measures(terms, claims, terms.height)
+    excluded_terms = excluded_rows.filter(file="policies")
+    excluded = _measures(excluded_terms, excluded_rows.filter(file="claims"), excluded_terms.height)
     return {
-        "read": _measures(terms, claims, terms.height),
+        "read": list(map(add, kept, excluded)),
         "not_yet_earned": _measures(unearned, claims.filter("later"), int((unearned["earned"] == 0).sum())),
     }
 
@@ -107,21 +127,27 @@ def reconcile(
     read: dict[str, list[float]], experience: pl.DataFrame, used_claims: pl.DataFrame, set_aside: pl.DataFrame
 ) -> pl.DataFrame:
     """Each column is added up from its own table, so that the check on their sum can fail."""
+
+    def totals(rows: pl.DataFrame) -> list[float]:
+        return [float(rows[measure].to_numpy().sum()) for measure in MEASURES]
+
     columns = {
         "measure": MEASURES,
         **read,
         "used": _measures(experience, used_claims, experience["policy_row"].set_sorted().n_unique()),
-        "set_aside": [float(set_aside[measure].to_numpy().sum()) for measure in MEASURES],
+        "set_aside": totals(set_aside.filter(c("reason") != EXCLUDED)),
+        "excluded": totals(set_aside.filter(reason=EXCLUDED)),
     }
     return pl.DataFrame(columns, schema=RECONCILIATION.dtypes, strict=False)
 
 
 def faults(set_aside: pl.DataFrame, reconciliation: pl.DataFrame) -> pl.DataFrame:
     """For each reason: its rows, a few examples, and its share of each measure. Refunds do not offset costs."""
-    due = dict(reconciliation.select("measure", (c("read") - c("not_yet_earned")).abs().clip(1e-9)).rows())
+    in_the_review = c("read") - c("not_yet_earned") - c("excluded")
+    due = dict(reconciliation.select("measure", in_the_review.abs().clip(1e-9)).rows())
     shares = (c(measure).abs().sum() / due[measure] for measure in MEASURES)
     examples = c("source_row", "column").sort_by("source_row", "column").head(_EXAMPLES)
-    grouped = set_aside.group_by("file", "reason").agg(*shares, examples, rows=pl.len())
+    grouped = set_aside.filter(c("reason") != EXCLUDED).group_by("file", "reason").agg(*shares, examples, rows=pl.len())
     grouped = grouped.rename({"source_row": "examples", "column": "columns"})
     return grouped.sort("file", "reason", descending=[True, False])
 
@@ -157,8 +183,9 @@ def quality_problems(set_aside: pl.DataFrame, reconciliation: pl.DataFrame, qual
         ]
     used = dict(reconciliation.select("measure", "used").rows())
     if used["exposure"] <= 0 or used["claim_count"] <= 0 or used["claim_amount"] <= 0:
+        rules = "policies.exclude, " if reconciliation["excluded"].sum() else ""
         return [
-            "No exposure, or no claim with a cost, is left by the valuation date. Check the quarter, "
+            f"No exposure, or no claim with a cost, is left by the valuation date. Check {rules}the quarter, "
             "valuation_date and the claims mapping."
         ]
     return []

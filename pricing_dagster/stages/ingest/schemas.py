@@ -11,12 +11,13 @@ from pricing_dagster.core.schema import PERIL, Table, day, flag, integer, number
 from pricing_dagster.stages.ingest.settings import Fault
 
 FILE_PREFIX = "file_"
+EXCLUDED = "excluded"  # the reason, in set_aside, of a row that policies.exclude took out
 _POLICY_ROW = integer("The term's row in raw_policies.", least=0)
 _FILE_ROW = integer("The row in the source, counted from 1 below the header.", least=1)
 
 RAW_POLICIES = Table(
     "raw_policies",
-    "The policy file as read and mapped, in key order. Its own columns follow, each named file_<column>.",
+    "The policy file as read and mapped, less excluded_rows, in key order. Its own columns follow, as file_<column>.",
     {
         "policy_row": _POLICY_ROW,
         "source_row": _FILE_ROW,
@@ -34,7 +35,7 @@ RAW_POLICIES = Table(
 )
 RAW_CLAIMS = Table(
     "raw_claims",
-    "The claims as read and mapped: a row for each claim, payment or valuation.",
+    "The claims as read and mapped, less excluded_rows: a row for each claim, payment or valuation.",
     {
         "claim": integer("Rows of one claim share this number.", least=0),
         "source_row": _FILE_ROW,
@@ -48,6 +49,22 @@ RAW_CLAIMS = Table(
         "event": text("The catastrophe that caused it.", nullable=True),
         "claim_count": number("Claims that this row adds.", nullable=True),
         "claim_amount": number("Cost that this row adds.", nullable=True),
+    },
+    may_be_empty=True,
+)
+_FILE = text("Where the row came from.", one_of=("policies", "claims"))
+EXCLUDED_ROWS = Table(
+    "excluded_rows",
+    "The terms that policies.exclude took out, and their claims, as read and mapped.",
+    {
+        "file": _FILE,
+        "source_row": _FILE_ROW,
+        "rule": integer("The first rule of policies.exclude that the term meets, counted from 1.", least=1),
+        **{
+            name: RAW_POLICIES.columns[name]
+            for name in ("policy_id", "match_key", "start_date", "end_date", "exposure", "premium")
+        },
+        **{name: RAW_CLAIMS.columns[name] for name in ("date", "claim_count", "claim_amount")},
     },
     may_be_empty=True,
 )
@@ -129,15 +146,19 @@ USED_CLAIMS = Table(
 )
 SET_ASIDE = Table(
     "set_aside",
-    "Each row that could not be used, with the reason and what it held.",
+    "Each row that could not be used or was excluded, with the reason and what it held.",
     {
-        "file": text("Where the row came from.", one_of=("policies", "claims")),
+        "file": _FILE,
         "source_row": _FILE_ROW,
         "column": text(
             "The heading of the column that holds the fault, or of each that may. Empty where no column is at fault.",
             nullable=True,
         ),
-        "reason": text("The fault. no_exposure is ordinary data.", one_of=(*get_args(Fault), "no_exposure")),
+        "reason": text(
+            "The fault. no_exposure is ordinary data, and excluded is a judgement.",
+            one_of=(*get_args(Fault), "no_exposure", EXCLUDED),
+        ),
+        "rule": integer("The rule of policies.exclude that took it out, counted from 1.", nullable=True, least=1),
         "treatment": text("Whether its cost is spread over the book.", one_of=("loaded", "left out")),
         "policy_rows": number("1 for a whole term, and 0 for a claim or part of a term.", least=0),
         "exposure": number("Years of cover set aside."),
@@ -149,17 +170,18 @@ SET_ASIDE = Table(
     may_be_empty=True,
 )
 MEASURES = ("policy_rows", "exposure", "premium", "claim_rows", "claim_count", "claim_amount")
-_GAP = pl.col("read") - pl.col("used") - pl.col("not_yet_earned") - pl.col("set_aside")
+_GAP = pl.col("read") - pl.col("used") - pl.col("not_yet_earned") - pl.col("set_aside") - pl.col("excluded")
 RECONCILIATION = Table(
     "reconciliation",
-    "Read = used + not yet earned + set aside, for rows, exposure and money.",
+    "Read = used + not yet earned + set aside + excluded, for rows, exposure and money.",
     {
         "measure": text("What is counted.", one_of=MEASURES),
         "read": number("As read and mapped."),
         "used": number("In the experience."),
         "not_yet_earned": number("After the valuation date, or cancelled before it was earned."),
-        "set_aside": number("In set_aside."),
+        "set_aside": number("In set_aside, for a fault or for having no exposure."),
+        "excluded": number("In set_aside, by a rule of policies.exclude."),
     },
     key=("measure",),
-    rules={"read = used + not yet earned + set aside": _GAP.abs() <= 1e-6 + 1e-9 * pl.col("read").abs()},
+    rules={"read = used + not yet earned + set aside + excluded": _GAP.abs() <= 1e-6 + 1e-9 * pl.col("read").abs()},
 )

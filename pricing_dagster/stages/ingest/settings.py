@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from pricing_dagster.core.section import ENV_NAME, Mapping, Name, Names, Section, Texts, TimeZone
+from pricing_dagster.core.section import ENV_NAME, Mapping, Name, Names, Reason, Section, Texts, TimeZone
 
 Kind = Literal["text", "number", "date"]
 Fault = Literal[
@@ -69,6 +69,13 @@ class Query(Section):
 _SOURCE = "A CSV, TSV, Excel or Parquet file, a glob, a Delta table or a query. `{quarter}` is filled in."
 
 
+class Exclusion(Section):
+    """Terms that the review leaves out, with their claims."""
+
+    where: Name = Field(description="A SQL condition on the policy file's columns, such as \"channel = 'fleet'\".")
+    reason: Reason
+
+
 class Policies(Section):
     """One row for each term of cover."""
 
@@ -94,6 +101,7 @@ class Policies(Section):
     premium_is: Literal["written", "annual", "earned"] = Field(
         "written", description="For the row's whole term, for a year of cover, or already earned at the valuation date."
     )
+    exclude: list[Exclusion] = Field([], description="Terms to leave out of the experience and of today's book.")
 
     @model_validator(mode="after")
     def _one_kind_of_time(self) -> Self:

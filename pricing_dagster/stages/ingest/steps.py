@@ -18,7 +18,7 @@ from pricing_dagster.stages.ingest.plausibility import (
 from pricing_dagster.stages.ingest.reconciliation import quality_problems, totals_read
 from pricing_dagster.stages.step import Context, Frames, step
 
-RAW = ("raw_policies", "raw_claims", "extract")
+RAW = ("raw_policies", "raw_claims", "extract", "excluded_rows")
 
 
 def extract_of(context: Context) -> Extract:
@@ -43,7 +43,7 @@ def extract_of(context: Context) -> Extract:
 
 
 @step(
-    [schemas.RAW_POLICIES, schemas.RAW_CLAIMS, schemas.EXTRACT],
+    [schemas.RAW_POLICIES, schemas.RAW_CLAIMS, schemas.EXTRACT, schemas.EXCLUDED_ROWS],
     [],
     ["valuation_date", "policies", "claims", "features", "protected"],
     reads_outside=True,
@@ -51,7 +51,7 @@ def extract_of(context: Context) -> Extract:
 def read_sources(context: Context) -> Frames:
     read = extract_of(context)
     raise_all(read.problems)
-    return read.raw_policies, read.raw_claims, read.extract
+    return read.raw_policies, read.raw_claims, read.extract, read.excluded_rows
 
 
 def earned_and_problems(context: Context) -> tuple[Earned, list[str]]:
@@ -60,9 +60,11 @@ def earned_and_problems(context: Context) -> tuple[Earned, list[str]]:
     quality = settings.data_quality
     policies = context.table.columns("raw_policies")
     claims = context.table("raw_claims")
+    excluded = context.table("excluded_rows")
     earned = earn(
         policies,
         claims,
+        excluded,
         schemas.ExtractRow(**context.table.row("extract")),
         settings.policies,
         settings.claims,
@@ -75,7 +77,7 @@ def earned_and_problems(context: Context) -> tuple[Earned, list[str]]:
     in_the_data += placeholder_claims(claims, quality)
     sources = [source for source in (settings.policies.source, settings.claims.source) if source]
     names = " and ".join(dict.fromkeys(source if isinstance(source, str) else "the query" for source in sources))
-    problems = control_problems(totals_read(policies, claims), quality.control_totals)
+    problems = control_problems(totals_read(policies, claims, excluded), quality.control_totals)
     return earned, problems + [f"{names}: {problem}" for problem in in_the_data]
 
 

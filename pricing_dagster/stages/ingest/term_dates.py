@@ -3,6 +3,7 @@
 import polars as pl
 
 from pricing_dagster.core.errors import SettingsError
+from pricing_dagster.stages.ingest.exclusions import STAYS
 from pricing_dagster.stages.ingest.expressions import unreadable
 from pricing_dagster.stages.ingest.open_terms import close_open_terms
 from pricing_dagster.stages.ingest.roles import Roles
@@ -52,13 +53,16 @@ def _renews_the_day_after(terms: pl.DataFrame) -> bool:
 
 
 def close_terms(terms: pl.DataFrame, policies: Policies) -> tuple[pl.DataFrame, list[str]]:
-    """Make each end date the first day without cover, and give each term its exposure."""
+    """Make each end date the first day without cover, and give each term its exposure.
+
+    What the file leaves unsaid is worked out from the terms that stay, which have no `rule`.
+    """
     if policies.time != "dates":
         return terms.with_columns(term_share=1.0).drop("cancelled"), []
     terms, notes = close_open_terms(terms, policies)
     inclusive = policies.end_inclusive
     if inclusive is None:
-        inclusive = _renews_the_day_after(terms)
+        inclusive = _renews_the_day_after(terms.filter(STAYS))
         if inclusive:
             notes.append(
                 "Renewals start the day after the end date, so end dates count as covered (policies.end_inclusive)."
@@ -73,7 +77,7 @@ def close_terms(terms: pl.DataFrame, policies: Policies) -> tuple[pl.DataFrame, 
     written_days = (written_end - start).dt.total_days()
     share = (days / written_days).fill_nan(1.0)
     exposure = c("exposure") if policies.exposure else span
-    if policies.exposure and policies.cancel_date and not is_for_part(terms, days, written_days):
+    if policies.exposure and policies.cancel_date and not is_for_part(terms.filter(STAYS), days, written_days):
         exposure = exposure * share.fill_null(1.0)
         notes.append("Exposure is for the term as written, so it is cut at policies.cancel_date.")
     return terms.with_columns(end_date=end, exposure=exposure, term_share=share).drop("cancelled"), notes

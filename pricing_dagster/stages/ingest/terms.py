@@ -24,7 +24,9 @@ c = pl.col
 _DAYS = (c("end_date") - c("start_date")).dt.total_days()
 
 
-def assess_terms(raw: Columns, policies: Policies, extract: ExtractRow, valuation: date) -> pl.DataFrame:
+def assess_terms(
+    raw: Columns, excluded_terms: pl.DataFrame, policies: Policies, extract: ExtractRow, valuation: date
+) -> pl.DataFrame:
     """Each term with its `fault`, and the shares of it that are `earned` and that `overlap` the next."""
     terms = raw.only(RAW_POLICIES.columns).without("match_key", "group").frame()
     if policies.time == "dates":  # a term given exposure but no days covers its one day
@@ -45,13 +47,25 @@ def assess_terms(raw: Columns, policies: Policies, extract: ExtractRow, valuatio
         .when((c("exposure") == 0) | (c("term_share") == 0)).then(pl.lit("no_exposure", _FAULT))
         .when(bool(policies.premium) & c("premium").is_null()).then(pl.lit("invalid_premium", _FAULT))
     )  # fmt: skip
-    terms = terms.with_columns(fault=fault, policy=c("policy_id").rle_id()).drop("policy_id")
+    terms = terms.with_columns(
+        fault=fault, policy=c("policy_id").rle_id(), next_excluded=_next_excluded_start(terms, excluded_terms)
+    ).drop("policy_id")
     # Rows are in key order, so a usable row repeats a key if the last usable row has the same.
     usable = c("fault").is_null()
     key = pl.struct("policy", "start_date").rle_id()
     repeats = usable & (key == pl.when(usable).then(key).forward_fill().shift())
     terms = terms.with_columns(fault=pl.when(repeats).then(pl.lit("repeated_terms", _FAULT)).otherwise("fault"))
-    return _with_premium_shares(_with_shares(terms, policies, extract, valuation), policies, extract)
+    terms = _with_shares(terms, policies, extract, valuation).drop("next_excluded")
+    return _with_premium_shares(terms, policies, extract)
+
+
+def _next_excluded_start(terms: pl.DataFrame, excluded_terms: pl.DataFrame) -> pl.Series:
+    """The day on which each term's policy next begins an excluded row. It takes over as any other row would."""
+    later = excluded_terms.filter(c("exposure") > 0).select("policy_id", next_start="start_date")
+    pairs = terms.select("policy_row", "policy_id", "start_date").join(later, on="policy_id")
+    first = pairs.filter(c("next_start") > c("start_date")).group_by("policy_row").agg(c("next_start").min())
+    never = pl.repeat(None, terms.height, dtype=pl.Date, eager=True)
+    return never.scatter(first["policy_row"], first["next_start"])
 
 
 def unit_of(exposure: pl.Series) -> tuple[str, int] | None:
@@ -122,7 +136,7 @@ def _with_shares(terms: pl.DataFrame, policies: Policies, extract: ExtractRow, v
     if not policies.exposure:  # a later row of the same policy takes over from an earlier one
         next_start = pl.when(c("fault").is_null()).then("start_date").shift(-1).backward_fill()
         next_policy = pl.when(c("fault").is_null()).then("policy").shift(-1).backward_fill()
-        cover_end = pl.min_horizontal("end_date", pl.when(next_policy == c("policy")).then(next_start))
+        cover_end = pl.min_horizontal("end_date", pl.when(next_policy == c("policy")).then(next_start), "next_excluded")
     terms = terms.with_columns(cover_end=cover_end)
     earned_to = pl.max_horizontal("start_date", pl.min_horizontal("cover_end", pl.lit(after)))
     if not extract.dated_claims and (after < taken or extract.runs_later):

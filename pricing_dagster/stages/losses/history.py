@@ -45,9 +45,10 @@ def _same_months(book: Book, periods: pl.DataFrame) -> Mask:
     return same
 
 
-def _amounts(table: Reader, valuation: date) -> pl.DataFrame:
+def _amounts(table: Reader, valuation: date, excluded: pl.DataFrame) -> pl.DataFrame:
     keys = table("raw_claims").select("claim", "match_key").unique("claim")
     claims = table("capped_claims").filter(basis="release").join(keys, on="claim").sort("claim")
+    claims = claims.join(excluded, on=["match_key", "date"], how="anti", maintain_order="left")
     by_claim = claims.with_columns(c("peril").str.to_lowercase()).group_by(_CLAIM)
     return by_claim.agg(c("claim_amount").sum(), c("catastrophe").any(), c("cap").max()).with_columns(booked=valuation)
 
@@ -71,7 +72,9 @@ def claim_history(book: Book, now: Reader, earlier: Sequence[Reader]) -> pl.Data
     """`earlier` reads the tables of each earlier quarter's review, latest first."""
     if not earlier or not _was_taken_then(now, book.valuation_date):
         return CLAIM_HISTORY.from_rows([])
-    extracts = [_amounts(now, book.valuation_date)]
+    # A claim that only some of the reviews excluded would seem to have come or gone between them.
+    excluded = pl.concat(table("excluded_rows").filter(file="claims") for table in (now, *earlier))
+    extracts = [_amounts(now, book.valuation_date, excluded)]
     comparable = np.ones(book.month_count, dtype=bool)
     for then in earlier:
         valuation = then("periods")["valuation_date"][0]
@@ -81,7 +84,7 @@ def claim_history(book: Book, now: Reader, earlier: Sequence[Reader]) -> pl.Data
         shared = same[book.age_of(pl.Series([valuation]))[0] :]
         if not shared.any() or shared.mean() < _LEAST_COMPARABLE:
             continue
-        amounts = _amounts(then, valuation)
+        amounts = _amounts(then, valuation, excluded)
         if _can_be_compared(amounts, extracts[-1]):
             comparable = same
             extracts.append(amounts)

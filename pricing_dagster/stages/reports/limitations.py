@@ -55,7 +55,8 @@ def _of_the_data(review: Sealed) -> Iterator[str]:
     if review.results["holdout"]["split"] != "out_of_time":
         yield "The models could not be tested on a later year."
     money = review.table("reconciliation").filter(measure="claim_amount").row(0, named=True)
-    if abs(money["set_aside"]) > _NOTABLE * abs(money["read"]):
+    cost = money["read"] - (money["excluded"] or 0)  # a review of an earlier format does not say
+    if abs(money["set_aside"]) > _NOTABLE * abs(cost):
         loaded = float(review.table("set_aside").filter(treatment="loaded")["claim_amount"].sum()) / money["set_aside"]
         if loaded > 0.99:
             treatment = "spread over the book"
@@ -64,8 +65,7 @@ def _of_the_data(review: Sealed) -> Iterator[str]:
         else:
             treatment = "partly spread over the book"
         yield (
-            f"Claims making up {words.percent(money['set_aside'] / money['read'])} of cost were set aside, and "
-            f"are {treatment}."
+            f"Claims making up {words.percent(money['set_aside'] / cost)} of cost were set aside, and are {treatment}."
         )
     yield from _of_development(review)
     for row in review.table("premium_checks").filter(c("check").is_in(IN_THE_FILE)).to_dicts():
