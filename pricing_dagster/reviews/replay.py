@@ -17,6 +17,7 @@ from pricing_dagster.engine.draft import Draft
 from pricing_dagster.engine.order import STEPS
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.project.settings import Settings
+from pricing_dagster.stages.audit.formats import ADDED
 from pricing_dagster.stages.audit.record import libraries
 from pricing_dagster.stages.audit.sealed import Sealed
 from pricing_dagster.stages.features import steps as features_steps
@@ -119,7 +120,7 @@ def reproduce(review: Sealed, today: date, *, refit: bool = False) -> Replay:
     if not stored or replay.purged:
         return replay
     draft = Draft(recorded_choices(review), review.store, Quarter.parse(review.quarter), today)
-    draft.put(stored)
+    draft.put({name: review.table(name) for name in ADDED if name not in stored} | stored)
     refitted = [step for step in STEPS if not step.reads_outside and step is not reports_steps.draw_exhibits]
     steps = [step for step in STEPS if step in _RESCORING or (refit and step in refitted)]
     if review.superseded_version:

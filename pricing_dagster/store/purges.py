@@ -6,6 +6,7 @@ from pricing_dagster.store.chain import Entry
 ROW_LEVEL = (
     "raw_policies",
     "raw_claims",
+    "excluded_rows",
     "experience",
     "used_claims",
     "features",

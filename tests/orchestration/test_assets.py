@@ -244,4 +244,6 @@ def test_a_changed_source_is_marked_and_its_old_tables_are_not_sealed(project, s
     small_book.claims.with_columns(pl.col("incurred") * 1.5).write_csv(project.folder / "claims.csv")
     os.utime(project.folder / "claims.csv", (time.time() + 5,) * 2)
     assert shown_as_stale(project) == {*TABLES, "audit_record", "committee_pack"}
-    assert "raw_claims, extract (what it reads has changed)" in failure(materialise(project, "audit_record"))
+    assert "raw_claims, extract, excluded_rows (what it reads has changed)" in failure(
+        materialise(project, "audit_record")
+    )

@@ -120,7 +120,12 @@ def test_a_broken_extract_gets_one_run_that_fails_and_a_missing_one_waits(projec
     job = build_definitions(project.folder).resolve_job_def("rate_review")
     with dg.instance_for_test() as instance:
         request = when_due(review_request(project.folder, quarter, TODAY), instance, now)
-        assert [key.path[0] for key in request.asset_selection] == ["raw_policies", "raw_claims", "extract"]
+        assert [key.path[0] for key in request.asset_selection] == [
+            "raw_policies",
+            "raw_claims",
+            "extract",
+            "excluded_rows",
+        ]
         assert not job.execute_in_process(instance=instance, tags=request.tags, raise_on_error=False).success
         again = when_due(review_request(project.folder, quarter, TODAY), instance, now + timedelta(days=9))
         assert "says what to correct" in again.skip_message

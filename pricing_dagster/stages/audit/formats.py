@@ -16,6 +16,7 @@ METHODS = 2  # raise it when a corrected method would no longer replay an earlie
 ADDED = {
     table.name: table
     for table in (
+        ingest.EXCLUDED_ROWS,
         losses.CAPS,
         losses.CLAIM_HISTORY,
         losses.STEPS,
@@ -29,6 +30,7 @@ _WIDENED = {
     table.name: table
     for table in (
         ingest.SET_ASIDE,
+        ingest.RECONCILIATION,
         losses.CAPPED_CLAIMS,
         losses.DEVELOPMENT,
         losses.TREND,

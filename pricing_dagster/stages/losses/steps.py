@@ -44,7 +44,7 @@ def cap_large_losses(context: Context) -> pl.DataFrame:
 
 @step(
     [schemas.CLAIM_HISTORY],
-    [*BOOK, "extract", "raw_claims", "capped_claims"],
+    [*BOOK, "extract", "raw_claims", "excluded_rows", "capped_claims"],
     ["claims"],
     reads_outside=True,
 )

@@ -16,7 +16,7 @@ _INPUT_STYLE = {"font_color": "#0000FF", "bg_color": "#FFF8E1", "border": 1, "bo
 # Each number format, and the names of the columns that take it.
 _FORMATS = {
     COUNT: "exposure|claims|claim_count|terms|size|policy_rows|claim_rows|claims_capped|"
-    "read|used|not_yet_earned|set_aside|(train|valid)_(claims|exposure)",
+    "read|used|not_yet_earned|set_aside|excluded|(train|valid)_(claims|exposure)",
     "money": "premium|claim_amount|severity|total|capped|excess|catastrophe|(estimated_)?cap|predicted|mean_price",
     PERCENT: ".*loss_ratio|share.*|.*_load|coverage|noise_.*|marginal|volume|"
     "fitted|estimate|selected|among_claimants|.*change",
