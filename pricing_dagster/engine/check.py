@@ -11,6 +11,7 @@ import polars as pl
 from pricing_dagster.core.errors import PricingError
 from pricing_dagster.core.packing import packed
 from pricing_dagster.core.periods import Quarter
+from pricing_dagster.core.words import listed
 from pricing_dagster.engine.draft import Draft
 from pricing_dagster.project.folder import Choices
 from pricing_dagster.stages.features import steps as features_steps
@@ -24,16 +25,16 @@ from pricing_dagster.stages.ingest.windows import by_year
 from pricing_dagster.stages.losses import steps as losses_steps
 from pricing_dagster.stages.losses.projection import effective_date
 from pricing_dagster.stages.rates import steps as rates_steps
-from pricing_dagster.stages.rates.current import supplied_tariff
+from pricing_dagster.stages.rates.current import levels_priced_as_unseen, supplied_tariff
 from pricing_dagster.store.store import Store
 
 _LATER_STEPS = (
     losses_steps.read_development_triangle,
-    rates_steps.read_current_tariff,
     rates_steps.estimate_demand,
     folds_steps.split_folds,
     features_steps.derive_features,
     features_steps.describe_features,
+    rates_steps.read_current_tariff,
     losses_steps.choose_caps,
     losses_steps.cap_large_losses,
     losses_steps.compare_extracts,
@@ -105,6 +106,15 @@ def check_project(choices: Choices, store: Store, quarter: Quarter | None, today
             draft.put({name: packed(frame) for name, frame in vars(earned).items()})
         effective_date(earned.periods["valuation_date"][0], choices.settings.losses)
 
+    def check_tariff() -> None:
+        spec = draft.table.spec("release")
+        tariff = supplied_tariff(draft.table("supplied_tariff"), spec)
+        if tariff:
+            found.notes += [
+                f"The current tariff does not list {name} {listed(levels)}, so its row for other levels applies."
+                for name, levels in levels_priced_as_unseen(tariff, spec).items()
+            ]
+
     found.attempt(lambda: advice_by_gate(choices.gates))
     if found.attempt(read):
         found.attempt(earn)
@@ -112,7 +122,7 @@ def check_project(choices: Choices, store: Store, quarter: Quarter | None, today
         if set(step.inputs) <= set(draft.frames):
             found.attempt(lambda step=step: draft.build(step))  # type: ignore[misc]
     if {"supplied_tariff", "feature_spec"} <= set(draft.frames):
-        found.attempt(lambda: supplied_tariff(draft.table("supplied_tariff"), draft.table.spec("release")))
+        found.attempt(check_tariff)
     if "development" in draft.frames and (unsaid := unstated_development(draft.table("development"))):
         found.notes.append(f"{unsaid} The release will stop there. {advice_by_gate(None)['development']}")
     if "cv_folds" in draft.frames:

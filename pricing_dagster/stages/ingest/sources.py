@@ -5,8 +5,10 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -21,10 +23,13 @@ from pricing_dagster.stages.ingest.queries import read_query
 from pricing_dagster.stages.ingest.settings import Format, Query, header_key
 from pricing_dagster.store.delta import read_latest
 
+if TYPE_CHECKING:
+    from fastexcel import ExcelReader
+
 ROW = " row"  # a header loses its spaces, so no column can have this name
 PART_ROWS = 250_000
 _PART_CELLS = 7_000_000  # a wide file comes in fewer rows at a time
-_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _TOTAL = r"(?i)^\s*((grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale)\s*:?\s*$"
 
 
@@ -67,12 +72,8 @@ def read_parts(
         frame, version = read_latest(str(path))
         yield replace(from_frame(frame, form, wanted, source, setting, as_given), version=version)
         return
-    paths = files_named(folder, source)
-    if not paths:
-        beside = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
-        raise NoExtractError(f"There is no file {source!r} in {folder.resolve()}. {suggestion(path.name, beside)}")
     above = 0
-    for each in paths:
+    for each in require_files(folder, source):
         for header, part in _file_parts(each, form, wanted, setting):
             yield _tidied(part, header, form, wanted, above, as_given)
             above += part.cells.height
@@ -85,6 +86,16 @@ def files_named(folder: Path, source: str) -> list[Path]:
         return [path]
     pattern = str(Path(glob.escape(str(folder))) / Path(source).expanduser())
     return sorted(filter(Path.is_file, map(Path, glob.glob(pattern, recursive=True))))  # noqa: PTH207
+
+
+def require_files(folder: Path, source: str) -> list[Path]:
+    """`files_named`, of which there must be some."""
+    paths = files_named(folder, source)
+    if not paths:
+        path = folder / Path(source).expanduser()
+        beside = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
+        raise NoExtractError(f"There is no file {source!r} in {folder.resolve()}. {suggestion(path.name, beside)}")
+    return paths
 
 
 def from_frame(
@@ -106,7 +117,7 @@ def _file_parts(path: Path, form: Format, wanted: Collection[str], setting: str)
             for start in range(0, max(scan.select(pl.len()).collect().item(), 1), rows):
                 cells = scan.slice(start, rows).collect()
                 yield cells.columns, Source(path.name, Columns.of(cells), setting)
-        elif path.suffix.lower() in _WORKBOOKS:
+        elif path.suffix.lower() in WORKBOOKS:
             header, cells = _read_sheet(path, form, wanted, setting)
             yield header, Source(path.name, Columns.of(cells), setting, is_text=True)
         else:
@@ -116,11 +127,26 @@ def _file_parts(path: Path, form: Format, wanted: Collection[str], setting: str)
         raise DataError(f"{path.name} could not be read ({str(error).splitlines()[0]}). Export it again.") from None
 
 
-def _read_sheet(path: Path, form: Format, wanted: Collection[str], setting: str) -> tuple[list[str], pl.DataFrame]:
+@contextmanager
+def _workbook(path: Path) -> Iterator["ExcelReader"]:
     import fastexcel
 
     try:
-        book = fastexcel.read_excel(path)
+        yield fastexcel.read_excel(path)
+    except fastexcel.FastExcelError as error:
+        raise DataError(
+            f"{path.name} could not be read as a workbook ({str(error).splitlines()[0]}). Save it again."
+        ) from None
+
+
+def filled_sheets(path: Path) -> list[str]:
+    """The names of a workbook's sheets that are not empty."""
+    with _workbook(path) as book:
+        return [name for name in book.sheet_names if book.load_sheet(name, header_row=None).total_height]
+
+
+def _read_sheet(path: Path, form: Format, wanted: Collection[str], setting: str) -> tuple[list[str], pl.DataFrame]:
+    with _workbook(path) as book:
         if form.sheet is not None and form.sheet not in book.sheet_names:
             raise SettingsError(
                 f"{path.name} has no sheet {form.sheet!r} ({setting}sheet). {suggestion(form.sheet, book.sheet_names)}"
@@ -131,9 +157,8 @@ def _read_sheet(path: Path, form: Format, wanted: Collection[str], setting: str)
             .rows()
             for name in ([form.sheet] if form.sheet else book.sheet_names)
         }
-        filled = [
-            name for name, head in heads.items() if any(sum(cell is not None for cell in row) > 1 for row in head)
-        ]
+        least = 1 if form.sheet else 2  # cells in a row. Where no sheet is named, one with a single column is notes.
+        filled = [name for name, head in heads.items() if any(len(row) - row.count(None) >= least for row in head)]
         if len(filled) != 1:
             raise DataError(
                 f"{path.name} has {len(filled)} sheets with a table on them. Set {setting}sheet to one of: "
@@ -141,10 +166,6 @@ def _read_sheet(path: Path, form: Format, wanted: Collection[str], setting: str)
             )
         row = header_row(heads[filled[0]], wanted)
         cells = book.load_sheet(filled[0], header_row=None, skip_rows=row + 1, schema_sample_rows=None).to_polars()
-    except fastexcel.FastExcelError as error:
-        raise DataError(
-            f"{path.name} could not be read as a workbook ({str(error).splitlines()[0]}). Save it again."
-        ) from None
     return [cell or "" for cell in heads[filled[0]][row]], cells
 
 

@@ -19,9 +19,9 @@ def _faults(table: Reader) -> pl.DataFrame:
 def _set_aside(table: Reader) -> str:
     first = [f"{file} row {row} ({column or reason})" for file, row, column, reason, _ in _faults(table).head(3).rows()]
     such_as = f", such as {words.listed(first)}. Rows count from 1 below the header" if first else ""
-    is_excluded = table("set_aside")["reason"] == EXCLUDED
-    excluded = f" Rows excluded: {words.count(is_excluded.sum())}." if is_excluded.any() else ""
-    return f"Rows set aside: {words.count((~is_excluded).sum())}{such_as}.{excluded}"
+    excluded = table("set_aside").filter(reason=EXCLUDED).height
+    by_rule = f" Rows excluded: {words.count(excluded)}." if excluded else ""
+    return f"Rows set aside: {words.count(table('set_aside').height - excluded)}{such_as}.{by_rule}"
 
 
 _CLAIM_TOTALS = sums("claim_count", "claim_amount")

@@ -9,7 +9,7 @@ import polars as pl
 
 from pricing_dagster.core.arrays import Floats, Ints, total_by
 from pricing_dagster.core.columns import Columns
-from pricing_dagster.core.errors import DataError, SettingsError
+from pricing_dagster.core.errors import DataError, SettingsError, raise_all
 from pricing_dagster.core.periods import MONTH_DAYS, YEAR_DAYS
 from pricing_dagster.stages.features.spec import FeatureSpec
 from pricing_dagster.stages.folds.book import Book
@@ -56,14 +56,26 @@ def supplied_tariff(table: pl.DataFrame, spec: FeatureSpec) -> Tariff | None:
         return None
     tariff = Tariff.from_frame(table, "relativity")
     is_numeric = {feature.name: feature.is_numeric for feature in spec.features}
-    for factor in tariff.factors:
-        has_ranges = factor.levels is None
-        if is_numeric.get(factor.feature) != has_ranges:
-            raise SettingsError(
-                f"review.yaml: rates.current_tariff has a table for {factor.feature!r}. List it under "
-                f"features.{'numeric' if has_ranges else 'categorical'}."
-            )
+    raise_all(
+        (
+            f"review.yaml: rates.current_tariff has a table for {factor.feature!r}. List it under "
+            f"features.{'numeric' if factor.levels is None else 'categorical'}."
+            for factor in tariff.factors
+            if is_numeric.get(factor.feature) != (factor.levels is None)
+        ),
+        SettingsError,
+    )
     return tariff
+
+
+def levels_priced_as_unseen(tariff: Tariff, spec: FeatureSpec) -> dict[str, list[str]]:
+    """For each table, any levels of the book that it does not list. One may be misspelled in the tariff."""
+    held = {feature.name: pl.Series(feature.levels, dtype=pl.String) for feature in spec.features}
+    unlisted = {
+        factor.feature: held[factor.feature].filter(factor.band_of(held[factor.feature]) > factor.ordinary).to_list()
+        for factor in tariff.factors
+    }
+    return {name: levels for name, levels in unlisted.items() if levels}
 
 
 def declared_factors(

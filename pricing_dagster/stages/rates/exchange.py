@@ -17,6 +17,7 @@ from pricing_dagster.stages.rates.tariff import LAYOUT, MISSING, UNSEEN, Factor,
 
 _TEXT = [name for name, dtype in LAYOUT.items() if dtype == pl.String]
 _COLUMNS = {name: dtype for name, dtype in LAYOUT.items() if name != "cell"} | {"relativity": pl.Float64}
+_KINDS = {"base", "range", "level", "missing", "unseen", "pair"}
 RELEASED = ("approved", "superseded")
 UNRELEASED = ("draft", "failed", "withdrawn")
 c = pl.col
@@ -49,7 +50,7 @@ def other_names(file: str) -> list[str]:
 
 
 def read_tariff(folder: Path, source: str | None) -> pl.DataFrame:
-    """A supplied tariff in the layout of `rating_tables`, or no rows if there is none."""
+    """An exported tariff in the layout of `rating_tables`, or no rows if there is none."""
     if source is None:
         return pl.DataFrame(schema=LAYOUT | {"relativity": pl.Float64})
     path = folder / source
@@ -74,6 +75,16 @@ def read_tariff(folder: Path, source: str | None) -> pl.DataFrame:
             f"rates.current_tariff ({source}) is not a tariff: {error}. Lay it out as an exported rating_tables "
             "folder is."
         ) from None
+    return tariff_rows(tariff)
+
+
+def is_exported(rows: pl.DataFrame) -> bool:
+    """Whether a file's rows say what kind each is, as ours do."""
+    return "kind" in rows.columns and not _KINDS.isdisjoint(rows["kind"])
+
+
+def tariff_rows(tariff: Tariff) -> pl.DataFrame:
+    """A tariff as `supplied_tariff` holds it."""
     layout = tariff.layout()
     return layout.with_columns(relativity=tariff.column(layout))
 
@@ -82,7 +93,7 @@ def _tariff(rows: pl.DataFrame) -> Tariff:
     base = rows.filter(kind="base")["relativity"]
     if len(base) != 1 or not (rows["relativity"] > 0).fill_null(False).all():
         raise ValueError("it needs one row of kind base, and every relativity above 0")
-    unknown = set(rows["kind"]) - {"base", "range", "level", "missing", "unseen", "pair"}
+    unknown = set(rows["kind"]) - _KINDS
     if unknown:
         raise ValueError(f"{unknown.pop()!r} is not a kind of row")
     one_way = [
