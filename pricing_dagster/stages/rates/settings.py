@@ -103,7 +103,8 @@ class Rates(Section):
         {}, description="Each peril's share of premium. Without it there is no rate change by peril."
     )
     current_tariff: str | None = Field(
-        None, description="An exported rating_tables folder, or its JSON file. By default it is inferred from premium."
+        None,
+        description="A workbook, a folder of CSV files or an export. By default it is inferred from premium.",
     )
     rate_changes: list[RateChange] = []
     premium_trend: PremiumTrend | None = None

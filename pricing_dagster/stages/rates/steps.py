@@ -9,10 +9,10 @@ from pricing_dagster.stages.rates.action import frontier, rate_action
 from pricing_dagster.stages.rates.current import current_premium, supplied_tariff
 from pricing_dagster.stages.rates.demand import fit_demand, read_offers
 from pricing_dagster.stages.rates.drift import fit_drift, with_premium_trend
-from pricing_dagster.stages.rates.exchange import read_tariff
 from pricing_dagster.stages.rates.impact import Customers, impact
 from pricing_dagster.stages.rates.indication import Premium, indicate
 from pricing_dagster.stages.rates.market import Market, market_of
+from pricing_dagster.stages.rates.own_tariff import read_supplied
 from pricing_dagster.stages.rates.tables import rating_tables
 from pricing_dagster.stages.rates.tariff import Tariff
 from pricing_dagster.stages.step import Context, Frames, step
@@ -54,9 +54,10 @@ def _customers(context: Context, tables: pl.DataFrame) -> Customers | None:
     )
 
 
-@step([schemas.SUPPLIED_TARIFF], [], ["rates.current_tariff"], reads_outside=True)
+@step([schemas.SUPPLIED_TARIFF], ["features"], ["rates.current_tariff"], reads_outside=True)
 def read_current_tariff(context: Context) -> pl.DataFrame:
-    return read_tariff(context.folder, context.settings.rates.current_tariff)
+    features = context.table.columns("features").without("policy_row")
+    return read_supplied(context.folder, context.settings.rates.current_tariff, features)
 
 
 @step([schemas.RENEWAL_OFFERS, schemas.DEMAND], [], ["rates.demand"], reads_outside=True)
