@@ -188,7 +188,13 @@ def test_every_mistake_is_listed_with_its_place(save, tmp_path):
 
 @pytest.mark.parametrize(
     ("rows", "message"),
-    [([["1.250"]], "could be 1.25 or 1250"), ([[0]], "above 0"), ([[1], [2]], "also in"), ([["TBC"]], "not a number")],
+    [
+        ([["1.250"]], "could be 1.25 or 1250"),
+        ([[0]], "above 0"),
+        ([[1], [2]], "also in"),
+        ([["TBC"]], "not a number"),
+        ([[None]], "is empty"),
+    ],
 )
 def test_a_doubtful_base_rate_is_refused(rows, message, tmp_path):
     base = [["cover", "base rate"], *(["all", *row] for row in rows)]

@@ -81,8 +81,10 @@ def _base_rate(lines: list[Line]) -> tuple[float, list[str]]:
         return math.nan, ["There is no base rate. Add a sheet, a file or, in a long table, a factor named base rate."]
     first, *others = lines
     mistakes = [f"{line.place}: a base rate is also in {first.place}. Keep one." for line in others]
+    if first.figure is None:
+        return math.nan, [*mistakes, f"{first.place}: the base rate is empty. Give one."]
     try:
-        base = number_in(first.figure or "", first.decimal)
+        base = number_in(first.figure, first.decimal)
     except ValueError as error:
         return math.nan, [*mistakes, f"{first.place}: the base rate {error}."]
     if not 0 < base < math.inf:
