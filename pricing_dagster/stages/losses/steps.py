@@ -52,7 +52,7 @@ def _perils(context: Context) -> list[str]:
 
 @step(
     [schemas.CLAIM_HISTORY],
-    [*BOOK, "extract", "raw_claims", "capped_claims"],
+    [*BOOK, "extract", "raw_claims", "excluded_rows", "capped_claims"],
     ["claims"],
     reads_outside=True,
 )

@@ -11,10 +11,10 @@ from pricing_dagster.stages.rates.current import current_premium, supplied_tarif
 from pricing_dagster.stages.rates.demand import fit_demand, read_offers
 from pricing_dagster.stages.rates.distil import Brief
 from pricing_dagster.stages.rates.drift import fit_drift, with_premium_trend
-from pricing_dagster.stages.rates.exchange import read_tariff
 from pricing_dagster.stages.rates.impact import Customers, impact
 from pricing_dagster.stages.rates.indication import Premium, indicate
 from pricing_dagster.stages.rates.market import Market, market_of
+from pricing_dagster.stages.rates.own_tariff import read_supplied
 from pricing_dagster.stages.rates.scenarios import SCENARIOS, side_by_side
 from pricing_dagster.stages.rates.table_rules import TableRule, on_base_levels, table_rules, with_named_levels_apart
 from pricing_dagster.stages.rates.tables import Tariffs, make_tariffs, rating_tables, table_fit
@@ -75,9 +75,10 @@ def _customers(context: Context, tables: pl.DataFrame) -> Customers | None:
     return Customers.of(current, _today(context, tables), context.table.latest, charged)
 
 
-@step([schemas.SUPPLIED_TARIFF], [], ["rates.current_tariff"], reads_outside=True)
+@step([schemas.SUPPLIED_TARIFF], ["features"], ["rates.current_tariff"], reads_outside=True)
 def read_current_tariff(context: Context) -> pl.DataFrame:
-    return read_tariff(context.folder, context.settings.rates.current_tariff)
+    features = context.table.columns("features").without("policy_row")
+    return read_supplied(context.folder, context.settings.rates.current_tariff, features)
 
 
 @step([schemas.RENEWAL_OFFERS, schemas.DEMAND], [], ["rates.demand"], reads_outside=True)
