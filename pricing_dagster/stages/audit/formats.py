@@ -23,6 +23,7 @@ ADDED = {
         rates.CURRENT_PREMIUM,
         rates.RATE_LEVEL,
         rates.PREMIUM_CHECKS,
+        rates.ACCIDENT_MONTHS,
     )
 }
 _WIDENED = {

@@ -126,6 +126,8 @@ INDICATION = Table(
         "trend": _maybe("The factor for estimated trend, and for steps and seasons."),
         "model": _maybe("The factor for today's mix of risks, and for drift in mix or premium."),
         "selections": _maybe("The factor for overrides, expenses or target, and credibility."),
+        "selected_trend": _maybe("The part of that factor that comes of selected trends."),
+        "selected_level": _maybe("The part that comes of selections on the level of cost, such as loads."),
     },
     key=("peril",),
     rules={
@@ -134,6 +136,21 @@ INDICATION = Table(
         ).abs()
         < 1e-9
     },
+)
+ACCIDENT_MONTHS = Table(
+    "accident_months",
+    "Premium and cost by accident month, which the bridge between two reviews compares. It needs premium or a tariff.",
+    {
+        "month": day("Its first day. A book without dates has one row, and no month.", nullable=True),
+        "is_latest": flag("Whether it is in the latest year, which the indication is for."),
+        "exposure": number("Years of cover.", least=0),
+        "charged": _maybe("The premium earned, as charged."),
+        "premium": number("The same at current rates."),
+        "modelled": number("Its exposure at the released pure premium.", least=0),
+        "ultimate": number("The whole cost reported, and what the models expect is still to come. It is not trended."),
+    },
+    key=("month",),
+    may_be_empty=True,
 )
 SENSITIVITY = Table(
     "sensitivity",

@@ -13,6 +13,7 @@ from pricing_dagster.stages.rates.exchange import read_tariff
 from pricing_dagster.stages.rates.impact import Customers, impact
 from pricing_dagster.stages.rates.indication import Premium, indicate
 from pricing_dagster.stages.rates.market import Market, market_of
+from pricing_dagster.stages.rates.months import accident_months
 from pricing_dagster.stages.rates.tables import rating_tables
 from pricing_dagster.stages.rates.tariff import Tariff
 from pricing_dagster.stages.step import Context, Frames, step
@@ -119,6 +120,17 @@ def indicate_change(context: Context) -> Frames:
         trend=table("trend"),
         settings=context.settings.rates,
     )
+
+
+_LOSSES = ("capped_claims", "adjusted_experience", "large_losses", "development")
+
+
+@step([schemas.ACCIDENT_MONTHS], [*BOOK, "current_premium", "policy_predictions", *_LOSSES])
+def add_up_months(context: Context) -> pl.DataFrame:
+    table = context.table
+    pure_premium = table.columns("policy_predictions").where("basis", "release")["pure_premium"].to_numpy()
+    losses = (table(name).filter(basis="release") for name in _LOSSES)
+    return accident_months(table.book, table.columns("current_premium"), pure_premium, *losses)
 
 
 @step(
