@@ -6,9 +6,11 @@ from typing import Any
 import click
 
 from pricing_dagster.cli.shared import finish, json_option, open_project, project_argument
-from pricing_dagster.core.words import change, listed
+from pricing_dagster.core.words import change, figures, listed, percent
 
 _ASSETS_SHOWN = 12
+_LEVELS_SHOWN = 3
+_ACTION_FORMS = {"change": change, "loss_ratio_today": percent, "loss_ratio": percent, "volume": percent}
 
 
 def _shown(value: object) -> str:
@@ -39,10 +41,48 @@ def _prices(prices: dict[str, Any]) -> str:
     line = f"Prices: {prices['terms']:,} terms are in both"
     if not prices["terms"]:
         return line
-    return (
-        f"{line}, pure premium moves {change(prices['mean_change'])}; nine in ten move between {change(prices['p5'])} "
-        f"and {change(prices['p95'])}"
-    )
+    return f"{line}, pure premium {_moves(prices)}"
+
+
+def _moves(prices: dict[str, Any]) -> str:
+    spread = f"nine in ten move between {change(prices['p5'])} and {change(prices['p95'])}"
+    return f"moves {change(prices['mean_change'])}; {spread}"
+
+
+def _bridge(steps: list[dict[str, Any]]) -> list[str]:
+    if not steps:
+        return []
+    lines = [f"Indicated change: {change(steps[0]['before'])} -> {change(steps[-1]['after'])}"]
+    return lines + [f"  {row['step']}: {change(row['change'])} {row['note'] or ''}".rstrip() for row in steps]
+
+
+def _action(changes: dict[str, list[Any]]) -> str:
+    written: dict[str, list[object]] = {
+        key: list(map(_ACTION_FORMS.get(key, _shown), values)) for key, values in changes.items()
+    }
+    return _changes("Rate action", written)
+
+
+def _table(rows: list[dict[str, Any]]) -> str:
+    """The rows that moved most, and how many came or went."""
+    moved = [
+        f"{row['level']} {figures(row['before'], 4)} -> {figures(row['after'], 4)} ({change(row['change'])})".strip()
+        for row in rows
+        if row["change"] is not None
+    ]
+    parts = moved[:_LEVELS_SHOWN]
+    counts = {
+        "more moved": len(moved) - len(parts),
+        "added": sum(row["before"] is None for row in rows),
+        "removed": sum(row["after"] is None for row in rows),
+    }
+    return "; ".join(parts + [f"{number:,} {how}" for how, number in counts.items() if number])
+
+
+def _tables(tables: dict[str, list[dict[str, Any]]]) -> str:
+    if not tables:
+        return "Proposed tables: unchanged"
+    return "\n".join(["Proposed tables:", *(f"  {name}: {_table(rows)}" for name, rows in tables.items())])
 
 
 def _report(found: dict[str, Any]) -> str:
@@ -57,7 +97,12 @@ def _report(found: dict[str, Any]) -> str:
         f"Assets that differ: {listed(found['assets'], _ASSETS_SHOWN) or 'none'}",
         _changes("Metrics", found["metrics"]),
         _prices(found["prices"]),
+        *_bridge(found["bridge"]),
+        _action(found["rate_action"]),
+        _tables(found["tables"]),
     ]
+    if found["premiums"]["terms"]:
+        lines.append(f"Proposed premium {_moves(found['premiums'])}")
     return "\n".join(lines)
 
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.stages.audit.sealed import Sealed
+from pricing_dagster.stages.rates.tariff import Tariff, decimals_of
 
 c = pl.col
 _TERM = ["policy_id", "start_date"]
@@ -83,27 +84,57 @@ def _claims(review: Sealed) -> Columns:
     return Columns.of(_with_terms(review.table("raw_claims"), review))
 
 
-def _prices(before: Sealed, after: Sealed) -> dict[str, float | None]:
-    """The change in pure premium, on the terms that both reviews priced."""
+def _priced(review: Sealed) -> pl.DataFrame:
+    """Each term's pure premium, and its premium by the proposed tables if the book has one."""
+    released = review.columns("policy_predictions").where("basis", "release")
+    terms = _with_terms(released.frame(["policy_row", "exposure", "pure_premium"]), review)
+    tables = review.table("proposed_tables")
+    premium = None
+    if not tables["current"].null_count():
+        tariff = Tariff.from_frame(tables, "relativity")
+        premium = tariff.rate(tariff.cells(review.columns("features")), terms.height).round(decimals_of(tables))
+    # Terms that share a key, as all do in a book without ids or dates, pair off in the file's order.
+    return terms.with_columns(premium=pl.lit(premium, pl.Float64), repeat=pl.int_range(pl.len()).over(_TERM))
 
-    def priced(review: Sealed) -> pl.DataFrame:
-        released = review.columns("policy_predictions").where("basis", "release")
-        return _with_terms(released.frame(["policy_row", "exposure", "pure_premium"]), review)
 
-    both = priced(before).join(priced(after), on=_TERM, nulls_equal=True, suffix="_now")
-    move = c("pure_premium_now") / c("pure_premium") - 1
-    figures = both.select(
+def _price_change(both: pl.DataFrame, price: str) -> dict[str, float | None]:
+    """The change in one kind of price, on the terms that have it in `both` reviews."""
+    was = c(price)
+    now = c(f"{price}_now")
+    figures = both.filter(was.is_not_null(), now.is_not_null()).select(
         terms=pl.len(),
-        mean_change=c("pure_premium_now").dot("exposure_now") / c("pure_premium").dot("exposure_now") - 1,
-        p5=move.quantile(0.05),
-        p95=move.quantile(0.95),
+        mean_change=now.dot("exposure_now") / was.dot("exposure_now") - 1,
+        p5=(now / was - 1).quantile(0.05),
+        p95=(now / was - 1).quantile(0.95),
     )
     return figures.fill_nan(None).row(0, named=True)
 
 
+def _relativities(review: Sealed) -> pl.DataFrame:
+    """A level is known by its own name, whatever it is grouped with, and a range or a pair by its bands."""
+    level = pl.coalesce("level", pl.concat_str("band", "other_band", separator=" x ", ignore_nulls=True))
+    return review.table("proposed_tables").select("table", "kind", "lower", "upper", "relativity", level=level)
+
+
+def _table_changes(before: Sealed, after: Sealed) -> dict[str, list[dict[str, Any]]]:
+    """By table, each row that moved, the greatest move first. One that only one review has is empty in the other."""
+    was = _relativities(before).rename({"relativity": "before"})
+    now = _relativities(after).rename({"relativity": "after"})
+    key = ["table", "kind", "level", "lower", "upper"]
+    both = now.join(was, on=key, how="full", coalesce=True, nulls_equal=True, maintain_order="left_right")
+    moved = both.filter(c("before").ne_missing(c("after"))).with_columns(change=c("after") / c("before") - 1)
+    return {
+        rows["table"][0]: rows.sort(c("change").abs(), descending=True, nulls_last=True, maintain_order=True)
+        .select("level", "before", "after", "change")
+        .to_dicts()
+        for rows in moved.partition_by("table", maintain_order=True)
+    }
+
+
 def diff(before: Sealed, after: Sealed) -> dict[str, Any]:
-    """Rows, settings, code, metrics and prices, as `pricing diff --json` prints them."""
+    """Rows, settings, code, metrics, prices and the decision, as `pricing diff --json` prints them."""
     metrics = [{key: dict(review.results)[key] for key in _METRICS} for review in (before, after)]
+    both = _priced(before).join(_priced(after), on=[*_TERM, "repeat"], nulls_equal=True, suffix="_now")
     return {
         "reviews": [before.review_id, after.review_id],
         "policies": _row_changes(before.columns("raw_policies"), after.columns("raw_policies"), _TERM),
@@ -122,5 +153,9 @@ def diff(before: Sealed, after: Sealed) -> dict[str, Any]:
             if name not in before.assets or before.assets[name].content_hash != version.content_hash
         ],
         "metrics": _changed(*metrics),
-        "prices": _prices(before, after),
+        "prices": _price_change(both, "pure_premium"),
+        "bridge": after.bridge_from(before).to_dicts(),
+        "rate_action": _changed(before.results["rate_action"], after.results["rate_action"]),
+        "tables": _table_changes(before, after),
+        "premiums": _price_change(both, "premium"),
     }

@@ -58,7 +58,7 @@ class Review(Sealed):
         """Each chart of the pack, by name. A notebook shows one as a picture."""
         from pricing_dagster.stages.reports.pack import exhibits_of
 
-        return {exhibit.name: exhibit for exhibit in exhibits_of(self, read_chain(self.store))}
+        return {exhibit.name: exhibit for exhibit in exhibits_of(self)}
 
     def chart(self, name: str) -> "Exhibit":
         if name not in self.charts:

@@ -9,7 +9,6 @@ import polars as pl
 import pytest
 
 from pricing_dagster import Project
-from pricing_dagster.stages.reports.walk import walk
 from pricing_dagster.stages.reports.workbook import workbook
 from simulation.books import make_project
 from tests.browser import open_page
@@ -72,14 +71,6 @@ def test_the_pack_names_its_sources_and_holds_no_policy(review):
         "Limitations",
     ]
     assert "<svg" in review.chart("lift")._repr_html_()
-
-
-def test_the_waterfall_adds_up_and_blames_the_right_step(review):
-    before = review.table("indication").row(0, named=True)
-    after = before | {"trend": before["trend"] * 1.04, "experience": before["experience"] * 0.99}
-    steps = walk(before, after)
-    assert before["change"] + sum(steps.values()) == pytest.approx((1 + before["change"]) * 1.04 * 0.99 - 1)
-    assert [name for name, step in steps.items() if step] == ["New experience", "Trend"]
 
 
 @pytest.mark.servers

@@ -7,8 +7,11 @@ import polars as pl
 
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.errors import StoreError, suggestion
+from pricing_dagster.stages.audit.bridge import BRIDGE, bridge
 from pricing_dagster.stages.audit.formats import ADDED, METHODS, stand_in_for, transforms_of, widened
+from pricing_dagster.stages.audit.standpoint import Standpoint
 from pricing_dagster.stages.rates.scorer import Scorer
+from pricing_dagster.store.approvals import find_review
 from pricing_dagster.store.chain import Entry, read_chain
 from pricing_dagster.store.purges import purged_versions
 from pricing_dagster.store.records import Results
@@ -63,12 +66,25 @@ class Sealed:
         return [name for name in self.assets if name not in purged]
 
     def table(self, name: str) -> pl.DataFrame:
-        """Any asset, at this review's version and checked against its hash."""
+        """Any asset, at this review's version and checked against its hash, or the `bridge` from the last review."""
+        if name == BRIDGE.name:
+            return self._bridge
         if name == "audit_record":
             return pl.DataFrame([vars(self.entry)])
         if name in ADDED and name not in self.assets:
             return stand_in_for(name, self.table)
         return widened(name, self.columns(name).frame())
+
+    def bridge_from(self, earlier: "Sealed") -> pl.DataFrame:
+        """The steps from any other review's indicated change to this one's."""
+        return bridge(*(Standpoint(review.table, review.record["settings"]) for review in (earlier, self)))
+
+    @cached_property
+    def _bridge(self) -> pl.DataFrame:
+        previous = self.record["previous_review"]
+        if previous is None:
+            return BRIDGE.from_rows([])
+        return self.bridge_from(Sealed(self.store, find_review(read_chain(self.store), previous)))
 
     def columns(self, name: str) -> Columns:
         """The same, to read only some of a large table."""

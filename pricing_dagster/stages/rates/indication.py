@@ -60,6 +60,13 @@ def stated_target(settings: Rates, today: float) -> float | None:
     return target
 
 
+def basis_of(settings: Rates, today: float, claims: float) -> Basis:
+    """For a book with this many claims, and a loss ratio of `today` at current rates."""
+    target = stated_target(settings, today) or ASSUMED["target_loss_ratio"]
+    expenses = settings.expenses or Expenses.model_construct(variable=1 - target)
+    return Basis(expenses, credibility(claims, settings.credibility_standard), settings.complement)
+
+
 def loss_ratio_to_aim_at(indication: Mapping[str, Any], settings: Rates) -> float | None:
     """The loss ratio after the indicated change, credibility included, unless a target overrides the expenses."""
     if indication["change"] is None or settings.expenses:
@@ -114,8 +121,7 @@ def indicate(
     premium = float(current.rates[latest.terms] @ latest.exposure) * drift.premium
     today = float(costs.sum()) / premium
     target = stated_target(settings, today)
-    expenses = settings.expenses or Expenses.model_construct(variable=1 - (target or ASSUMED["target_loss_ratio"]))
-    basis = Basis(expenses, credibility(_claims(perils), settings.credibility_standard), settings.complement)
+    basis = basis_of(settings, today, _claims(perils))
     for row, share, group in zip(rows, [1.0, *_premium_shares(perils, settings)], groups.values(), strict=True):
         if share > 0:
             row |= _figures(group, premium * share, current.error**2 + drift.variance, basis)
@@ -167,7 +173,10 @@ def _figures(perils: list[PerilCost], premium: float, premium_variance: float, b
 
 
 def _drivers(perils: list[PerilCost], past_premium: float, today: float, change: float) -> dict[str, float]:
-    """Five factors whose product is 1 + the change. Each step adds one adjustment to the loss ratio before it."""
+    """Five factors whose product is 1 + the change, and two parts of the last, which the bridge reads.
+
+    Each step adds one adjustment to the loss ratio before it.
+    """
     set_aside_load = 1 + perils[0].loads["set_aside_cost_load"]
 
     def loss_ratio(costs: Iterable[float]) -> float:
@@ -181,13 +190,17 @@ def _drivers(perils: list[PerilCost], past_premium: float, today: float, change:
     trended = loss_ratio(
         peril.total("projected_cost") * peril.estimated_load * at_estimated_trends(peril) for peril in perils
     )
-    model = today / loss_ratio(peril.total("projected_cost") * peril.load for peril in perils)
+    at_selected_trends = loss_ratio(peril.total("projected_cost") * peril.estimated_load for peril in perils)
+    selected = loss_ratio(peril.total("projected_cost") * peril.load for peril in perils)
+    model = today / selected
     return {
         "experience": reported,
         "development": developed / reported,
         "trend": trended / developed,
         "model": model,
         "selections": (1 + change) / (trended * model),
+        "selected_trend": at_selected_trends / trended,
+        "selected_level": selected / at_selected_trends,
     }
 
 

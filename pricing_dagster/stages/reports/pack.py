@@ -20,7 +20,7 @@ from pricing_dagster.stages.reports.model_card import card_markdown, model_card
 from pricing_dagster.stages.reports.summary import Summary, summarise
 from pricing_dagster.stages.reports.walk import walk_exhibit
 from pricing_dagster.stages.reports.workbook import workbook
-from pricing_dagster.store.approvals import find_review, status
+from pricing_dagster.store.approvals import status
 from pricing_dagster.store.chain import Entry
 from pricing_dagster.store.files import write_folder
 
@@ -42,11 +42,10 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def exhibits_of(review: Sealed, chain: list[Entry]) -> list[Exhibit]:
+def exhibits_of(review: Sealed) -> list[Exhibit]:
     """The stored charts, and then the walk from the review before."""
-    previous = review.record["previous_review"]
     stored = [Exhibit(**row) for row in review.table("exhibits").to_dicts()]
-    return [*stored, walk_exhibit(review, Sealed(review.store, find_review(chain, previous)) if previous else None)]
+    return [*stored, walk_exhibit(review)]
 
 
 def _heavily_loaded(curves: pl.DataFrame) -> pl.DataFrame:
@@ -77,7 +76,7 @@ def _latest_years_development(development: pl.DataFrame) -> pl.DataFrame:
     return latest.group_by("peril", "source", "reason", maintain_order=True).agg(means)
 
 
-def pack_html(review: Sealed, chain: list[Entry], summary: Summary, card: dict[str, list[str]]) -> str:
+def pack_html(review: Sealed, summary: Summary, card: dict[str, list[str]]) -> str:
     """The committee pack, as one page that needs no other file."""
 
     def rows(name: str, **equal: object) -> list[dict[str, object]]:
@@ -95,8 +94,8 @@ def pack_html(review: Sealed, chain: list[Entry], summary: Summary, card: dict[s
         card=card,
         rows=rows,
         money=partial(words.money, currency=review.record["settings"]["reports"]["currency"]),
-        exhibits=exhibits_of(review, chain),
-        sources={**SOURCES, "waterfall": ("indication",)},
+        exhibits=exhibits_of(review),
+        sources={**SOURCES, "waterfall": ("bridge",)},
         assumptions=assumptions(review),
         drift=drift_in_words(review),
         remedies=REMEDIES,
@@ -142,7 +141,7 @@ def write_pack(folder: Path, review: Sealed, chain: list[Entry]) -> pl.DataFrame
         "summary.md": summary.to_markdown().encode(),
         "model_card.md": card_markdown(summary.title, card).encode(),
         "workbook.xlsx": workbook(review, summary),
-        "pack.html": pack_html(review, chain, summary, card).encode(),
+        "pack.html": pack_html(review, summary, card).encode(),
     }
     paths = {f"reviews/{review.review_id}/{name}": content for name, content in files.items()}
     outdated = [other for name in files if name.endswith(".csv") for other in other_names(name)]

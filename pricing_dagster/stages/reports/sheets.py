@@ -19,7 +19,7 @@ _FORMATS = {
     "read|used|not_yet_earned|set_aside|(train|valid)_(claims|exposure)",
     "money": "premium|claim_amount|severity|total|capped|excess|catastrophe|(estimated_)?cap|predicted|mean_price",
     PERCENT: ".*loss_ratio|share.*|.*_load|coverage|noise_.*|marginal|volume|"
-    "fitted|estimate|selected|among_claimants|.*change",
+    "fitted|estimate|selected|among_claimants|.*change|before|after",
 }
 
 

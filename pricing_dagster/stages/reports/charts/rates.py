@@ -1,6 +1,7 @@
 """Charts of the rating tables, the frontier, the impact on customers, and the walk from the last review."""
 
 import re
+import textwrap
 from collections.abc import Iterator
 from functools import partial
 
@@ -17,6 +18,7 @@ MOST_FACTORS = 30
 _MOST_BANDS = 22
 _LEAST_SHARE = 0.004  # of exposure, for a band to be named in a title
 _LEAST_MOVE = 0.005
+_STEP_WIDTH = 22  # characters
 c = pl.col
 
 
@@ -151,28 +153,30 @@ def impact(table: cv.Reader, currency: str) -> Iterator[Exhibit]:
     )
 
 
-def waterfall(start: float, steps: dict[str, float], title: str) -> Exhibit:
+def waterfall(bridge: pl.DataFrame, title: str) -> Exhibit:
+    """The bars run across, so that each step's name is written in full."""
     with rc_context(cv.STYLE):
-        labels = ["Last review", *steps, "This review"]
-        ends = start + np.cumsum([0, *steps.values()])
-        heights = np.array([start, *steps.values(), ends[-1]])
-        bottoms = np.r_[0, ends[:-1], 0]
-        axes = cv.canvas("", "Indicated change", bottom=0.85)
-        bars = axes.bar(
-            range(len(labels)),
-            heights,
-            0.65,
-            bottoms,
-            color=[cv.GREY, *(cv.ORANGE if step > 0 else cv.BLUE for step in steps.values()), cv.INK],
-        )
-        axes.bar_label(bars, [words.change(height) for height in heights], padding=2)
-        axes.hlines(ends, np.arange(len(ends)), np.arange(len(ends)) + 1, color=cv.GREY, linewidth=0.6, zorder=0)
-        axes.axhline(0, color=cv.GREY, linewidth=0.8)
-        axes.use_sticky_edges = False
-        axes.margins(y=0.15)
-        cv.categories(axes, labels)
-        cv.ticks(axes.yaxis, words.change)
-        return cv.finished(axes, "waterfall", title, "Each step is added in this order, and the steps add up exactly.")
+        labels = ["Last review", *(textwrap.fill(step, _STEP_WIDTH) for step in bridge["step"]), "This review"]
+        ends = np.r_[bridge["before"][0], bridge["after"]]
+        lengths = np.r_[ends[0], bridge["change"], ends[-1]]
+        starts = np.r_[0, bridge["before"], 0]
+        colours = [cv.GREY, *(cv.ORANGE if change > 0 else cv.BLUE for change in bridge["change"]), cv.INK]
+        axes = cv.canvas("Indicated change", "", left=1.45, grid="x")
+        axes.barh(range(len(labels)), lengths, 0.65, starts, color=colours)
+        for place, (start, length) in enumerate(zip(starts, lengths, strict=True)):
+            right_end = (max(start, start + length), place)
+            axes.annotate(words.change(length), right_end, (3, 0), textcoords="offset points", va="center")
+        axes.vlines(ends, np.arange(len(ends)), np.arange(len(ends)) + 1, color=cv.GREY, linewidth=0.6, zorder=0)
+        axes.axvline(0, color=cv.GREY, linewidth=0.8)
+        low = min(ends.min(), 0)
+        high = max(ends.max(), 0)
+        axes.set_xlim(low - 0.04 * (high - low), high + 0.2 * (high - low))  # room for the last label
+        axes.set_yticks(range(len(labels)), labels)
+        axes.invert_yaxis()
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        cv.ticks(axes.xaxis, words.change)
+        notes = ["Each step is added in this order, and the steps add up exactly.", *bridge["note"].drop_nulls()]
+        return cv.finished(axes, "waterfall", title, " ".join(notes))
 
 
 CHARTS: dict[str, cv.Chart] = {chart.__name__: chart for chart in (one_way, frontier, impact)}
