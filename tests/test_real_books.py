@@ -61,7 +61,7 @@ def test_a_real_book_is_reviewed_scored_and_replayed(name, tmp_path):
         assert (
             refused.status,
             "maturity:" in refused.err,
-            "unexplained_experience: Frequency moved -4" in refused.err,
+            "unexplained_experience: frequency: Frequency moved -4" in refused.err,
         ) == (1, True, True)
 
 

@@ -11,7 +11,7 @@ from pricing_dagster.stages.features.spec import Feature, as_numbers
 from pricing_dagster.stages.governance.definition import gate
 from pricing_dagster.stages.governance.evidence import Evidence
 from pricing_dagster.stages.governance.settings import Governance
-from pricing_dagster.stages.governance.significance import critical_z, verdict
+from pricing_dagster.stages.governance.significance import critical_z, verdict, worst_of
 from pricing_dagster.stages.governance.verdicts import Result
 from pricing_dagster.stages.models.explain import display_bands, sample_by_exposure
 from pricing_dagster.stages.rates.tariff import Tariff
@@ -32,7 +32,7 @@ class Drift(NamedTuple):
 
 @gate(advice="Smooth or band the feature, or declare its direction under features.monotone.")
 def robustness(evidence: Evidence) -> Iterator[Result]:
-    """The mean absolute change in price when a numeric feature moves 2% either way, for the feature with most."""
+    """The mean absolute change in price when a numeric feature moves 2% either way, for those with most."""
     release = evidence.release
     limit = evidence.settings.robustness
     sample = sample_by_exposure(release.exposure, _NUDGED_TERMS)
@@ -51,13 +51,10 @@ def robustness(evidence: Evidence) -> Iterator[Result]:
     if not changes:
         yield Result("not_applicable", "There is no numeric feature.")
         return
-    worst = max(changes, key=changes.__getitem__)
-    yield Result(
-        verdict(changes[worst] > limit, is_significant=True),
-        f"Moving {worst} by 2% moves prices most, by {changes[worst]:.1%} on average.",
-        changes[worst],
-        limit,
-    )
+    moves = np.array(list(changes.values()))
+    for at in worst_of(moves, moves > limit):
+        finding = f"Moving it by 2% moves prices by {moves[at]:.1%} on average."
+        yield Result(verdict(moves[at] > limit, is_significant=True), finding, moves[at], limit, list(changes)[at])
 
 
 @gate(advice="Check the direction under features.monotone against the one-way chart.")

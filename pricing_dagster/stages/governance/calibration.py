@@ -114,10 +114,10 @@ def calibration(evidence: Evidence) -> Iterator[Result]:
     yield Result(
         verdict(abs(gap) > limit, is_significant),
         f"Capped holdout cost is {level.ratio:.1%} of expected, and claim numbers {counts:.1%}.",
-        gap,
-        limit,
-        lower=level.ratio * np.exp(-Z90 * level.log_error) - 1,
-        upper=level.ratio * np.exp(Z90 * level.log_error) - 1,
+        level.ratio,
+        1 + np.copysign(limit, gap),
+        lower=level.ratio * np.exp(-Z90 * level.log_error),
+        upper=level.ratio * np.exp(Z90 * level.log_error),
     )
     yield from underpriced_book(evidence)
 
@@ -143,9 +143,7 @@ def calibration_by_band(evidence: Evidence) -> Iterator[Result]:
         z_scores.append(z_score(actual, expected, dispersion * (1 + evidence.learning_share)))
     gap = gaps[0]  # in cost, though claim numbers may make it significant
     failed = (np.abs(gap) > limit) & ((np.sign(gap) * z_scores).max(axis=0) > critical_z(2 * _BANDS))
-    worst = worst_of(np.abs(gap), failed)
-    finding = (
-        f"The fifth of risks furthest out, number {used[worst] + 1} from the cheapest, costs {gap[worst]:+.1%} against "
-        "expected."
-    )
-    yield Result(verdict(abs(gap[worst]) > limit, failed.any()), finding, gap[worst], limit)
+    for at in worst_of(np.abs(gap), failed):
+        finding = f"Fifth {used[at] + 1} of risks, from the cheapest, costs {gap[at]:+.1%} against expected."
+        judged = verdict(abs(gap[at]) > limit, failed[at])
+        yield Result(judged, finding, 1 + gap[at], 1 + np.copysign(limit, gap[at]), f"fifth {used[at] + 1}")

@@ -11,17 +11,18 @@ from pricing_dagster.stages.intervals.summary import coverage_summary
 
 @gate(advice="Do not quote the intervals: find what changed in the holdout, or try another intervals.score.")
 def coverage(evidence: Evidence) -> Iterator[Result]:
-    """The worst row of the `coverage` table, which holds the tests."""
+    """The worst row of the `coverage` table, which holds the tests, for each kind of interval that fails."""
     table = evidence.table("coverage")
     summary = coverage_summary(table)
-    failed = table.filter(verdict="fail").sort("chance")
+    failed = table.filter(verdict="fail").sort("coverage")
     floor = summary["level"] - TOLERANCE
     low = table.filter(verdict="warn").sort("marginal")
     if failed.height:
-        row = failed.row(0, named=True)
-        what = _intervals(row["interval"], row["peril"])
-        finding = f"{what} cover {row['coverage']:.1%} in risk band {row['decile']}, more than noise can explain."
-        yield Result("fail", finding, row["coverage"], floor)
+        for row in failed.unique(["interval", "peril"], keep="first", maintain_order=True).to_dicts():
+            what = _intervals(row["interval"], row["peril"])
+            finding = f"{what} cover {row['coverage']:.1%} in risk band {row['decile']}, more than noise can explain."
+            subject = "annual loss" if row["interval"] == "annual_loss" else row["peril"]
+            yield Result("fail", finding, row["coverage"], floor, subject)
     elif low.height:
         row = low.row(0, named=True)
         what = _intervals(row["interval"], row["peril"])

@@ -36,6 +36,7 @@ class _Move:
     """On the log scale. `unexplained` is what neither a declared step nor the trend explains."""
 
     peril: str
+    target: str
     words: str
     size: float
     unexplained: float
@@ -55,17 +56,20 @@ def _moves(evidence: Evidence, peril: str, target: str) -> Iterator[_Move]:
         explained = trend * (later["time"] - earlier["time"])
         unexplained = net - np.clip(explained, min(net, 0), max(net, 0))
         words = f"{target} moved {np.expm1(size):+.0%} from the year {earlier['label']} to the next"
-        yield _Move(peril, words, size, unexplained, np.hypot(earlier["standard_error"], later["standard_error"]))
+        yield _Move(
+            peril, target, words, size, unexplained, np.hypot(earlier["standard_error"], later["standard_error"])
+        )
     # A step in the middle of a year shows as two smaller moves.
     steps = own.steps.filter(c("chance") > LIKELY_STEP, weight=1, kind="step")
     for day, change in steps.select("date", "change").rows():
         error = points["standard_error"].to_numpy().mean() * 2**0.5
-        yield _Move(peril, f"{target} moved {change:+.0%} in {day:%Y-%m}", np.log1p(change), np.log1p(change), error)
+        words = f"{target} moved {change:+.0%} in {day:%Y-%m}"
+        yield _Move(peril, target, words, np.log1p(change), np.log1p(change), error)
 
 
 @gate(advice="Find the cause. Correct the data, or declare a real step under losses.selections.")
 def unexplained_experience(evidence: Evidence) -> Iterator[Result]:
-    """The greatest move from one year to the next, net of mix, trend and declared steps."""
+    """Moves from one year to the next, net of mix, trend and declared steps."""
     limit = evidence.settings.unexplained_experience
     finding = next(_years_without_claims(evidence, evidence.sizeable_perils), None)
     if finding:
@@ -83,8 +87,9 @@ def unexplained_experience(evidence: Evidence) -> Iterator[Result]:
     unexplained, error = np.array([(abs(move.unexplained), move.error) for move in moves]).T
     material = unexplained > np.log1p(limit)
     failed = material & (unexplained - _ORDINARY_YEAR > critical_z(2 * len(moves)) * error)
-    worst = worst_of(unexplained, failed)
-    move = moves[worst]
-    words = f"For {move.peril}, {move.words}" if evidence.subject(move.peril) else move.words.capitalize()
-    judged = verdict(material[worst], failed.any())
-    yield Result(judged, f"{words}, net of mix.", float(np.expm1(move.size)), limit)
+    for at in worst_of(unexplained, failed):
+        move = moves[at]
+        subject = f"{move.peril} {move.target}" if evidence.subject(move.peril) else move.target
+        finding = f"{move.words.capitalize()}, net of mix."
+        bound = float(np.expm1(np.copysign(np.log1p(limit), move.size)))
+        yield Result(verdict(material[at], failed[at]), finding, float(np.expm1(move.size)), bound, subject)

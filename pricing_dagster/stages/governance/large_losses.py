@@ -48,7 +48,7 @@ def underpriced_book(evidence: Evidence) -> Iterator[Result]:
     z = z_score(actual, plausible, one_loss * (1 + evidence.learning_share), _GEARING**2)
     if gap > limit and z > critical_z(2):
         finding = f"With what is above the cap, holdout cost is {1 + gap:.0%} of expected."
-        yield Result("fail", finding, gap, limit, "large losses")
+        yield Result("fail", finding, 1 + gap, 1 + limit, "large losses")
 
 
 def segments(feature: Feature, exposure: Floats) -> tuple[list[str], Mask]:
@@ -126,4 +126,5 @@ def underpriced_segments(evidence: Evidence) -> Iterator[Result]:
     if short:
         worst = max(failed or short, key=lambda segment: segment.total_z)
         finding = f"{worst.words}, which adds {worst.gap:.0%} to its cost."
-        yield Result(verdict(is_material=True, is_significant=bool(failed)), finding, worst.gap, limit, worst.feature)
+        judged = verdict(is_material=True, is_significant=bool(failed))
+        yield Result(judged, finding, 1 + worst.gap, 1 + limit, worst.feature)

@@ -19,9 +19,13 @@ def verdict(is_material: bool, is_significant: bool) -> Verdict:
     return "fail" if is_significant else "warn"
 
 
-def worst_of(departures: Floats, failed: Mask) -> int:
-    """The place of the greatest departure that failed or, if none did, of the greatest."""
-    return int(np.argmax(np.where(failed, departures, -np.inf) if failed.any() else departures))
+def worst_of(departures: Floats, failed: Mask) -> list[int]:
+    """The places of the departures that failed, greatest first, or if none did, of the greatest.
+
+    Each failure is reported, so that a waiver of one cannot hide another.
+    """
+    ranked = np.argsort(-departures, kind="stable")
+    return [int(at) for at in (ranked[failed[ranked]] if failed.any() else ranked[:1])]
 
 
 def critical_z(tests: int = 1) -> float:
