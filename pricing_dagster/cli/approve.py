@@ -17,7 +17,7 @@ from pricing_dagster.cli.shared import finish, json_option, open_project, projec
     "waived",
     multiple=True,
     metavar="NAME=REASON",
-    help="Accept a failed gate or an assumed setting. May be repeated.",
+    help="Accept an assumed setting, or a failed gate that no standing waiver covers. May be repeated.",
 )
 @click.option("--withdraw", is_flag=True, help="Withdraw this review's approval, which brings back the one before.")
 @json_option
@@ -25,19 +25,20 @@ def command(
     project: Path, review_id: str, by: str, why: str, waived: tuple[str, ...], withdraw: bool, as_json: bool
 ) -> None:
     """Sign off a review, or withdraw that."""
-    from pricing_dagster.store.approvals import approved_review
+    from pricing_dagster.store.approvals import approved_review, waivers_of
 
     if withdraw and waived:
         raise click.UsageError("--waive goes with an approval, and not with --withdraw.")
     opened = open_project(project)
     waivers = {name.strip(): reason.strip() for name, _, reason in (text.partition("=") for text in waived)}
     entry = opened.withdraw(review_id, by, why) if withdraw else opened.approve(review_id, by, why, waivers)
-    in_force = approved_review(opened.chain())
+    chain = opened.chain()
+    in_force = approved_review(chain)
     result = {
         "review_id": entry.review_id,
         "kind": entry.kind,
         "approved": in_force and in_force.review_id,
-        "waivers": waivers,
+        "waivers": waivers_of(chain, entry.review_id),
         "chain_head": entry.hash,
     }
     standing = (

@@ -25,6 +25,7 @@ class _Listing:
     status: str
     failed_gates: list[str]
     waivers: dict[str, str]
+    standing_waivers: list[dict[str, Any]]
     purged: bool
     holdout: dict[str, Any]
     rate_change: float | None
@@ -56,6 +57,7 @@ def _listings(chain: list["Entry"]) -> list[_Listing]:
             status=approvals.status(chain, entry.review_id),
             failed_gates=approvals.failed_gates(results),
             waivers=approvals.waivers_of(chain, entry.review_id),
+            standing_waivers=results.get("standing_waivers", []),
             purged=is_purged(entry, chain),
             holdout=results["holdout"],
             rate_change=results["rate_change"],
@@ -69,7 +71,11 @@ def _report(listings: list[_Listing], chain: list["Entry"]) -> str:
     if not chain:
         return "There are no reviews yet."
     listed = table(_HEADINGS, [listing.cells() for listing in listings], text_columns=4)
-    return f"{listed}\n\nThe chain of {len(chain)} records is whole. Its head is {chain[-1].hash}"
+    waived = "\n".join(
+        f"{listing.review_id} waives {name}: {why}" for listing in listings for name, why in listing.waivers.items()
+    )
+    head = f"The chain of {len(chain)} records is whole. Its head is {chain[-1].hash}"
+    return "\n\n".join(filter(None, [listed, waived, head]))
 
 
 @click.command("reviews")

@@ -63,7 +63,7 @@ def review_and_report(project: Path, quarter: str | None, fresh: bool, as_json: 
         as_json,
         result,
         "" if as_json else f"\n{review.summary.to_text()}{where}",
-        DIFFERS if review.failed_gates else 0,
+        DIFFERS if review.blocking_gates else 0,
     )
 
 

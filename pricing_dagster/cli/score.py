@@ -1,5 +1,6 @@
 """pricing score"""
 
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,9 @@ def command(
     if not url_env and is_read_as(out.resolve(), Path(), source):
         raise DataError(f"--out names {out}, which is read as the input ({source}). Name another file.")
     require_free(out, opened.folder, [entry.body["settings"] for entry in reviews(chain)])
-    entry, why = (find_review(chain, review_id), "as named") if review_id is not None else default_review(chain)
+    entry, why = (
+        default_review(chain, date.today()) if review_id is None else (find_review(chain, review_id), "as named")
+    )
     review = opened.review(entry.review_id)
     waivers = waivers_of(chain, entry.review_id)
     level = cost_level(review.results["priced_date"])
@@ -71,6 +74,7 @@ def command(
         "priced_date": review.results["priced_date"],
         "failed_gates": review.failed_gates,
         "waivers": waivers,
+        "standing_waivers": review.results.get("standing_waivers", []),
     }
     text = f"Priced {rows:,} rows with review {review.review_id} into {out}, and referred {referred:,}."
     finish(as_json, result, text)

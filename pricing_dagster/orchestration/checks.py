@@ -13,8 +13,10 @@ from pricing_dagster.engine.run import Run
 from pricing_dagster.orchestration.layout import SCHEMA_CHECK, Layout
 from pricing_dagster.orchestration.metadata import markdown_table
 from pricing_dagster.orchestration.session import Context
+from pricing_dagster.stages.audit.formats import widened
 from pricing_dagster.stages.governance.schemas import GATES
 from pricing_dagster.stages.governance.verdicts import verdicts
+from pricing_dagster.stages.governance.waivers import waived_gates
 from pricing_dagster.store.store import DamageError
 
 # Dagster has passed, warned and failed. A gate that could not look has not passed.
@@ -49,7 +51,7 @@ def checks_of(
         return
     yield from schema_result(layout, context, table.name, None)
     if table is GATES:
-        gates = run.open(version).frame()
+        gates = widened(table.name, run.open(version).frame())
         stale = run.plan.stale([table.name]).get(table.name)
         for gate, verdict in verdicts(gates).items():
             # One that does not apply has no result, which the UI shows as skipped.
@@ -71,10 +73,13 @@ def _gate_result(
     }
     if rows.height > 1:
         details["each subject"] = markdown_table(rows.drop("gate", "advice"))
-    lead = f"Stale, as {stale}. Materialise the gates again. Last time: " if stale else _LEAD[verdict]
+    waiver = waived_gates(rows).get(gate)
+    lead = f"Failed, and waived: {words.markdown(waiver)}. " if waiver else _LEAD[verdict]
+    if stale:
+        lead = f"Stale, as {stale}. Materialise the gates again. Last time: "
     return dg.AssetCheckResult(
         passed=verdict == "pass" and not stale,
-        severity=dg.AssetCheckSeverity.ERROR if verdict == "fail" else dg.AssetCheckSeverity.WARN,
+        severity=dg.AssetCheckSeverity.ERROR if verdict == "fail" and not waiver else dg.AssetCheckSeverity.WARN,
         asset_key=asset,
         check_name=gate,
         description=lead + words.markdown(" ".join(findings)),

@@ -20,7 +20,7 @@ from pricing_dagster.orchestration.webhook import notify
 from pricing_dagster.stages.audit.sealed import Sealed
 from pricing_dagster.stages.reports.exhibit import COMMITTEE_PACK
 from pricing_dagster.stages.reports.summary import summarise
-from pricing_dagster.store.approvals import failed_gates, review_of_run, reviews
+from pricing_dagster.store.approvals import blocking_gates, review_of_run, reviews
 from pricing_dagster.store.chain import AUDIT_RECORD, read_chain
 from pricing_dagster.store.store import DamageError
 
@@ -32,7 +32,7 @@ def _sealed(layout: Layout, context: Context, run: Run) -> dg.MaterializeResult[
     entry, version = seal(run, context.run.run_id)
     review = Sealed(run.store, entry)
     layout.session(context).name_review(review)
-    failed = failed_gates(review.results)
+    failed = blocking_gates(review.results)
     # A failed gate stops the release and not the run, so the list of runs must show it in another way.
     release = release_of(review)
     context.instance.add_run_tags(context.run.run_id, {"review": entry.review_id, "release": release})

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Mapping
+from datetime import date
 from pathlib import Path
 
 from pricing_dagster.core.errors import PricingError, TrackingError
@@ -16,7 +17,7 @@ from pricing_dagster.store.tracking import Tracking
 def approve(review: Review, tracking: Tracking, by: str, why: str, waivers: Mapping[str, str]) -> Entry:
     """Record the approval, once every objection is waived and every table matches its hash."""
     _require_name(by)
-    check_waivers(review.entry, waivers)
+    check_waivers(review.entry, waivers, date.today())
     for name in review.kept_assets:  # no one should sign for tables that have been tampered with
         review.columns(name)
     with tracking.reporting():  # first, so that nothing is recorded if MLflow cannot be reached

@@ -8,7 +8,7 @@ import polars as pl
 
 from pricing_dagster.core.errors import PricingError, suggestion
 from pricing_dagster.stages.audit.sealed import Sealed
-from pricing_dagster.store.approvals import Status, failed_gates, status
+from pricing_dagster.store.approvals import Status, blocking_gates, failed_gates, status
 from pricing_dagster.store.chain import Entry, read_chain
 from pricing_dagster.store.store import Store
 
@@ -29,6 +29,11 @@ class Review(Sealed):
     @property
     def failed_gates(self) -> list[str]:
         return failed_gates(self.results)
+
+    @property
+    def blocking_gates(self) -> list[str]:
+        """The failed gates that no standing waiver covers."""
+        return blocking_gates(self.results)
 
     @property
     def status(self) -> Status:

@@ -1,6 +1,7 @@
 """Which review is approved, read from the chain, and what an approval must waive."""
 
 from collections.abc import Mapping
+from datetime import date
 from typing import Literal
 
 from pricing_dagster.core.errors import PricingError, StoreError, suggestion
@@ -54,8 +55,10 @@ def approval_of(chain: list[Entry], review_id: str) -> Entry | None:
 
 
 def waivers_of(chain: list[Entry], review_id: str) -> dict[str, str]:
+    """The review's standing waivers and those given at its approval, each with its reason."""
+    standing = find_review(chain, review_id).as_review["results"].get("waived_gates", {})
     approval = approval_of(chain, review_id)
-    return approval.as_decision["waivers"] if approval else {}
+    return standing | (approval.as_decision["waivers"] if approval else {})
 
 
 def approved_review(chain: list[Entry]) -> Entry | None:
@@ -75,7 +78,23 @@ def failed_gates(results: Results) -> list[str]:
     return [gate for gate, verdict in results["gates"].items() if verdict == "fail"]
 
 
-def default_review(chain: list[Entry]) -> tuple[Entry, str]:
+def blocking_gates(results: Results) -> list[str]:
+    """The failed gates that no standing waiver covered, as at the valuation date."""
+    return [gate for gate in failed_gates(results) if gate not in results.get("waived_gates", {})]
+
+
+def lapsed_waivers(results: Results, today: date) -> dict[str, str]:
+    """The gates whose standing waiver covered the review and has expired since, each with its expiry."""
+    used = (waiver for waiver in results.get("standing_waivers", []) if waiver["state"] == "used")
+    terms = results.get("waived_gates", {})
+    return {
+        waiver["gate"]: waiver["expires"]
+        for waiver in used
+        if waiver["gate"] in terms and date.fromisoformat(waiver["expires"]) < today
+    }
+
+
+def default_review(chain: list[Entry], today: date) -> tuple[Entry, str]:
     """The review to price with when none is named, and why."""
     approved = approved_review(chain)
     if approved:
@@ -83,18 +102,29 @@ def default_review(chain: list[Entry]) -> tuple[Entry, str]:
     latest = find_review(chain, "latest")
     if any(entry.kind == "approval" for entry in chain):
         raise PricingError("Every approval has been withdrawn. Approve a review, or name one with --review.")
-    failed = failed_gates(latest.as_review["results"])
+    results = latest.as_review["results"]
+    lapsed = (f"{gate} (its waiver expired on {day})" for gate, day in lapsed_waivers(results, today).items())
+    failed = [*blocking_gates(results), *lapsed]
     if failed:
         raise PricingError(
             f"No review is approved, and the latest, {latest.review_id}, failed {', '.join(failed)}. Approve one, or "
             "name it with --review."
         )
-    return latest, "the latest review, which failed no gate; none is approved"
+    how = "only under standing waivers" if failed_gates(results) else "no gate"
+    return latest, f"the latest review, which failed {how}; none is approved"
 
 
-def check_waivers(review: Entry, waivers: Mapping[str, str]) -> None:
-    """Every failed gate and assumed setting must be waived by name, with a reason, and nothing else."""
+def check_waivers(review: Entry, waivers: Mapping[str, str], today: date) -> None:
+    """Every failed gate and assumed setting must be waived by name, with a reason, and nothing else.
+
+    A standing waiver does that for its gate, until it expires.
+    """
     needed = review.as_review["objections"]
+    results = review.as_review["results"]
+    lapsed = lapsed_waivers(results, today)
+    covered = results.get("waived_gates", {}).keys() - lapsed.keys()
+    for gate, day in lapsed.items():
+        needed[gate] += f" Its standing waiver expired on {day}."
     for name, reason in waivers.items():
         if name not in needed:
             raise PricingError(
@@ -102,7 +132,7 @@ def check_waivers(review: Entry, waivers: Mapping[str, str]) -> None:
             )
         if not reason.strip():
             raise PricingError(f"The waiver of {name} needs a reason. Write --waive '{name}=why it is acceptable'.")
-    unwaived = [f"\n  {name}: {why}" for name, why in needed.items() if name not in waivers]
+    unwaived = [f"\n  {name}: {why}" for name, why in needed.items() if name not in {*waivers, *covered}]
     if unwaived:
         raise PricingError(
             f"Review {review.review_id} cannot be approved until each of these is put right, or waived with "

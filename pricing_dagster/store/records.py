@@ -4,6 +4,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 Kind = Literal["review", "approval", "withdrawal", "purge"]
 Verdict = Literal["fail", "warn", "pass", "insufficient_data", "not_applicable"]
+WaiverState = Literal["used", "not needed", "expired", "exceeded", "does not apply"]
 
 
 class Totals(TypedDict):
@@ -62,6 +63,18 @@ class RateAction(TypedDict):
     note: str
 
 
+class StandingWaiver(TypedDict):
+    """A line of governance.waivers, and what became of it. `finding` is its state in words."""
+
+    gate: str
+    subject: str | None
+    ceiling: float | None
+    expires: str
+    reason: str
+    state: WaiverState
+    finding: str
+
+
 class Results(TypedDict):
     """The figures that `pricing run --json` prints, and that page one of the pack shows."""
 
@@ -72,6 +85,8 @@ class Results(TypedDict):
     folds: list[Fold]
     coverage: Coverage
     gates: dict[str, Verdict]
+    waived_gates: NotRequired[dict[str, str]]  # those that failed and do not block, with their standing waivers' terms
+    standing_waivers: NotRequired[list[StandingWaiver]]
     pure_premium: dict[str, float]  # percentiles by exposure, such as p50
     rate_change: float | None
     rate_change_interval: Any  # [lower, upper], or None with no rate change
@@ -87,7 +102,7 @@ class ReviewContents(TypedDict):
     dagster_run_id: str | None
     mlflow_run_ids: list[str]
     results: Results
-    objections: dict[str, str]  # what an approval must waive, by name
+    objections: dict[str, str]  # what must be waived for an approval, by name
     features: list[str]
     seeds: dict[str, int]
     sources: dict[str, dict[str, Any]]

@@ -251,20 +251,20 @@ def _inseparable(then: Standpoint, now: Standpoint, shared: _Shared) -> tuple[tu
     """The steps that these two reviews cannot tell apart, if any, and why."""
     all_but_choices = (*_OF_THE_BOOK, *_OF_THE_CLAIMS, "model")
     if shared.now.is_empty():
-        return all_but_choices, "The two reviews share no accident month, so these cannot be told apart."
+        return all_but_choices, "The two reviews share no accident month, so some steps are joined."
     if not (then.keeps_months and now.keeps_months):
-        joined = (*_OF_THE_CLAIMS, "model") if now.keeps_months else all_but_choices
-        return joined, (
-            "A review sealed by 0.1.0 kept no totals by month, so these cannot be told apart. Methods corrected since "
+        why = (
+            "A review sealed by 0.1.0 kept no totals by month, so some steps are joined. Methods corrected since "
             "then show in whichever step they affect."
         )
+        return (*_OF_THE_CLAIMS, "model") if now.keeps_months else all_but_choices, why
     restated = float(np.expm1(max(shared.log_growth("exposure"), shared.log_growth(shared.volume), key=abs)))
     if shared.now["month"].null_count():
         joined = (*_OF_THE_BOOK, *_OF_THE_CLAIMS) if abs(restated) > _RESTATED else _OF_THE_CLAIMS
         return joined, "The book has no dates, so what is new cannot be told from what was revised."
     if abs(restated) > _RESTATED:
         return _OF_THE_CLAIMS, (
-            f"The months that both reviews cover have {words.change(restated)} of exposure or premium, as after a "
+            f"Exposure or premium in the months that both reviews cover has moved {words.change(restated)}, as after a "
             "correction or an exclusion, so development cannot be told from the change of data."
         )
     return (), ""

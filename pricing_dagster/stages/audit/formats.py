@@ -5,6 +5,7 @@ from collections.abc import Callable
 import polars as pl
 
 from pricing_dagster.stages.audit.format_1 import with_old_level_names
+from pricing_dagster.stages.governance import schemas as governance
 from pricing_dagster.stages.ingest import schemas as ingest
 from pricing_dagster.stages.losses import schemas as losses
 from pricing_dagster.stages.models import schemas as models
@@ -44,6 +45,7 @@ _WIDENED = {
         rates.PROPOSED_TABLES,
         rates.RATE_ACTION,
         rates.FRONTIER,
+        governance.GATES,
     )
 }
 

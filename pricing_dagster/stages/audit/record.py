@@ -13,7 +13,9 @@ import polars as pl
 from pricing_dagster.core.arrays import weighted_quantile
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.stages.audit.formats import METHODS
+from pricing_dagster.stages.governance.settings import Waiver
 from pricing_dagster.stages.governance.verdicts import verdicts
+from pricing_dagster.stages.governance.waivers import waived_gates, waiver_states
 from pricing_dagster.stages.intervals.summary import coverage_summary
 from pricing_dagster.stages.rates.settings import ASSUMED
 from pricing_dagster.store.chain import Entry
@@ -33,12 +35,13 @@ def libraries() -> dict[str, str]:
     }
 
 
-def results(table: Callable[[str], pl.DataFrame], predictions: Columns) -> Results:
+def results(table: Callable[[str], pl.DataFrame], predictions: Columns, waivers: list[Waiver]) -> Results:
     read = dict(table("reconciliation").select("measure", "read").rows())
     indication = table("indication").row(0, named=True)
     action = table("rate_action").row(0, named=True)
+    valuation = table("periods")["valuation_date"][0]
     figures = {
-        "valuation_date": table("periods")["valuation_date"][0],
+        "valuation_date": valuation,
         "priced_date": table("trend")["priced_date"][0],
         "totals": {
             "policies": round(read["policy_rows"]),
@@ -51,6 +54,8 @@ def results(table: Callable[[str], pl.DataFrame], predictions: Columns) -> Resul
         "folds": table("cv_folds").select("fold", "role", "split", "train_end", "valid_start", "valid_end").to_dicts(),
         "coverage": coverage_summary(table("coverage")),
         "gates": verdicts(table("gates")),
+        "waived_gates": waived_gates(table("gates")),
+        "standing_waivers": waiver_states(waivers, table("gates"), valuation),
         "pure_premium": _price_percentiles(predictions),
         "rate_change": indication["change"],
         "rate_change_interval": None if indication["change"] is None else [indication["lower"], indication["upper"]],
@@ -119,7 +124,8 @@ def review_record(
     def table(name: str) -> pl.DataFrame:
         return columns(name).frame()
 
-    figures = results(table, columns("policy_predictions"))
+    waivers = [Waiver.model_validate(waiver) for waiver in settings["governance"]["waivers"]]
+    figures = results(table, columns("policy_predictions"), waivers)
     return {
         "methods": METHODS,
         "name": settings["name"],

@@ -24,7 +24,7 @@ from pricing_dagster.stages.governance.definition import Gate
 from pricing_dagster.stages.governance.evidence import Evidence
 from pricing_dagster.stages.governance.own_gates import Reader, load_own_gates, own_results
 from pricing_dagster.stages.governance.schemas import GATES
-from pricing_dagster.stages.governance.verdicts import Result
+from pricing_dagster.stages.governance.verdicts import Result, not_computed
 from pricing_dagster.store.records import Verdict
 
 _ON_ACCURACY = (
@@ -96,9 +96,8 @@ def _run(gates: Iterable[Gate[Evidence]], evidence: Evidence) -> _Found:
     for gate in gates:
         try:
             results = gate(evidence)
-        except Exception as error:  # a gate that could not be computed has not passed
-            reason = f"{type(error).__name__}: {str(error)[:_LONGEST_REASON]}"
-            results = [Result("fail", f"The gate could not be computed ({reason}).")]
+        except Exception as error:
+            results = [not_computed(f"{type(error).__name__}: {str(error)[:_LONGEST_REASON]}")]
         found += [(gate, result) for result in results]
     return found
 

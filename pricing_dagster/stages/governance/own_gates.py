@@ -16,7 +16,7 @@ import polars as pl
 
 from pricing_dagster.core.errors import SettingsError, suggestion
 from pricing_dagster.stages.governance.definition import Gate, collecting_gates
-from pricing_dagster.stages.governance.verdicts import WORST_FIRST, Result
+from pricing_dagster.stages.governance.verdicts import WORST_FIRST, Result, not_computed
 from pricing_dagster.stages.rates.settings import ASSUMED
 
 Reader = Callable[[str], pl.DataFrame]
@@ -96,9 +96,9 @@ def own_results(gate: Gate[Reader], table: Reader, readable: Collection[str]) ->
     try:
         results = gate(read)
     except (Exception, SystemExit) as error:
-        return [Result("fail", f"The gate could not be computed ({_describe(error)}).")]
+        return [not_computed(_describe(error))]
     if results in ([], [None]):
-        return [Result("fail", "The gate could not be computed (it gave no result).")]
+        return [not_computed("it gave no result")]
     return [_checked(gate.name, result) for result in results]
 
 
@@ -120,6 +120,6 @@ def _checked(name: str, result: object) -> Result:
             raise SettingsError(f"{whose} gave a {type(value).__name__} as its {field}. Give one number.")
         # NaN is over no limit, so a gate that compared it would pass.
         if not math.isfinite(value):
-            return Result("fail", f"The gate could not be computed (its {field} is {value}).", subject=subject)
+            return not_computed(f"its {field} is {value}", subject)
         figures[field] = float(value)
     return replace(result, subject=subject, **figures)  # type: ignore[arg-type]

@@ -63,6 +63,7 @@ GATES = Table(
         "verdict": VERDICT,
         "finding": text("The figure in words."),
         "advice": text("What to do."),
+        "waiver": text("The reason, ceiling and expiry of the standing waiver that covers a failure.", nullable=True),
     },
 )
 FAIRNESS = Table(

@@ -1,10 +1,11 @@
 """The `governance` section of `review.yaml`."""
 
+from datetime import date
 from typing import Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
-from pricing_dagster.core.section import Section
+from pricing_dagster.core.section import Reason, Section
 
 Metric = Literal["lorenz_gini", "r2", "rmse", "mae", "mape", "poisson_deviance", "gamma_deviance"]
 METRICS: tuple[Metric, ...] = get_args(Metric)
@@ -18,10 +19,27 @@ class Bound(Section):
     max_error: float | None = Field(None, gt=0, description="For the other metrics.")
 
 
+class Waiver(Section):
+    """A known departure that does not block the release. The gate still shows as failed, and as waived."""
+
+    gate: str = Field(description="A built-in gate, or one of the project's own.")
+    subject: str | None = Field(
+        None, description="As in the gates table. Without it, only a result that has no subject is covered."
+    )
+    ceiling: float | None = Field(
+        None,
+        description="The worst figure that is covered, as the gates table gives it: 1.4 for calibration at 140%, or "
+        "0.8 for coverage at 80%. Without it, only a result that has no figure is covered.",
+    )
+    expires: date = Field(description="The last valuation date that it covers, and the last day to approve under it.")
+    reason: Reason
+
+
 class Governance(Section):
     """Each gate's threshold. A gate fails only where the departure is also statistically clear."""
 
     gates: str | None = Field(None, description="A Python file in the project that defines gates of its own.")
+    waivers: list[Waiver] = []
     performance: dict[Metric, Bound] = Field(
         {}, description="Bounds on holdout metrics. lorenz_gini has a floor of 0 unless given."
     )

@@ -10,6 +10,7 @@ from pricing_dagster.stages.governance.gates import run_gates, run_own_gates
 from pricing_dagster.stages.governance.lift import lift
 from pricing_dagster.stages.governance.performance import performance
 from pricing_dagster.stages.governance.schemas import APPROVED_PRICES, FAIRNESS, GATES, LIFT, PERFORMANCE
+from pricing_dagster.stages.governance.waivers import check_gate_names, with_waivers
 from pricing_dagster.stages.rates.scorer import SCORING_TABLES, Scorer
 from pricing_dagster.stages.rates.steps import RATED, current_rates
 from pricing_dagster.stages.step import Context, Frames, step
@@ -67,7 +68,10 @@ _EVIDENCE = (
 def judge_gates(context: Context) -> Frames:
     evidence = evidence_of(context)
     own = run_own_gates(context.gates, context.table, _EVIDENCE)
-    return pl.concat([run_gates(evidence), own]), fairness_table(evidence)
+    gates = pl.concat([run_gates(evidence), own])
+    waivers = context.settings.governance.waivers
+    check_gate_names(waivers, gates["gate"].to_list())
+    return with_waivers(gates, waivers, evidence.book.valuation_date), fairness_table(evidence)
 
 
 def evidence_of(context: Context) -> Evidence:

@@ -7,6 +7,7 @@ import polars as pl
 from pricing_dagster.store.records import Verdict
 
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "warn", "pass", "insufficient_data", "not_applicable")
+NOT_COMPUTED = "The gate could not be computed"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Result:
     subject: str | None = None
     lower: float | None = None
     upper: float | None = None
+
+
+def not_computed(why: str, subject: str | None = None) -> Result:
+    """A gate that could not be computed has not passed, and no standing waiver covers it."""
+    return Result("fail", f"{NOT_COMPUTED} ({why}).", subject=subject)
 
 
 def verdicts(gates: pl.DataFrame) -> dict[str, Verdict]:

@@ -16,7 +16,10 @@ _SHOWS_IN_PRINT = 0.001  # the least difference between two rate changes
 
 @dataclass(frozen=True)
 class Summary:
-    """`objections` are the failed gates' findings, and `points` the five paragraphs by their headings."""
+    """`objections` are the failed gates' findings, and `points` the five paragraphs by their headings.
+
+    `waivers` are those that let a gate or a setting through, and `other_waivers` the standing ones that did not.
+    """
 
     title: str
     decision: str
@@ -26,10 +29,12 @@ class Summary:
     points: dict[str, str]
     approval: str
     waivers: dict[str, str]
+    other_waivers: list[str]
 
     @property
     def caveats(self) -> list[str]:
-        return [*self.objections, *(f"Waived, {words.spaced(name)}: {why}" for name, why in self.waivers.items())]
+        waived = (f"Waived, {words.spaced(name)}: {why}" for name, why in self.waivers.items())
+        return [*self.objections, *waived, *self.other_waivers]
 
     def to_text(self, width: int = 100) -> str:
         lines = [self.title, f"{self.decision} {self.release}", *(f"! {line}" for line in self.caveats), ""]
@@ -52,11 +57,12 @@ def summarise(review: Sealed, chain: list[Entry]) -> Summary:
     """A review's summary, with its approval and waivers as the chain now has them."""
     failed = failed_gates(review.results)
     waivers = waivers_of(chain, review.review_id)
+    unwaived = [gate for gate in failed if gate not in waivers]
     return Summary(
         title=f"{review.record['name']}: rate review for {review.quarter}",
-        decision=_decision(review, is_recommended=set(failed) <= set(waivers)),
-        release=_release(len(failed), is_waived=bool(waivers)),
-        is_blocked=bool(failed) and not waivers,
+        decision=_decision(review, is_recommended=not unwaived),
+        release=_release(len(failed), len(unwaived)),
+        is_blocked=bool(unwaived),
         objections=[f"{words.spaced(gate).capitalize()}: {review.record['objections'][gate]}" for gate in failed],
         points={
             "Model performance": _performance(review),
@@ -67,7 +73,19 @@ def summarise(review: Sealed, chain: list[Entry]) -> Summary:
         },
         approval=_approval(review, chain),
         waivers=waivers,
+        other_waivers=_other_waivers(review),
     )
+
+
+def _other_waivers(review: Sealed) -> list[str]:
+    lines = []
+    for waiver in review.results.get("standing_waivers", []):
+        name = words.spaced(waiver["gate"]) + (f" ({waiver['subject']})" if waiver["subject"] else "")
+        if waiver["state"] != "used":
+            lines.append(f"Standing waiver of {name}, {waiver['state']}: {waiver['finding']}")
+        elif waiver["gate"] not in review.results["waived_gates"]:
+            lines.append(f"Standing waiver of {name}: {waiver['finding']} The gate has another failure.")
+    return lines
 
 
 def _decision(review: Sealed, *, is_recommended: bool) -> str:
@@ -78,12 +96,14 @@ def _decision(review: Sealed, *, is_recommended: bool) -> str:
     return f"{decision} It rests on assumptions." if review.results["assumed"] else decision
 
 
-def _release(failures: int, *, is_waived: bool) -> str:
+def _release(failures: int, unwaived: int) -> str:
     if not failures:
         return "The gates allow release."
     gates = f"{failures} gates" if failures > 1 else "One gate"
-    if is_waived:
+    if not unwaived:
         return f"{gates} failed, and {'each' if failures > 1 else 'it'} was waived."
+    if unwaived < failures:
+        return f"{gates} failed, {unwaived} with no waiver, so it may not be released."
     return f"{gates} failed, so it may not be released."
 
 
