@@ -67,7 +67,9 @@ class Project:
         return Review(
             self.folder,
             store,
-            approvals.default_review(chain)[0] if review_id is None else approvals.find_review(chain, review_id),
+            approvals.default_review(chain, date.today())[0]
+            if review_id is None
+            else approvals.find_review(chain, review_id),
         )
 
     def reviews(self) -> list[Review]:

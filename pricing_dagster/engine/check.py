@@ -17,6 +17,7 @@ from pricing_dagster.stages.features import steps as features_steps
 from pricing_dagster.stages.folds import steps as folds_steps
 from pricing_dagster.stages.governance.gates import advice_by_gate
 from pricing_dagster.stages.governance.projection import unstated_development
+from pricing_dagster.stages.governance.waivers import check_gate_names
 from pricing_dagster.stages.ingest import steps as ingest_steps
 from pricing_dagster.stages.ingest.reconciliation import REMEDIES, faults, totals_read
 from pricing_dagster.stages.ingest.windows import by_year
@@ -102,7 +103,7 @@ def check_project(choices: Choices, store: Store, quarter: Quarter | None, today
             draft.put({name: packed(frame) for name, frame in vars(earned).items()})
         effective_date(earned.periods["valuation_date"][0], choices.settings.losses)
 
-    found.attempt(lambda: advice_by_gate(choices.gates))
+    found.attempt(lambda: check_gate_names(choices.settings.governance.waivers, advice_by_gate(choices.gates)))
     if found.attempt(read):
         found.attempt(earn)
     for step in _LATER_STEPS:

@@ -21,6 +21,7 @@ from pricing_dagster.project.folder import Choices
 from pricing_dagster.stages import STAGES
 from pricing_dagster.stages.governance.gates import advice_by_gate
 from pricing_dagster.stages.governance.schemas import GATES
+from pricing_dagster.stages.governance.waivers import check_gate_names
 from pricing_dagster.store.chain import AUDIT_RECORD
 
 SCHEMA_CHECK = "schema"
@@ -117,6 +118,7 @@ class Layout:
         checks = [(table.name, SCHEMA_CHECK, "The pandera schema, and the hash in the ledger.") for table in tables]
         if any(table is GATES for table in tables):
             gates = advice_by_gate(self.choices.gates)
+            check_gate_names(self.choices.settings.governance.waivers, gates)
             checks += [(GATES.name, gate, f"If it fails: {advice}") for gate, advice in gates.items()]
         return [
             dg.AssetCheckSpec(check, asset=self.key(asset), description=words, partitions_def=self.partitions)

@@ -16,7 +16,7 @@ from pricing_dagster.project.folder import Choices
 from pricing_dagster.stages.audit.sealed import Sealed
 from pricing_dagster.stages.ingest.schemas import EXTRACT
 from pricing_dagster.stages.reports.exhibit import COMMITTEE_PACK
-from pricing_dagster.store.approvals import failed_gates, reviews
+from pricing_dagster.store.approvals import blocking_gates, failed_gates, reviews
 from pricing_dagster.store.chain import AUDIT_RECORD, read_chain
 from pricing_dagster.store.store import Store
 
@@ -39,7 +39,10 @@ def pack_link(review: Sealed) -> str:
 
 def release_of(review: Sealed) -> str:
     failed = failed_gates(review.results)
-    return f"blocked by {', '.join(failed)}" if failed else "no gate failed"
+    blocking = blocking_gates(review.results)
+    if blocking:
+        return f"blocked by {', '.join(blocking)}"
+    return f"waiving {', '.join(failed)}" if failed else "no gate failed"
 
 
 def newest_notes(choices: Choices, store: Store) -> dict[str, Note]:
