@@ -104,4 +104,4 @@ def _state(waiver: Waiver, gates: pl.DataFrame, valuation: date) -> tuple[Waiver
     uncovered = [row for row in failed if row["waiver"] is None]
     nearest = max(uncovered, key=lambda row: row["subject"] == waiver.subject, default=None)
     refusal = _refusal(waiver, nearest) if nearest else None
-    return refusal or ("not needed", "No failure needed it.")
+    return refusal or ("not needed", "Another waiver covers the failure." if failed else "The gate did not fail.")

@@ -3,6 +3,8 @@
 import textwrap
 from dataclasses import dataclass
 
+import polars as pl
+
 from pricing_dagster.core import words
 from pricing_dagster.stages.audit.sealed import Sealed
 from pricing_dagster.stages.rates.impact import DOUBLES, HALVES
@@ -84,8 +86,15 @@ def _other_waivers(review: Sealed) -> list[str]:
         if waiver["state"] != "used":
             lines.append(f"Standing waiver of {name}, {waiver['state']}: {waiver['finding']}")
         elif waiver["gate"] not in review.results["waived_gates"]:
-            lines.append(f"Standing waiver of {name}: {waiver['finding']} The gate has another failure.")
+            lines.append(f"Standing waiver of {name}: {waiver['finding']} {_uncovered(review, waiver['gate'])}")
     return lines
+
+
+def _uncovered(review: Sealed, gate: str) -> str:
+    rows = review.table("gates").filter(pl.col("waiver").is_null(), gate=gate, verdict="fail")
+    subjects = rows["subject"].drop_nulls().unique(maintain_order=True).to_list()
+    whose = f", with the subject {words.listed(subjects)}" if subjects else ""
+    return f"No waiver covers another failure of the gate{whose}."
 
 
 def _decision(review: Sealed, *, is_recommended: bool) -> str:
