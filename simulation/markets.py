@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pricing_dagster.stages.features.tariff import MISSING, Factor, Tariff
+from pricing_dagster.stages.features.tariff.tables import MISSING, Factor, Tariff
 from pricing_dagster.stages.rates.cells import Cells
 from pricing_dagster.stages.rates.design import Design
 from pricing_dagster.stages.rates.market import Market

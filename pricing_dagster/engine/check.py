@@ -18,6 +18,7 @@ from pricing_dagster.stages.features import steps as features_steps
 from pricing_dagster.stages.folds import steps as folds_steps
 from pricing_dagster.stages.governance.gates import advice_by_gate
 from pricing_dagster.stages.governance.projection import unstated_development
+from pricing_dagster.stages.governance.waivers import check_gate_names
 from pricing_dagster.stages.ingest import steps as ingest_steps
 from pricing_dagster.stages.ingest.exclusions import exclusion_totals
 from pricing_dagster.stages.ingest.reconciliation import REMEDIES, faults, totals_read
@@ -34,7 +35,7 @@ _LATER_STEPS = (
     folds_steps.split_folds,
     features_steps.derive_features,
     features_steps.describe_features,
-    rates_steps.read_current_tariff,
+    features_steps.read_current_tariff,
     losses_steps.choose_caps,
     losses_steps.cap_large_losses,
     losses_steps.compare_extracts,
@@ -115,7 +116,7 @@ def check_project(choices: Choices, store: Store, quarter: Quarter | None, today
                 for name, levels in levels_priced_as_unseen(tariff, spec).items()
             ]
 
-    found.attempt(lambda: advice_by_gate(choices.gates))
+    found.attempt(lambda: check_gate_names(choices.settings.governance.waivers, advice_by_gate(choices.gates)))
     if found.attempt(read):
         found.attempt(earn)
     for step in _LATER_STEPS:

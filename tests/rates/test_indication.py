@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from pricing_dagster.core.errors import DataError
-from pricing_dagster.stages.features.tariff import Tariff
+from pricing_dagster.stages.features.tariff.tables import Tariff
 from pricing_dagster.stages.rates import demand
 from pricing_dagster.stages.rates.current import parallelogram
 from pricing_dagster.stages.rates.demand import fit_demand, read_offers

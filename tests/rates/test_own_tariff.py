@@ -12,9 +12,9 @@ from polars.testing import assert_frame_equal
 from pricing_dagster import Project
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.errors import DataError
-from pricing_dagster.stages.features.tariff import Tariff
-from pricing_dagster.stages.rates.exchange import export_files, read_tariff
-from pricing_dagster.stages.rates.own_tariff import read_supplied
+from pricing_dagster.stages.features.tariff.exchange import export_files, read_tariff
+from pricing_dagster.stages.features.tariff.own_tariff import read_supplied
+from pricing_dagster.stages.features.tariff.tables import Tariff
 from simulation.books import edit_settings, review_in_memory
 from simulation.ordinary import Troubles, write_book
 from tests.support import ROOT, pricing

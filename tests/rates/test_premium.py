@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from pricing_dagster.core.columns import Columns
+from pricing_dagster.stages.features.tariff.exchange import export_files
 from pricing_dagster.stages.ingest.term_length import term_months
-from pricing_dagster.stages.rates.exchange import export_files
 from pricing_dagster.stages.rates.rate_level import measure_level
 from pricing_dagster.store.files import write_folder
 from simulation.books import edit_settings, review_in_memory

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from pricing_dagster.core.errors import SettingsError
-from pricing_dagster.stages.features.tariff import Tariff
-from pricing_dagster.stages.rates.exchange import export_files
+from pricing_dagster.stages.features.tariff.exchange import export_files
+from pricing_dagster.stages.features.tariff.tables import Tariff
 from simulation.judged import AGE_CUTS, GROUPS, SCALE, Truth, simulate
 
 WHY = {"reason": "It is so"}

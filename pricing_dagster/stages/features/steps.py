@@ -6,6 +6,8 @@ from pricing_dagster.stages.features.build import build_controls, build_features
 from pricing_dagster.stages.features.coding import with_coding
 from pricing_dagster.stages.features.schemas import CONTROLS, FEATURE_LINEAGE, FEATURE_SPEC, FEATURES
 from pricing_dagster.stages.features.spec import FeatureSpec, fit_spec
+from pricing_dagster.stages.features.tariff.own_tariff import read_supplied
+from pricing_dagster.stages.features.tariff.schemas import SUPPLIED_TARIFF
 from pricing_dagster.stages.folds.book import BASES
 from pricing_dagster.stages.step import Context, Frames, step
 from pricing_dagster.stages.tables import BOOK
@@ -49,3 +51,9 @@ def describe_features(context: Context) -> pl.DataFrame:
         return FeatureSpec(tuple(with_coding(each, codings.get(each.name)) for each in found.features))
 
     return FEATURE_SPEC.from_rows([{"basis": basis, "spec": spec(basis).to_json()} for basis in BASES])
+
+
+@step([SUPPLIED_TARIFF], ["features"], ["rates.current_tariff"], reads_outside=True)
+def read_current_tariff(context: Context) -> pl.DataFrame:
+    features = context.table.columns("features").without("policy_row")
+    return read_supplied(context.folder, context.settings.rates.current_tariff, features)

@@ -8,7 +8,7 @@ import polars as pl
 from pricing_dagster.core.arrays import Floats, Ints, of_terms, total_by
 from pricing_dagster.core.errors import SettingsError
 from pricing_dagster.stages.features.spec import Feature, FeatureSpec
-from pricing_dagster.stages.features.tariff import Tariff
+from pricing_dagster.stages.features.tariff.tables import Tariff
 from pricing_dagster.stages.folds.book import Book
 from pricing_dagster.stages.glm.fit import fit_size
 from pricing_dagster.stages.glm.rows import Rows

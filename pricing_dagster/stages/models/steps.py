@@ -8,7 +8,7 @@ import polars as pl
 from pricing_dagster.stages.features.build import file_columns
 from pricing_dagster.stages.features.coding import as_found, feature_of, with_coding
 from pricing_dagster.stages.features.spec import FeatureSpec, apply_spec
-from pricing_dagster.stages.features.tariff import Tariff
+from pricing_dagster.stages.features.tariff.tables import Tariff
 from pricing_dagster.stages.folds.book import BASES, Basis
 from pricing_dagster.stages.losses.peril import Target, require_perils
 from pricing_dagster.stages.models import current_tariff, schemas

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.core.arrays import Floats, Ints
-from pricing_dagster.stages.features.tariff import DECIMALS, Tariff
+from pricing_dagster.stages.features.tariff.tables import DECIMALS, Tariff
 from pricing_dagster.stages.glm.convergence import warn_not_converged
 from pricing_dagster.stages.rates.distil import rebased
 from pricing_dagster.stages.rates.impact import Customers, is_past

@@ -8,7 +8,7 @@ import numpy as np
 
 from pricing_dagster.core.arrays import Floats, Ints, total_by
 from pricing_dagster.stages.features.spec import Feature
-from pricing_dagster.stages.features.tariff import MISSING, UNSEEN, Factor, Pair, Tariff
+from pricing_dagster.stages.features.tariff.tables import MISSING, UNSEEN, Factor, Pair, Tariff
 
 OWN_LEVELS = 25  # a factor with no more levels than this keeps a relativity for each
 _LEAST_SHARE = 0.004  # of exposure, in a band

@@ -12,7 +12,7 @@ from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.errors import DataError, SettingsError, raise_all
 from pricing_dagster.core.periods import MONTH_DAYS, YEAR_DAYS
 from pricing_dagster.stages.features.spec import FeatureSpec
-from pricing_dagster.stages.features.tariff import Tariff
+from pricing_dagster.stages.features.tariff.tables import Tariff
 from pricing_dagster.stages.folds.book import Book
 from pricing_dagster.stages.ingest.settings import Policies
 from pricing_dagster.stages.ingest.term_length import written_on

@@ -5,7 +5,7 @@ import numpy as np
 from pricing_dagster.core.arrays import Floats
 from pricing_dagster.core.levels import level_key
 from pricing_dagster.stages.features.spec import SPECIAL_LABELS, Feature
-from pricing_dagster.stages.features.tariff import MISSING, UNSEEN, Factor, Tariff
+from pricing_dagster.stages.features.tariff.tables import MISSING, UNSEEN, Factor, Tariff
 from pricing_dagster.stages.models.settings import Models
 from pricing_dagster.stages.rates.banding import natural_order, range_names
 from pricing_dagster.stages.rates.layouts import former_bands, own_bands

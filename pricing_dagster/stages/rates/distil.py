@@ -13,7 +13,7 @@ from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.errors import DataError
 from pricing_dagster.core.levels import level_key
 from pricing_dagster.stages.features.spec import Feature
-from pricing_dagster.stages.features.tariff import Factor, Tariff
+from pricing_dagster.stages.features.tariff.tables import Factor, Tariff
 from pricing_dagster.stages.glm.additive import Additive
 from pricing_dagster.stages.models.pricing import PricingModels
 from pricing_dagster.stages.models.settings import Models

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.core.arrays import Floats, Ints, Mask, total_by
-from pricing_dagster.stages.features.tariff import Tariff
+from pricing_dagster.stages.features.tariff.tables import Tariff
 from pricing_dagster.stages.models.validation import Validation
 from pricing_dagster.stages.rates.schemas import IMPACT
 

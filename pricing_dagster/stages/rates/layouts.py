@@ -9,7 +9,7 @@ import polars as pl
 
 from pricing_dagster.core.arrays import Ints
 from pricing_dagster.core.levels import level_key
-from pricing_dagster.stages.features.tariff import MISSING, UNSEEN, Factor, Tariff
+from pricing_dagster.stages.features.tariff.tables import MISSING, UNSEEN, Factor, Tariff
 from pricing_dagster.stages.rates.banding import range_names
 
 

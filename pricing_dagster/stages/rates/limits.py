@@ -9,7 +9,7 @@ from scipy.special import exprel
 
 from pricing_dagster.core.arrays import Floats
 from pricing_dagster.core.errors import SettingsError
-from pricing_dagster.stages.features.tariff import DECIMALS, Tariff
+from pricing_dagster.stages.features.tariff.tables import DECIMALS, Tariff
 from pricing_dagster.stages.models.pricing import TINY
 from pricing_dagster.stages.rates.cells import Cells, Outcome
 from pricing_dagster.stages.rates.optimiser import Limits, Solution, solve

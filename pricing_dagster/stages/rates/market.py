@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.core.arrays import Ints
-from pricing_dagster.stages.features.tariff import Tariff
+from pricing_dagster.stages.features.tariff.tables import Tariff
 from pricing_dagster.stages.models.validation import Validation
 from pricing_dagster.stages.rates.cells import Cells
 from pricing_dagster.stages.rates.design import Design

@@ -5,33 +5,15 @@ from typing import Any
 import polars as pl
 
 from pricing_dagster.core.schema import Column, Table, day, flag, integer, number, text
+from pricing_dagster.stages.features.tariff.schemas import RELATIVITY, TARIFF_COLUMNS
 
 
 def _maybe(description: str, **rules: Any) -> Column:
     return number(description, nullable=True, **rules)
 
 
-_LAYOUT = {
-    "table": text("The table's name."),
-    "feature": text("The feature looked up.", nullable=True),
-    "kind": text("What the row matches.", one_of=("base", "range", "level", "missing", "unseen", "pair")),
-    "level": text("The level matched.", nullable=True),
-    "lower": _maybe("The range starts here."),
-    "upper": _maybe("The range stops short of here."),
-    "band": text("The band's name. Grouped levels share one.", nullable=True),
-    "other_feature": text("In a two-way table, the second feature.", nullable=True),
-    "other_band": text("Its band.", nullable=True),
-    "cell": integer("Rows of a table that share this number share a relativity.", least=0),
-}
-_RELATIVITY = number("The factor to multiply by; on the base row, the base rate.", least=1e-9)
 _ASSUMED = Column(pl.List(pl.String), "The settings that were assumed and not given.")
 
-SUPPLIED_TARIFF = Table(
-    "supplied_tariff",
-    "The current tariff named in review.yaml, if any.",
-    _LAYOUT | {"relativity": _RELATIVITY},
-    may_be_empty=True,
-)
 CURRENT_PREMIUM = Table(
     "current_premium",
     "Each term's premium for a year of cover, as it was charged and at today's rates.",
@@ -126,6 +108,8 @@ INDICATION = Table(
         "trend": _maybe("The factor for estimated trend, and for steps and seasons."),
         "model": _maybe("The factor for today's mix of risks, and for drift in mix or premium."),
         "selections": _maybe("The factor for overrides, expenses or target, and credibility."),
+        "selected_trend": _maybe("The part of that factor that comes of selected trends."),
+        "selected_level": _maybe("The part that comes of selections on the level of cost, such as loads."),
     },
     key=("peril",),
     rules={
@@ -134,6 +118,21 @@ INDICATION = Table(
         ).abs()
         < 1e-9
     },
+)
+ACCIDENT_MONTHS = Table(
+    "accident_months",
+    "Premium and cost by accident month, which the bridge between two reviews compares. It needs premium or a tariff.",
+    {
+        "month": day("Its first day. A book without dates has one row, and no month.", nullable=True),
+        "is_latest": flag("Whether it is in the latest year, which the indication is for."),
+        "exposure": number("Years of cover.", least=0),
+        "charged": _maybe("The premium earned, as charged."),
+        "premium": number("The same at current rates."),
+        "modelled": number("Its exposure at the released pure premium.", least=0),
+        "ultimate": number("The whole cost reported, and what the models expect is still to come. It is not trended."),
+    },
+    key=("month",),
+    may_be_empty=True,
 )
 SENSITIVITY = Table(
     "sensitivity",
@@ -150,7 +149,7 @@ SENSITIVITY = Table(
 RATING_TABLES = Table(
     "rating_tables",
     "The released models as a base rate and multiplicative tables, beside the current tariff.",
-    _LAYOUT
+    TARIFF_COLUMNS
     | {
         "exposure": number("Years of cover in the row's cell.", least=0),
         "claims": number("Claims in it.", least=0),
@@ -202,7 +201,7 @@ PROPOSED_TABLES = Table(
     "The tables to load. Without premium they are the technical ones.",
     {
         **RATING_TABLES.columns,
-        "relativity": _RELATIVITY,
+        "relativity": RELATIVITY,
         "premium_decimals": integer("On the base row, the decimals that a premium is rounded to.", nullable=True),
         "forced_by": text("The rule that puts it outside its current and technical relativities.", nullable=True),
     },

@@ -12,7 +12,7 @@ import polars as pl
 from pricing_dagster.core.arrays import Ints
 from pricing_dagster.core.errors import DataError, raise_all, suggestion
 from pricing_dagster.stages.features.spec import FeatureSpec, as_numbers, unfamiliar
-from pricing_dagster.stages.features.tariff import Tariff, decimals_of
+from pricing_dagster.stages.features.tariff.tables import Tariff, decimals_of
 from pricing_dagster.stages.features.transforms import Transform, apply_transforms, load_transforms
 from pricing_dagster.stages.ingest.cells import Reading, type_columns
 from pricing_dagster.stages.ingest.settings import Format

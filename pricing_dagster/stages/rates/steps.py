@@ -3,7 +3,7 @@
 import polars as pl
 
 from pricing_dagster.core.arrays import Floats, Ints
-from pricing_dagster.stages.features.tariff import Tariff
+from pricing_dagster.stages.features.tariff.tables import Tariff
 from pricing_dagster.stages.losses.steps import term_of
 from pricing_dagster.stages.rates import schemas
 from pricing_dagster.stages.rates.action import frontier, rate_action, technical_action
@@ -14,7 +14,7 @@ from pricing_dagster.stages.rates.drift import fit_drift, with_premium_trend
 from pricing_dagster.stages.rates.impact import Customers, impact
 from pricing_dagster.stages.rates.indication import Premium, indicate
 from pricing_dagster.stages.rates.market import Market, market_of
-from pricing_dagster.stages.rates.own_tariff import read_supplied
+from pricing_dagster.stages.rates.months import accident_months
 from pricing_dagster.stages.rates.scenarios import SCENARIOS, side_by_side
 from pricing_dagster.stages.rates.table_rules import TableRule, on_base_levels, table_rules, with_named_levels_apart
 from pricing_dagster.stages.rates.tables import Tariffs, make_tariffs, rating_tables, table_fit
@@ -73,12 +73,6 @@ def _customers(context: Context, tables: pl.DataFrame) -> Customers | None:
         return None
     charged = context.table.columns("current_premium")["paid"].fill_null(0).to_numpy()
     return Customers.of(current, _today(context, tables), context.table.latest, charged)
-
-
-@step([schemas.SUPPLIED_TARIFF], ["features"], ["rates.current_tariff"], reads_outside=True)
-def read_current_tariff(context: Context) -> pl.DataFrame:
-    features = context.table.columns("features").without("policy_row")
-    return read_supplied(context.folder, context.settings.rates.current_tariff, features)
 
 
 @step([schemas.RENEWAL_OFFERS, schemas.DEMAND], [], ["rates.demand"], reads_outside=True)
@@ -141,6 +135,17 @@ def indicate_change(context: Context) -> Frames:
         trend=table("trend"),
         settings=context.settings.rates.for_indication,
     )
+
+
+_LOSSES = ("capped_claims", "adjusted_experience", "large_losses", "development")
+
+
+@step([schemas.ACCIDENT_MONTHS], [*BOOK, "current_premium", "policy_predictions", *_LOSSES])
+def add_up_months(context: Context) -> pl.DataFrame:
+    table = context.table
+    pure_premium = table.columns("policy_predictions").where("basis", "release")["pure_premium"].to_numpy()
+    losses = (table(name).filter(basis="release") for name in _LOSSES)
+    return accident_months(table.book, table.columns("current_premium"), pure_premium, *losses)
 
 
 _LAYOUT_SETTINGS = ("rates.for_layout", "models.for_tables")

@@ -10,7 +10,7 @@ from pricing_dagster.core.arrays import Floats
 from pricing_dagster.core.errors import SettingsError
 from pricing_dagster.core.levels import level_key
 from pricing_dagster.stages.features.spec import FeatureSpec
-from pricing_dagster.stages.features.tariff import DECIMALS, Factor, Tariff
+from pricing_dagster.stages.features.tariff.tables import DECIMALS, Factor, Tariff
 from pricing_dagster.stages.models.settings import Models
 from pricing_dagster.stages.rates.declared import held_tables
 from pricing_dagster.stages.rates.layouts import crossed, own_bands

@@ -9,7 +9,7 @@ import polars as pl
 from pricing_dagster.core.arrays import Z90, Floats, Ints, Mask, total_by
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.metrics import gini, unit_deviance
-from pricing_dagster.stages.features.tariff import Factor, Tariff
+from pricing_dagster.stages.features.tariff.tables import Factor, Tariff
 from pricing_dagster.stages.losses.noise import as_events
 from pricing_dagster.stages.models.pricing import TINY, PricingModels
 from pricing_dagster.stages.models.validation import Validation

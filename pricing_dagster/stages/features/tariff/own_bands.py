@@ -11,9 +11,9 @@ import polars as pl
 from pricing_dagster.core.arrays import Floats
 from pricing_dagster.core.levels import level_key
 from pricing_dagster.core.words import listed
-from pricing_dagster.stages.features.tariff import MISSING, UNSEEN, Factor
-from pricing_dagster.stages.rates.own_lines import Line
-from pricing_dagster.stages.rates.spans import Span, span_of_ends, span_of_label
+from pricing_dagster.stages.features.tariff.own_lines import Line
+from pricing_dagster.stages.features.tariff.spans import Span, span_of_ends, span_of_label
+from pricing_dagster.stages.features.tariff.tables import MISSING, UNSEEN, Factor
 
 _SPECIAL = {
     **dict.fromkeys((MISSING, "missing", "blank", "(blank)", "empty", "unknown", "not known"), MISSING),

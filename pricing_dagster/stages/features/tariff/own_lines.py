@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from pricing_dagster.stages.features.tariff.own_sheets import Sheet
 from pricing_dagster.stages.ingest.settings import header_key
 from pricing_dagster.stages.ingest.spellings import read_numbers
-from pricing_dagster.stages.rates.own_sheets import Sheet
 
 # The headings that each kind of column may have. Of several, the first is taken.
 _BASE = ("base_rate", "base_premium", "base")

@@ -13,12 +13,12 @@ from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.errors import raise_all, suggestion
 from pricing_dagster.core.levels import level_key
 from pricing_dagster.core.words import listed
-from pricing_dagster.stages.features.tariff import UNSEEN, Factor, Pair, Tariff
-from pricing_dagster.stages.rates.exchange import is_exported, read_tariff, tariff_rows
-from pricing_dagster.stages.rates.own_bands import Banded, level_bands, range_bands, repeats, special_band
-from pricing_dagster.stages.rates.own_lines import HEADINGS, Line, lines_of
-from pricing_dagster.stages.rates.own_sheets import read_sheets
-from pricing_dagster.stages.rates.spans import number_in
+from pricing_dagster.stages.features.tariff.exchange import is_exported, read_tariff, tariff_rows
+from pricing_dagster.stages.features.tariff.own_bands import Banded, level_bands, range_bands, repeats, special_band
+from pricing_dagster.stages.features.tariff.own_lines import HEADINGS, Line, lines_of
+from pricing_dagster.stages.features.tariff.own_sheets import read_sheets
+from pricing_dagster.stages.features.tariff.spans import number_in
+from pricing_dagster.stages.features.tariff.tables import UNSEEN, Factor, Pair, Tariff
 
 
 def read_supplied(folder: Path, source: str | None, features: Columns) -> pl.DataFrame:

@@ -12,7 +12,7 @@ import polars as pl
 
 from pricing_dagster.core.errors import DataError
 from pricing_dagster.core.levels import level_key
-from pricing_dagster.stages.features.tariff import LAYOUT, MISSING, UNSEEN, Factor, Pair, Tariff
+from pricing_dagster.stages.features.tariff.tables import LAYOUT, MISSING, UNSEEN, Factor, Pair, Tariff
 from pricing_dagster.stages.ingest.cells import read_table
 
 _TEXT = [name for name, dtype in LAYOUT.items() if dtype == pl.String]
