@@ -18,7 +18,7 @@ from pricing_dagster.store.hashing import content_hash, json_hash
 from pricing_dagster.store.store import AssetVersion
 
 _DAMAGED = "a file of it is missing or damaged"
-_MODELLING = ("data_quality", "features", "folds", "losses", "models", "intervals", "governance")
+_MODELLING = ("data_quality", "features", "folds", "losses", "models", "intervals")
 
 
 def _changed_outside(run: Run) -> dict[str, str]:
@@ -29,6 +29,12 @@ def _changed_outside(run: Run) -> dict[str, str]:
             if run.build(step).hashes != stored:
                 return dict.fromkeys(step.assets, "what it reads has changed")
     return {}
+
+
+def _modelling_choices(settings: dict[str, Any]) -> list[Any]:
+    """What could have been chosen to suit the holdout. A waiver changes no figure."""
+    limits = {key: value for key, value in settings["governance"].items() if key != "waivers"}
+    return [*(settings[key] for key in _MODELLING), settings["policies"]["exclude"], limits]
 
 
 def seal(run: Run, run_id: str) -> tuple[Entry, int]:
@@ -51,7 +57,7 @@ def seal(run: Run, run_id: str) -> tuple[Entry, int]:
     record = review_record(
         run.tables(assets).columns, assets, settings, run.choices.transforms, run.choices.gates, run_id
     )
-    choices = json_hash([[settings[key] for key in _MODELLING], run.choices.transforms])
+    choices = json_hash([_modelling_choices(settings), run.choices.transforms])
 
     def body(chain: list[Entry]) -> dict[str, Any]:
         looks = holdout_looks(chain, record["results"]["holdout"], quarter, choices)

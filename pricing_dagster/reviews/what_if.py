@@ -22,7 +22,7 @@ from pricing_dagster.store.store import AssetVersion, Store
 
 # These need only the released models.
 _DECISION = ("indication", "sensitivity", "rating_tables", "proposed_tables", "rate_action", "rate_limits", "impact")
-_ON_THE_HOLDOUT = ("lift", "coverage", "gates", "fairness", "table_fit", "exhibits", "judgements")
+_ON_THE_HOLDOUT = ("lift", "coverage", "gates", "fairness", "table_fit", "exhibits")
 
 
 def workings_of(choices: Choices, store: Store, quarter: Quarter, today: date) -> Workings:

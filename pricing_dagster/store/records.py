@@ -103,6 +103,7 @@ class ReviewContents(TypedDict):
     mlflow_run_ids: list[str]
     results: Results
     objections: dict[str, str]  # what must be waived for an approval, by name
+    judgements: NotRequired[list[dict[str, Any]]]  # the table of that name
     features: list[str]
     seeds: dict[str, int]
     sources: dict[str, dict[str, Any]]

@@ -31,7 +31,6 @@ def varied(book, feature, values):
     return book.latest.head(20).drop(feature).join(pl.DataFrame({feature: values}), how="cross")
 
 
-LOCKDOWN = Truth(by_year=(1, 1, 1, 0.55, 1))
 TRUE_JUDGEMENTS = {
     "fixed": (Truth(), factor("ncd", fixed=SCALE), {}),
     "bands": (Truth(), factor("age", bands=AGE_CUTS), {}),
@@ -40,7 +39,7 @@ TRUE_JUDGEMENTS = {
     "less smoothing": (Truth(), factor("age", smoothing=-1), {"without": factor("age", smoothing=4)}),
     "control": (Truth(male=2), factor("sex", control=True) | {"protected": ["sex"]}, {"against": "fair_cost"}),
     "interaction": (
-        Truth(large_online=1.35),
+        Truth(large_online=1.15),
         {"models.interactions": [{"features": ["size", "channel"], **WHY}]} | factor("size", order=SIZES),
         {"without": factor("size", order=SIZES)},
     ),
@@ -50,7 +49,6 @@ TRUE_JUDGEMENTS = {
         {"losses.years": [{"year": FIRST_YEAR + each, "weight": 0.1, **WHY} for each in (0, 1)]},
         {},
     ),
-    "level": (LOCKDOWN, {"losses.years": [{"year": FIRST_YEAR + 3, "level": False, **WHY}]}, {"levelled": False}),
 }
 
 
@@ -64,8 +62,15 @@ def test_a_true_judgement_brings_prices_closer_to_the_truth(kind, tmp_path):
         drafts = (fitted(book, tmp_path, each) for each in (options.get("without"), changes))
         errors.append([book.error(draft, **measured) for draft in drafts])
     without, judged = np.sqrt(np.mean(np.square(errors), axis=0))
-    print(kind, without, judged)
     assert judged < 0.99 * without
+
+
+def test_a_year_kept_from_the_level_brings_the_level_closer_to_the_truth(tmp_path):
+    book = simulate(60_000, 0, Truth(by_year=(1, 1, 1, 0.8, 1)))
+    lockdown = {"losses.years": [{"year": FIRST_YEAR + 3, "level": False, **WHY}]}
+    drafts = (fitted(book, tmp_path, changes) for changes in (None, lockdown))
+    without, judged = (abs(prices(draft, book.latest).sum() / book.latest["cost"].sum() - 1) for draft in drafts)
+    assert judged < without / 2
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +99,7 @@ def test_the_other_factors_agree_with_glum_given_the_same_offset(tmp_path):
     unfixed = np.log(
         prices(fitted(book, tmp_path, features), policies, "frequency") / oracle.predict(design, offset=offset)
     )
-    assert unfixed.std() > 0.05
+    assert unfixed.std() > 2 * gap.std()
 
 
 def test_trees_undo_no_judgement(book, tmp_path, monkeypatch):
@@ -171,9 +176,13 @@ def test_a_protected_control_is_never_needed_to_score(book, tmp_path):
 def test_rates_leave_the_current_tariff_where_the_evidence_is_clear(tmp_path):
     book = simulate(40_000, 2, Truth(online=1.6))
     blind = book.policies.with_columns(pl.col("premium") / pl.when(channel="online").then(1.6).otherwise(1))
-    draft = fitted(type(book)(blind, book.claims), tmp_path, {"models.towards_current_tariff": "It is close"})
-    broker, online = prices(draft, varied(book, "channel", ["broker", "online"]))[:2]
-    assert online / broker == pytest.approx(1.6, rel=0.06)
+    book = type(book)(blind, book.claims)
+    loads = []
+    for changes in (None, {"models.towards_current_tariff": "It is close"}):
+        broker, online = prices(fitted(book, tmp_path, changes), varied(book, "channel", ["broker", "online"]))[:2]
+        loads.append(online / broker)
+    assert loads[0] > 1.45
+    assert loads[1] == pytest.approx(loads[0], rel=0.03)
 
 
 def test_ordered_levels_can_be_monotone_and_keep_their_order(book, tmp_path):

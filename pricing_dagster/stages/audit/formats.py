@@ -5,11 +5,15 @@ from collections.abc import Callable
 import polars as pl
 
 from pricing_dagster.stages.audit.format_1 import with_old_level_names
+from pricing_dagster.stages.audit.judgements import JUDGEMENTS
+from pricing_dagster.stages.features import schemas as features
+from pricing_dagster.stages.folds import schemas as folds
 from pricing_dagster.stages.governance import schemas as governance
 from pricing_dagster.stages.ingest import schemas as ingest
 from pricing_dagster.stages.losses import schemas as losses
 from pricing_dagster.stages.models import schemas as models
 from pricing_dagster.stages.rates import schemas as rates
+from pricing_dagster.stages.rates.scenarios import SCENARIOS
 from pricing_dagster.store.records import ReviewRecord
 
 METHODS = 2  # raise it when a corrected method would no longer replay an earlier review's figures
@@ -18,14 +22,21 @@ ADDED = {
     table.name: table
     for table in (
         ingest.EXCLUDED_ROWS,
+        folds.YEAR_WEIGHTS,
+        features.CONTROLS,
         losses.CAPS,
         losses.CLAIM_HISTORY,
         losses.STEPS,
         losses.SEASONS,
+        models.CURRENT_RELATIVITIES,
+        models.FACTOR_RELATIVITIES,
+        models.ACTUAL_OVER_EXPECTED,
         rates.CURRENT_PREMIUM,
         rates.RATE_LEVEL,
         rates.PREMIUM_CHECKS,
         rates.ACCIDENT_MONTHS,
+        SCENARIOS,
+        JUDGEMENTS,
     )
 }
 _WIDENED = {

@@ -133,6 +133,7 @@ def review_record(
         "mlflow_run_ids": sorted({version.mlflow_run_id for version in assets.values() if version.mlflow_run_id}),
         "results": figures,
         "objections": objections(table("gates"), figures["assumed"]),
+        "judgements": table("judgements").to_dicts(),
         "features": columns("features").columns[1:],
         "seeds": {"models": settings["models"]["seed"], "folds": settings["folds"]["seed"]},
         "sources": json.loads(table("extract")["sources"][0]),

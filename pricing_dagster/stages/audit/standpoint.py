@@ -64,7 +64,8 @@ class Standpoint:
 
     def log_trend(self, column: str) -> float:
         """ln(1 + the yearly trend in cost), averaged over perils by cost. `column` is estimate or selected."""
-        return float(self.trends["share"].to_numpy() @ np.log1p(self.trends[column].to_numpy()))
+        trends = self.trends.with_columns(selected=pl.coalesce("future", "selected"))
+        return float(trends["share"].to_numpy() @ np.log1p(trends[column].to_numpy()))
 
     @property
     def estimated_share(self) -> float:
@@ -104,7 +105,9 @@ class Standpoint:
     @property
     def model_choices(self) -> list[str]:
         features = {key: value for key, value in self.settings["features"].items() if value}
-        return _without_reasons([features, *self.settings["models"].get("factors", [])])
+        models = self.settings["models"]
+        shrinking = {"towards_current_tariff": bool(models.get("towards_current_tariff"))}
+        return _without_reasons([features, shrinking, *models.get("factors", []), *models.get("interactions", [])])
 
     @property
     def _selections(self) -> list[dict[str, Any]]:

@@ -52,7 +52,9 @@ class Learner:
         rows = self._rows(blocks)
         shaped = shape.rows(rows)
         excess = self._excess(blocks)
-        fit = fit_relativities(shaped, shape.features, None if excess is None else excess / shape.offset(rows.codes))
+        if excess is not None:
+            excess = excess / shape.offset(rows.codes)
+        fit = fit_relativities(shaped, shape.features, excess, is_departure=bool(self.centre))
         fit = add_trees(fit, shaped, shape.features, choice, self.settings.seed)
         trees = fit.trees
         if trees:

@@ -12,10 +12,11 @@ import numpy as np
 from pricing_dagster.core.arrays import Floats, Ints
 from pricing_dagster.stages.features.spec import Feature
 from pricing_dagster.stages.glm.additive import Additive
+from pricing_dagster.stages.glm.fit import flat
 from pricing_dagster.stages.glm.rows import Rows, thinned
 from pricing_dagster.stages.models.large import fit_large
 from pricing_dagster.stages.models.pricing import LargeLosses, Regression
-from pricing_dagster.stages.models.relativities import fit_glm, winsorize_severity
+from pricing_dagster.stages.models.relativities import Glm, fit_glm, winsorize_severity
 from pricing_dagster.stages.models.trees import LEAST_FOR_TREES, Residuals, TreeParameters, Trees, tree_inputs
 from pricing_dagster.stages.models.tuning import Choice
 
@@ -36,13 +37,25 @@ class Fit:
 
 
 def fit_relativities(
-    rows: Rows, features: Sequence[Feature], excess: Floats | None = None, size: Additive | None = None
+    rows: Rows,
+    features: Sequence[Feature],
+    excess: Floats | None = None,
+    size: Additive | None = None,
+    *,
+    is_departure: bool = False,
 ) -> Fit:
-    """The additive model and, given each severity row's `excess` over the cap, the model of large losses."""
+    """The additive model and, given each severity row's `excess` over the cap, the model of large losses.
+
+    A model that `is_departure` from a tariff says nothing of the size of a claim, so large losses do not follow it.
+    """
     glm = fit_glm(rows, features, size)
     if excess is None:
         return Fit(glm.additive, rows.claims, glm.converged)
-    large = fit_large(rows, excess, glm, features)
+    if is_departure:
+        unexplained = excess / np.exp(glm.additive.log_relativity(rows.codes))
+        large = fit_large(rows, unexplained, Glm(flat(features)), features)
+    else:
+        large = fit_large(rows, excess, glm, features)
     return Fit(glm.additive, rows.claims, glm.converged and large.converged, None if large.is_flat else large)
 
 

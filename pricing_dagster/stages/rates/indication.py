@@ -13,6 +13,7 @@ import polars as pl
 
 from pricing_dagster.core.arrays import Z90, Floats
 from pricing_dagster.core.errors import SettingsError
+from pricing_dagster.stages.folds.years import YearWeights
 from pricing_dagster.stages.models.validation import Validation
 from pricing_dagster.stages.rates.drift import Drift
 from pricing_dagster.stages.rates.peril_cost import PerilCost
@@ -126,14 +127,17 @@ def indicate(
         if share > 0:
             row |= _figures(group, premium * share, current.error**2 + drift.variance, basis)
     change = basis.change(today)
-    past_premium = float(current.rates[latest.book.term] @ latest.book.exposure)
-    rows[0] |= _drivers(perils, past_premium, today, change)
+    past_rates = current.rates[latest.book.term]
+    past_premium = float(past_rates @ latest.book.exposure)
+    weighted_premium = float(past_rates @ YearWeights(latest.book, "level").weighted_exposure())
+    rows[0] |= _drivers(perils, past_premium, weighted_premium, today, change)
     rows[0]["target_loss_ratio"] = target or today / (1 + change)
     return INDICATION.from_rows(rows), SENSITIVITY.from_rows(_sensitivities(perils, premium, basis, settings))
 
 
 def _claims(perils: list[PerilCost]) -> float:
-    return sum(peril.total("claim_count") for peril in perils)
+    """A year that is given less weight gives less credibility. No weight makes a claim count twice."""
+    return sum(float(peril.history["claim_count"].dot(peril.history["weight"].clip(0, 1)) or 0) for peril in perils)
 
 
 def _premium_shares(perils: list[PerilCost], settings: Rates) -> Floats:
@@ -172,26 +176,25 @@ def _figures(perils: list[PerilCost], premium: float, premium_variance: float, b
     }
 
 
-def _drivers(perils: list[PerilCost], past_premium: float, today: float, change: float) -> dict[str, float]:
+def _drivers(
+    perils: list[PerilCost], past_premium: float, weighted_premium: float, today: float, change: float
+) -> dict[str, float]:
     """Five factors whose product is 1 + the change, and two parts of the last, which the bridge reads.
 
     Each step adds one adjustment to the loss ratio before it.
     """
     set_aside_load = 1 + perils[0].loads["set_aside_cost_load"]
 
-    def loss_ratio(costs: Iterable[float]) -> float:
-        return float(sum(costs) * set_aside_load / past_premium)
-
-    def at_estimated_trends(peril: PerilCost) -> float:
-        return peril.retrended(**{target: trend["estimate"] for target, trend in peril.trends.items()})
+    def loss_ratio(costs: Iterable[float], premium: float = past_premium) -> float:
+        return float(sum(costs) * set_aside_load / premium)
 
     reported = loss_ratio(peril.total("capped_cost") * peril.estimated_load for peril in perils)
     developed = loss_ratio(peril.total("ultimate_cost") * peril.estimated_load for peril in perils)
     trended = loss_ratio(
-        peril.total("projected_cost") * peril.estimated_load * at_estimated_trends(peril) for peril in perils
+        peril.total("projected_cost") * peril.estimated_load * peril.at_estimated_trends for peril in perils
     )
     at_selected_trends = loss_ratio(peril.total("projected_cost") * peril.estimated_load for peril in perils)
-    selected = loss_ratio(peril.total("projected_cost") * peril.load for peril in perils)
+    selected = loss_ratio((peril.total("weighted_cost") * peril.load for peril in perils), weighted_premium)
     model = today / selected
     return {
         "experience": reported,

@@ -78,7 +78,7 @@ class PerilCost:
         A future trend that was selected apart keeps its distance from the past one.
         """
         ratio = np.prod([(1 + trend) / (1 + self.trends[target]["selected"]) for target, trend in yearly.items()])
-        projected = self.history["projected_cost"].to_numpy()
+        projected = self.history["weighted_cost"].to_numpy()
         if projected.sum() <= 0:
             return 1.0
         return float(projected @ ratio ** self.history["years"].to_numpy() / projected.sum())

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import polars as pl
+
 from pricing_dagster.stages.audit.sealed import Sealed
 from pricing_dagster.stages.rates.settings import ASSUMED
 from pricing_dagster.stages.reports.sheets import CHANGE, COUNT, PERCENT, RATIO, Formula, Input, Sheet
@@ -54,6 +56,7 @@ def indication_sheet(sheet: Sheet, review: Sealed) -> None:
 def _losses(sheet: Sheet, review: Sealed, perils: list[dict[str, Any]], first: int) -> None:
     """A row for each peril from row `first`, and below them the years that each one adds up."""
     adjusted = review.table("adjusted_experience").filter(basis="release")
+    adjusted = adjusted.with_columns(pl.coalesce("weighted_cost", "projected_cost"))  # format 1 had no weights
     sheet.header(
         [
             "Peril",
@@ -62,7 +65,7 @@ def _losses(sheet: Sheet, review: Sealed, perils: list[dict[str, Any]], first: i
             "Large-loss load",
             "Catastrophe load",
             "Set-aside load",
-            "All years, projected",
+            "All years, projected and weighted",
             "To today's book",
             "Projected cost",
         ]
@@ -72,14 +75,15 @@ def _losses(sheet: Sheet, review: Sealed, perils: list[dict[str, Any]], first: i
         own = adjusted.filter(peril=peril["peril"])
         loads = review.table("large_losses").filter(basis="release", peril=peril["peril"]).row(0, named=True)
         trends = review.table("trend").filter(basis="release", peril=peril["peril"]).sort("target")["selected"]
-        total = float(own["projected_cost"].sum())
+        total = float(own["weighted_cost"].sum())
+        end = start + own.height - 1
         loaded = total * (1 + loads["excess_load"] + loads["catastrophe_load"]) * (1 + loads["set_aside_cost_load"])
         cells = [
             peril["peril"],
             *map(Input, (*trends, loads["excess_load"], loads["catastrophe_load"], loads["set_aside_cost_load"])),
         ]
         cells += [
-            Formula(f"=SUM(G{start}:G{start + own.height - 1})", total),
+            Formula(f"=SUMPRODUCT(G{start}:G{end},H{start}:H{end})", total),
             peril["projected_cost"] / loaded if loaded else 0,
         ]
         sheet.add(
@@ -95,8 +99,9 @@ def _losses(sheet: Sheet, review: Sealed, perils: list[dict[str, Any]], first: i
             "Capped cost reported",
             "Not yet known",
             "Years of trend",
-            "Steps and seasons",
+            "Steps, seasons and any future trend",
             "Projected",
+            "Weight",
         ]
     )
     for row, peril in enumerate(perils, first):
@@ -113,5 +118,6 @@ def _losses(sheet: Sheet, review: Sealed, perils: list[dict[str, Any]], first: i
                 block["years"],
                 block["projected_cost"] / trended if trended else 1.0,
                 projected,
+                block["weighted_cost"] / block["projected_cost"] if block["projected_cost"] else 1.0,
             ]
-            sheet.add(cells, ["", "", sheet.money, sheet.money, "0.00", RATIO, sheet.money])
+            sheet.add(cells, ["", "", sheet.money, sheet.money, "0.00", RATIO, sheet.money, "0.00"])

@@ -29,7 +29,8 @@ def assumptions(review: Sealed) -> str:
 
 
 def limitations(review: Sealed) -> list[str]:
-    return [*_worse_than_flat(review), *_of_the_data(review), *_of_the_rates(review), *_of_the_models(review)]
+    kinds = (_worse_than_flat, _lapsed_judgements, _of_the_data, _of_the_rates, _of_the_models)
+    return [limitation for kind in kinds for limitation in kind(review)]
 
 
 def _worse_than_flat(review: Sealed) -> Iterator[str]:
@@ -41,6 +42,13 @@ def _worse_than_flat(review: Sealed) -> Iterator[str]:
     ]
     if worse:
         yield f"On the holdout the models are worse than a flat rate at predicting {words.listed(worse)}."
+
+
+def _lapsed_judgements(review: Sealed) -> Iterator[str]:
+    lapsed = review.table("judgements").filter(~c("applies"))
+    named = [f"{subject} ({setting})" for setting, subject in lapsed.select("setting", "subject").rows()]
+    if named:
+        yield f"These judgements in review.yaml no longer have anything to act on: {words.listed(named)}."
 
 
 def _of_the_data(review: Sealed) -> Iterator[str]:

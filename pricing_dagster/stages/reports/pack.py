@@ -9,6 +9,7 @@ import jinja2
 import polars as pl
 
 from pricing_dagster.core import words
+from pricing_dagster.core.spreadsheets import safe_for_csv
 from pricing_dagster.stages.audit.sealed import Sealed
 from pricing_dagster.stages.features.tariff.exchange import export_files, other_names
 from pricing_dagster.stages.ingest.reconciliation import REMEDIES
@@ -17,6 +18,7 @@ from pricing_dagster.stages.rates.impact import LEAST_TERMS, MOVERS
 from pricing_dagster.stages.reports.exhibit import COMMITTEE_PACK, SOURCES, Exhibit
 from pricing_dagster.stages.reports.limitations import assumptions, drift_in_words
 from pricing_dagster.stages.reports.model_card import card_markdown, model_card
+from pricing_dagster.stages.reports.scenarios import scenario_lines
 from pricing_dagster.stages.reports.summary import Summary, summarise
 from pricing_dagster.stages.reports.walk import walk_exhibit
 from pricing_dagster.stages.reports.workbook import workbook
@@ -24,6 +26,7 @@ from pricing_dagster.store.approvals import status
 from pricing_dagster.store.chain import Entry
 from pricing_dagster.store.files import write_folder
 
+_STUDIES = ("factor_relativities", "actual_over_expected")  # as CSV, since a workbook would take seconds to write
 _NOTABLE_LOAD = 0.05
 _MOST_LOADED = 8
 _LEAST_SHARE = 0.005  # of the book, for a segment to be listed
@@ -106,6 +109,7 @@ def pack_html(review: Sealed, summary: Summary, card: dict[str, list[str]]) -> s
         patterns=_latest_years_development(review.table("development")).to_dicts(),
         segments=_moved_segments(review.table("impact")).to_dicts(),
         loaded=_heavily_loaded(review.table("feature_curves")).to_dicts(),
+        scenario_lines=scenario_lines(review.table("scenarios")),
         untabled=[name for name in review.record["features"] if name not in tabled],
         table_names=tables["table"].unique(maintain_order=True).to_list()[1:],  # the first is the base rate
     )
@@ -137,6 +141,7 @@ def write_pack(folder: Path, review: Sealed, chain: list[Entry]) -> pl.DataFrame
             f"rating_tables/{name}": content
             for name, content in export_files(review.table("proposed_tables"), about).items()
         },
+        **{f"{name}.csv": safe_for_csv(review.table(name)).write_csv().encode() for name in _STUDIES},
         "audit.json": json.dumps({**history[0], "approvals": history[1:]}, indent=1).encode(),
         "summary.md": summary.to_markdown().encode(),
         "model_card.md": card_markdown(summary.title, card).encode(),

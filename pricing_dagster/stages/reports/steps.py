@@ -4,11 +4,12 @@ from dataclasses import asdict
 
 import polars as pl
 
+from pricing_dagster.stages.audit.judgements import JUDGEMENTS
 from pricing_dagster.stages.reports.exhibit import EXHIBITS, SOURCES, Exhibit
 from pricing_dagster.stages.reports.judgements.on_losses import on_losses
 from pricing_dagster.stages.reports.judgements.on_models import on_models
+from pricing_dagster.stages.reports.judgements.on_policies import on_policies
 from pricing_dagster.stages.reports.judgements.on_rates import on_rates
-from pricing_dagster.stages.reports.judgements.schemas import JUDGEMENTS
 from pricing_dagster.stages.step import Context, step
 from pricing_dagster.stages.tables import PRICED, PROJECTION, Tables
 
@@ -33,13 +34,14 @@ def draw_exhibits(context: Context) -> pl.DataFrame:
 
 @step(
     [JUDGEMENTS],
-    [*PRICED, *PROJECTION, "large_losses", "development", "proposed_tables"],
-    ["losses", "models", "rates"],
+    [*PRICED, *PROJECTION, "large_losses", "development", "proposed_tables", "set_aside"],
+    ["policies.exclude", "losses", "models", "rates"],
 )
 def list_judgements(context: Context) -> pl.DataFrame:
     table = context.table
     settings = context.settings
     found = [
+        *on_policies(table("set_aside"), settings.policies.exclude),
         *on_losses(table, settings.losses),
         *on_models(table, settings.models),
         *on_rates(table("proposed_tables"), settings.rates),

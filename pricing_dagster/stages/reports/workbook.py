@@ -17,6 +17,8 @@ _TEXT_WIDTH = 110  # characters
 _LINE_HEIGHT = 15  # points
 _ROW_PADDING = 6
 _EXHIBITS = (
+    "judgements",
+    "scenarios",
     "bridge",
     "reconciliation",
     "trend",

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.core import words
+from pricing_dagster.stages.audit.judgements import Judgement
 from pricing_dagster.stages.losses.settings import Losses, Selection, Year
-from pricing_dagster.stages.reports.judgements.schemas import Judgement
 from pricing_dagster.stages.tables import Tables
 
 c = pl.col

@@ -8,6 +8,7 @@ import numpy as np
 from pricing_dagster.core import words
 from pricing_dagster.core.arrays import Floats, total_by, weighted_quantile
 from pricing_dagster.core.levels import level_key
+from pricing_dagster.stages.audit.judgements import Judgement
 from pricing_dagster.stages.features.spec import SPECIAL_LABELS, Feature
 from pricing_dagster.stages.governance.performance import measure
 from pricing_dagster.stages.losses.peril import TARGETS
@@ -15,7 +16,6 @@ from pricing_dagster.stages.models.explain import sample_by_exposure
 from pricing_dagster.stages.models.pricing import PricingModels
 from pricing_dagster.stages.models.settings import FactorJudgement, InteractionJudgement, Models
 from pricing_dagster.stages.models.treatment import scale_by_code
-from pricing_dagster.stages.reports.judgements.schemas import Judgement
 from pricing_dagster.stages.tables import Tables
 
 _MOST_LEVELS_LISTED = 25

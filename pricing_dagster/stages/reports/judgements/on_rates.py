@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import polars as pl
 
 from pricing_dagster.core import words
+from pricing_dagster.stages.audit.judgements import Judgement
 from pricing_dagster.stages.features.tariff.tables import Tariff
 from pricing_dagster.stages.rates.settings import Rates, TableJudgement
 from pricing_dagster.stages.rates.table_rules import cell_of, table_number
-from pricing_dagster.stages.reports.judgements.schemas import Judgement
 
 c = pl.col
 
