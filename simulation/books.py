@@ -13,7 +13,14 @@ from pricing_dagster.project.folder import load_choices
 from pricing_dagster.store.store import Store
 
 VALUATION = date(2025, 12, 31)
-NOT_FOR_GATES = ("trace_frontier", "measure_impact", "explain_models", "draw_exhibits")
+NOT_FOR_GATES = (
+    "trace_frontier",
+    "measure_impact",
+    "explain_models",
+    "study_models",
+    "work_out_scenarios",
+    "draw_exhibits",
+)
 
 
 def edit_settings(folder: Path, changes: dict) -> None:

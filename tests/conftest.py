@@ -26,7 +26,7 @@ def large_book():
 def drafted(large_book, tmp_path_factory):
     """A review of the large book, in memory."""
     folder = make_project(tmp_path_factory.mktemp("drafted"), large_book, {"models.trials": 4})
-    return review_in_memory(folder, "draw_exhibits", skip=())
+    return review_in_memory(folder, "list_judgements", skip=())
 
 
 @pytest.fixture(scope="session")
