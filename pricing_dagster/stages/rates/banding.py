@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -11,27 +12,52 @@ from pricing_dagster.stages.features.spec import Feature
 from pricing_dagster.stages.features.tariff.tables import MISSING, UNSEEN, Factor, Pair, Tariff
 
 OWN_LEVELS = 25  # a factor with no more levels than this keeps a relativity for each
-_LEAST_SHARE = 0.004  # of exposure, in a band
+_DISTINCT = 0.07  # neighbours whose log prices are this far apart are not joined merely because one is thin
+_AT_AN_END = 4  # the first and last bands hold the extremes, so there half that distance is enough
+_LEAST_TERMS = 50  # in a band, if that is within the next line's shares of exposure
+_LEAST_SHARES = (0.001, 0.004)
 _MOST_SLOTS = 250  # many levels are first pooled into this many, in order of their effect
 _PAIR_GROUPS = 6  # at most, along each side of a two-way table
 _PAIR_CREDIBILITY_TERMS = 5  # a cell with this many terms shows half of its residual
 _PAIR_TOLERANCE = 40  # joining two bands may lose one part in this of the table's gain
 
 
-def merge_neighbours(values: Floats, weight: Floats, most: int, tolerance: float, least_weight: float = 0) -> Ints:
+@dataclass(frozen=True)
+class Fineness:
+    """At `most` this many bands, none under `least_weight`. Joining two may cost up to `tolerance`.
+
+    A band of `least_weight` or more counts as if it weighed at least `counts_as`.
+    """
+
+    most: int
+    tolerance: float
+    least_weight: float = 0.0
+    counts_as: float = 0.0
+
+    @classmethod
+    def of_a_factor(cls, most: int, tolerance: float, terms: float) -> "Fineness":
+        """Weights are shares of exposure. By those alone, young drivers or a malus would join their neighbours."""
+        return cls(most, tolerance, float(np.clip(_LEAST_TERMS / terms, *_LEAST_SHARES)), tolerance / _DISTINCT**2)
+
+
+def merge_neighbours(values: Floats, weight: Floats, fineness: Fineness) -> Ints:
     """A group for each row of `values`.
 
     Neighbours join, cheapest first, until few enough are left and the next would cost too much. The cost is
-    Ward's: w1 w2 / (w1 + w2) x the squared distance between their means. None is left under `least_weight`.
+    Ward's: w1 w2 / (w1 + w2) x the squared distance between their means.
     """
     starts = rows = np.arange(len(weight))
     values = values.astype(float)
     weight = weight + 1e-12
     while len(starts) > 1:
         joint = weight[:-1] + weight[1:]
-        cost = weight[:-1] * weight[1:] / joint * (np.diff(values, axis=0) ** 2).sum(axis=1)
-        if len(starts) <= most and cost.min() > tolerance:
-            thin = np.minimum(weight[:-1], weight[1:]) < least_weight
+        fullness = np.minimum(np.minimum(weight[:-1], weight[1:]) / max(fineness.least_weight, 1e-12), 1)
+        least_at_stake = fineness.counts_as * fullness
+        least_at_stake[[0, -1]] *= _AT_AN_END
+        at_stake = np.maximum(weight[:-1] * weight[1:] / joint, least_at_stake)
+        cost = at_stake * (np.diff(values, axis=0) ** 2).sum(axis=1)
+        if len(starts) <= fineness.most and cost.min() > fineness.tolerance:
+            thin = fullness < 1
             if not thin.any():
                 break
             cost = np.where(thin, cost, np.inf)
@@ -63,18 +89,14 @@ def range_names(cuts: Sequence[float]) -> list[str]:
     return [f"under {text[0]}", *(f"{low} to under {high}" for low, high in pairwise(text)), f"{text[-1]} and over"]
 
 
-def numeric_factor(
-    feature: Feature, effects: Floats, share: Floats, most: int, tolerance: float, apart: float | None
-) -> Factor:
+def numeric_factor(feature: Feature, effects: Floats, share: Floats, fineness: Fineness, apart: float | None) -> Factor:
     """`effects` has a row for each code, and a column for each price to be followed.
 
     The value `apart` gets its own band.
     """
     points = np.array(feature.points)
     changes = (
-        np.diff(merge_neighbours(effects[1:], share[1:], most, tolerance, _LEAST_SHARE)) != 0
-        if len(points)
-        else np.zeros(0, dtype=bool)
+        np.diff(merge_neighbours(effects[1:], share[1:], fineness)) != 0 if len(points) else np.zeros(0, dtype=bool)
     )
     changes |= (points[:-1] == apart) | (points[1:] == apart)
     cuts = tuple(roundest(float(points[at]), float(points[at + 1])) for at in np.flatnonzero(changes))
@@ -86,7 +108,7 @@ def natural_order(level: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), level)
 
 
-def level_factor(feature: Feature, effects: Floats, share: Floats, most: int, tolerance: float) -> Factor:
+def level_factor(feature: Feature, effects: Floats, share: Floats, fineness: Fineness) -> Factor:
     """A band for each level or, where there are many, for each group of levels with like effects."""
     if len(feature.levels) <= OWN_LEVELS:
         names = sorted(feature.levels, key=natural_order)
@@ -97,7 +119,7 @@ def level_factor(feature: Feature, effects: Floats, share: Floats, most: int, to
     slot = np.arange(len(order)) * min(len(order), _MOST_SLOTS) // len(order)
     weight = np.bincount(slot, share[order])
     means = np.bincount(slot, (share * effects[:, 0])[order]) / weight
-    group = merge_neighbours(means[:, None], weight, most, tolerance / 4, _LEAST_SHARE)[slot]
+    group = merge_neighbours(means[:, None], weight, replace(fineness, tolerance=fineness.tolerance / 4))[slot]
     levels = {feature.levels[level]: int(band) for level, band in zip(order, group, strict=True)}
     return Factor(
         feature.name, (*(f"group {band + 1}" for band in range(group.max() + 1)), MISSING, UNSEEN), levels=levels
@@ -149,5 +171,5 @@ def _groups(factor: Factor, mean: Floats, weight: Floats, gain: float) -> Ints:
         pattern = np.linalg.svd(profile * np.sqrt(size)[:, None], full_matrices=False)[2][0]
         order = np.argsort(profile @ (pattern * np.sign(pattern[np.abs(pattern).argmax()])), kind="stable")
     group = np.empty(len(size), dtype=int)
-    group[order] = merge_neighbours(profile[order], size[order], _PAIR_GROUPS, gain / _PAIR_TOLERANCE)
+    group[order] = merge_neighbours(profile[order], size[order], Fineness(_PAIR_GROUPS, gain / _PAIR_TOLERANCE))
     return group

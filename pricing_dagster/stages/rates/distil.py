@@ -17,7 +17,7 @@ from pricing_dagster.stages.features.tariff.tables import Factor, Tariff
 from pricing_dagster.stages.glm.additive import Additive
 from pricing_dagster.stages.models.pricing import PricingModels
 from pricing_dagster.stages.models.settings import Models
-from pricing_dagster.stages.rates.banding import best_pair, level_factor, numeric_factor
+from pricing_dagster.stages.rates.banding import Fineness, best_pair, level_factor, numeric_factor
 from pricing_dagster.stages.rates.declared import declared_factor, held_tables
 from pricing_dagster.stages.rates.design import Design
 from pricing_dagster.stages.rates.layouts import crossed, own_bands, widened
@@ -51,6 +51,11 @@ class Priced:
     codes: Ints
     exposure: Floats
     price: Floats
+
+    @property
+    def terms(self) -> Floats:
+        """How many terms each row stands for. A cell holds many."""
+        return np.asarray(self.exposure / min(self.exposure.mean(), 1))
 
 
 def fit_relativities(
@@ -176,6 +181,7 @@ def _one_way_layout(
     factors = {factor.feature: factor for factor in tariff.factors}
     required = {brief.tenure, *(name for pair in brief.judgements.interactions if pair.use for name in pair.features)}
     tolerance = _BAND_TOLERANCE * variance + 1e-6
+    fineness = Fineness.of_a_factor(brief.settings.max_bands, tolerance, technical.terms.sum())
     importance = {}
     for index, feature in enumerate(features):
         weight = total_by(technical.codes[index], share, feature.size)
@@ -190,11 +196,9 @@ def _one_way_layout(
         elif today:
             factors[feature.name] = _with_new_levels(today, feature, weight)
         elif declared:
-            factors[feature.name] = _with_the_rest(
-                declared, feature, effects, weight, brief.settings.max_bands, tolerance
-            )
+            factors[feature.name] = _with_the_rest(declared, feature, effects, weight, fineness)
         elif (deviations > _LEAST_EFFECTS[: len(signals)]).any() or feature.name in required:
-            factor = _banded(feature, effects, weight, tolerance, brief.settings)
+            factor = _banded(feature, effects, weight, fineness, brief.settings)
             if factor.ordinary + feature.has_missing > 1 or feature.name in required:
                 factors[feature.name] = factor
     return widened(tariff, tuple(factors.values())), importance
@@ -221,27 +225,25 @@ def _possible_pairs(
     return required, [pair for pair in combinations(sorted(free[:_PAIR_CANDIDATES]), 2) if verdict(pair) is None]
 
 
-def _banded(feature: Feature, effects: Floats, share: Floats, tolerance: float, settings: Rates) -> Factor:
+def _banded(feature: Feature, effects: Floats, share: Floats, fineness: Fineness, settings: Rates) -> Factor:
     """Under a renewal rule, new business gets a band of its own."""
     if not feature.is_numeric:
-        return level_factor(feature, effects, share, settings.max_bands, tolerance)
+        return level_factor(feature, effects, share, fineness)
     rule = settings.renewal_rule
     new_business = None
     if rule and rule.feature == feature.name:
         new_business = pl.Series([rule.new_business]).cast(pl.Float64, strict=False).item()
-    return numeric_factor(feature, effects, share, settings.max_bands, tolerance, new_business)
+    return numeric_factor(feature, effects, share, fineness, new_business)
 
 
-def _with_the_rest(
-    declared: Factor, feature: Feature, effects: Floats, share: Floats, most: int, tolerance: float
-) -> Factor:
+def _with_the_rest(declared: Factor, feature: Feature, effects: Floats, share: Floats, fineness: Fineness) -> Factor:
     """The levels that are in none of an actuary's groups are banded as usual."""
     rest = [code for code, level in enumerate(feature.levels, 1) if level not in (declared.levels or ())]
     if not rest:
         return declared
     codes = [0, *rest, feature.size - 1]
     others = replace(feature, levels=tuple(feature.levels[code - 1] for code in rest))
-    return crossed(declared, level_factor(others, effects[codes], share[codes], most, tolerance))
+    return crossed(declared, level_factor(others, effects[codes], share[codes], fineness))
 
 
 def _additive_effects(models: PricingModels, technical: Priced) -> list[Floats]:
@@ -260,7 +262,7 @@ def _additive_effects(models: PricingModels, technical: Priced) -> list[Floats]:
 
 def _effects(priced: Priced, effects: list[Floats], sweeps: int) -> list[Floats]:
     """Each code's effect on the log price, by backfitting from a first guess."""
-    weight = priced.exposure / min(priced.exposure.mean(), 1)  # in terms, of which a cell holds many
+    weight = priced.terms
     least_price = np.median(priced.price) / 100 + 1e-9  # a nil premium has no logarithm
     residual = np.log(np.maximum(priced.price, least_price))
     residual = residual - sum(effect.take(codes) for effect, codes in zip(effects, priced.codes, strict=True))
