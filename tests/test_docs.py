@@ -15,6 +15,7 @@ from pricing_dagster.stages import STAGES
 from tests.support import DATED, ROOT, copy_of, pricing
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUN_ON_BOOKS = ("judgement.md", "examples.md")  # by test_examples.py
 
 
 def blocks(page, language):
@@ -40,7 +41,9 @@ def test_a_pages_commands_run(page, review, tmp_path, monkeypatch):
 
 
 def test_the_yaml_examples_are_valid_settings():
-    examples = [yaml.safe_load(block) for page in PAGES for block in blocks(page, "yaml")]
+    examples = [
+        yaml.safe_load(block) for page in PAGES if page.name not in RUN_ON_BOOKS for block in blocks(page, "yaml")
+    ]
     assert len(examples) >= 5
     for example in examples:
         Deployment.model_validate(example) if "store" in example else Settings.model_validate(DATED | example)

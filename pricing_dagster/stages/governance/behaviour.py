@@ -30,7 +30,7 @@ class Drift(NamedTuple):
     is_significant: bool
 
 
-@gate(advice="Smooth or band the feature, or declare its direction under features.monotone.")
+@gate(advice="Give the feature more smoothing under models.factors, which also keeps it from the trees.")
 def robustness(evidence: Evidence) -> Iterator[Result]:
     """The mean absolute change in price when a numeric feature moves 2% either way, for those with most."""
     release = evidence.release
@@ -57,7 +57,7 @@ def robustness(evidence: Evidence) -> Iterator[Result]:
         yield Result(verdict(moves[at] > limit, is_significant=True), finding, moves[at], limit, list(changes)[at])
 
 
-@gate(advice="Check the direction under features.monotone against the one-way chart.")
+@gate(advice="Check the direction against the one-way chart, and correct or remove it under features.monotone.")
 def monotonicity(evidence: Evidence) -> Iterator[Result]:
     """A declared direction must hold in the models, in the proposed tables and in the claims."""
     declared = [
@@ -148,7 +148,10 @@ def drift_results(drifts: Mapping[str, Drift], settings: Governance) -> Iterator
         yield Result(found, finding, index, settings.drift, name)
 
 
-@gate(advice="Check that the feature is coded as before, and that the change of mix is real.")
+@gate(
+    advice="If the feature was recoded, map it back in features.transforms. If part of the book has gone, take it out"
+    " with policies.exclude. If the mix has really moved, say so under governance.waivers."
+)
 def drift(evidence: Evidence) -> Iterator[Result]:
     """Each feature's mix in the holdout, against that in the training years."""
     holdout = evidence.holdout

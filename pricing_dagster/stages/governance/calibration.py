@@ -100,7 +100,10 @@ def holdout_level(evidence: Evidence) -> HoldoutLevel:
     return HoldoutLevel(float(costs.actual.sum() / costs.expected.sum()), float(log_error), z_scores)
 
 
-@gate(advice="Find what moved the level, and select the trend, step or development that explains it.")
+@gate(
+    advice="Find what moved the level. Select the trend or declare the step under losses.selections, give "
+    "losses.development, or keep unlike years from the level under losses.years."
+)
 def calibration(evidence: Evidence) -> Iterator[Result]:
     """Actual over expected cost on the holdout, capped and then with large losses."""
     if evidence.holdout.expected_count.sum() < LEAST_CLAIMS:
@@ -122,7 +125,11 @@ def calibration(evidence: Evidence) -> Iterator[Result]:
     yield from underpriced_book(evidence)
 
 
-@gate(advice="Look at the band that is off in the lift chart, or at its large losses, and for a feature missing there.")
+@gate(
+    advice="Look for a missing feature with models.candidates, and for a year that differs in actual_over_expected. "
+    "Add the one under features or weight the other under losses.years, or relax a judgement under "
+    "models.factors. For large losses, select a higher cap under losses.selections."
+)
 def calibration_by_band(evidence: Evidence) -> Iterator[Result]:
     """Actual over expected cost in each fifth of risks by price, relative to the book's."""
     holdout = evidence.holdout

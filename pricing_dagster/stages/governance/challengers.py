@@ -122,7 +122,10 @@ def _challenge(
     return _judge(evidence, name, [_compare(evidence, outcome, price, rival) for outcome in outcomes])
 
 
-@gate(advice="The models found patterns that did not last: find what changed, or use fewer features.")
+@gate(
+    advice="The models found patterns that did not last, which actual_over_expected shows by year. Leave the feature "
+    "out under models.factors, or weight the years that differ under losses.years."
+)
 def challenger_flat(evidence: Evidence) -> Iterator[Result]:
     """Frequency and severity apart, since skill in one can hide harm in the other."""
     holdout = evidence.holdout
@@ -164,7 +167,10 @@ def challenger_glm(evidence: Evidence) -> Iterator[Result]:
     yield _challenge(evidence, "the GLM", evidence.glm.prices.pure_premium)
 
 
-@gate(advice="Today's tariff ranks risks better: add the rating factors that it has and the model lacks.")
+@gate(
+    advice="Today's tariff ranks risks better: add its rating factors under features, or start from it with "
+    "models.towards_current_tariff."
+)
 def challenger_tariff(evidence: Evidence) -> Iterator[Result]:
     """The models against each term's premium at current rates."""
     if evidence.rates is None:
@@ -173,7 +179,7 @@ def challenger_tariff(evidence: Evidence) -> Iterator[Result]:
         yield _challenge(evidence, "today's tariff", evidence.rates[evidence.holdout.terms])
 
 
-@gate(advice="Keep the approved review, or restore the features that it had.")
+@gate(advice="Keep the approved review, or restore its features and models.factors.")
 def challenger_approved(evidence: Evidence) -> Iterator[Result]:
     """Against the approved review, on only the experience after its valuation date."""
     approved = evidence.table("approved_prices")

@@ -9,7 +9,10 @@ from pricing_dagster.stages.intervals.coverage import TOLERANCE
 from pricing_dagster.stages.intervals.summary import coverage_summary
 
 
-@gate(advice="Do not quote the intervals: find what changed in the holdout, or try another intervals.score.")
+@gate(
+    advice="Do not quote the intervals. Try another intervals.score or, to release prices without intervals, say why "
+    "under governance.waivers."
+)
 def coverage(evidence: Evidence) -> Iterator[Result]:
     """The worst row of the `coverage` table, which holds the tests, for each kind of interval that fails."""
     table = evidence.table("coverage")

@@ -69,7 +69,10 @@ def _moves(evidence: Evidence, peril: str, target: str) -> Iterator[_Move]:
         yield _Move(peril, target, words, np.log1p(change), np.log1p(change), error)
 
 
-@gate(advice="Find the cause. Correct the data, or declare a real step under losses.selections.")
+@gate(
+    advice="Find the cause. Correct the data, declare a real step under losses.selections, or keep the years that "
+    "differ from the level under losses.years."
+)
 def unexplained_experience(evidence: Evidence) -> Iterator[Result]:
     """Moves from one year to the next, net of mix, trend and declared steps."""
     limit = evidence.settings.unexplained_experience

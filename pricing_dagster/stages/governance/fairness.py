@@ -107,20 +107,29 @@ def _some_pair_differs(evidence: Evidence, groups: Groups, relative: Floats, lim
     return bool((is_material & (z > critical_z(pairs))).any())
 
 
-@gate(advice="Find why today's premium loads one group more, and correct the tariff or justify it.")
+@gate(
+    advice="Find why today's premium loads one group more. The proposed tables cannot use the column, so until they "
+    "have earned, record the cause under governance.waivers."
+)
 def loss_ratio_parity(evidence: Evidence) -> Iterator[Result]:
     """Premium is known, so the only noise is the models' own sampling error."""
     limit = evidence.settings.loss_ratio_parity
     return _parity(evidence, "premium_over_expected", "Premium over expected cost", limit, evidence.learning_share)
 
 
-@gate(advice="Record which risk factors explain the gap.")
+@gate(
+    advice="Record which risk factors explain the gap, or make the column a control under models.factors, so that "
+    "none stands in for it."
+)
 def group_mean_gap(evidence: Evidence) -> Iterator[Result]:
     """Lawful risk factors may explain a gap in the mean price, so this only warns."""
     return _parity(evidence, "mean_price", "The mean price", evidence.settings.group_mean_gap, noise=None)
 
 
-@gate(advice="The model misprices a group: look for a lawful feature that explains the difference.")
+@gate(
+    advice="The models misprice a group. Look for a lawful feature with models.candidates. If only the protected "
+    "column explains it, say so under governance.waivers."
+)
 def calibration_parity(evidence: Evidence) -> Iterator[Result]:
     """Actual over expected capped cost, which has the noise of both the holdout and the models."""
     noise = 1 + evidence.learning_share
@@ -128,7 +137,10 @@ def calibration_parity(evidence: Evidence) -> Iterator[Result]:
     return _parity(evidence, "actual_over_expected", "Actual over expected cost", limit, noise)
 
 
-@gate(advice="The model is less accurate for one group: look for a feature missing there.")
+@gate(
+    advice="The models are less accurate for one group. Look for a missing feature with models.candidates. If the "
+    "group only has fewer claims, say so under governance.waivers."
+)
 def error_parity(evidence: Evidence) -> Iterator[Result]:
     """Sum of |actual - expected| over expected cost, which is taken to have half the variance of their ratio."""
     noise = (1 + evidence.learning_share) / 2
@@ -136,7 +148,10 @@ def error_parity(evidence: Evidence) -> Iterator[Result]:
     return _parity(evidence, "relative_error", "Error for each unit of expected cost", limit, noise)
 
 
-@gate(advice="Justify the feature as a risk factor in its own right, or remove it.")
+@gate(
+    advice="Justify the feature as a risk factor in its own right, or under models.factors leave it out or make the "
+    "protected column a control."
+)
 def proxy(evidence: Evidence) -> Iterator[Result]:
     """The range over groups of a feature's mean SHAP value, over its mean absolute value. It only warns."""
     return _for_each_column(evidence, lambda groups: _strongest_proxy(evidence, groups))

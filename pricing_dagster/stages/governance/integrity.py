@@ -13,7 +13,10 @@ _QUOTES = 90
 _SKEW_TOLERANCE = 1e-9
 
 
-@gate(advice="Give the policies dates or a year, and at least two years of them, or waive this gate.")
+@gate(
+    advice="Give at least two years of terms, with policies.start_date or policies.year. If there are none, say so "
+    "under governance.waivers."
+)
 def out_of_time(evidence: Evidence) -> Iterator[Result]:
     """The holdout must follow all the rows that the judged models were trained on."""
     fold = evidence.book.cv_folds.row(-1, named=True)
@@ -48,7 +51,7 @@ def split_overlap(evidence: Evidence) -> Iterator[Result]:
     yield Result("fail" if shared else "pass", finding, shared, 0)
 
 
-@gate(advice="Make every transform depend on its own row alone, and run the review again.")
+@gate(advice="Make every function in features.transforms depend on its own row alone, and run the review again.")
 def train_serve_skew(evidence: Evidence) -> Iterator[Result]:
     """Price some of the book's own rows as quotes, from the stored models, together and alone."""
     released = evidence.predictions.where("basis", "release")

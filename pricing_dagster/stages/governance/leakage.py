@@ -67,7 +67,7 @@ def knows_the_outcome(outcomes: Outcomes, codes: Ints, feature: Feature) -> tupl
     return power, _rules_claims_out(outcomes, codes, feature) or _promises_a_claim(outcomes, codes, feature)
 
 
-@gate(advice="Remove the feature, or replace it with its value as known when the term began.")
+@gate(advice="Remove it from features, or replace it with its value as known when the term began.")
 def leakage(evidence: Evidence) -> Iterator[Result]:
     """No feature may be known only after a claim, or copy the cost or a price."""
     release = evidence.release

@@ -96,7 +96,10 @@ def _is_developed_by_month(evidence: Evidence) -> bool:
     return bool(((young["cost_share"] - 1).abs() < evidence.settings.maturity / 4).all())
 
 
-@gate(advice="Load the missing claims, give development under losses, or set an earlier valuation_date.")
+@gate(
+    advice="Load the missing claims, give losses.development, or set an earlier valuation_date. Where claims have no "
+    "dates, take out the youngest terms with policies.exclude."
+)
 def maturity(evidence: Evidence) -> Result:
     """How far the last quarter or year falls short of what earlier ones suggest, after development and trend."""
     extract = evidence.table("extract").row(0, named=True)

@@ -106,7 +106,7 @@ def _metric_error(valid: Validation, metric: str) -> float:
 
 
 def _metric_gate(metric: Metric) -> Gate[Evidence]:
-    @gate(name=metric, advice="Improve the features, or review the bound under governance.performance.")
+    @gate(name=metric, advice="Add to features, or review the bound under governance.performance.")
     def within_bound(evidence: Evidence) -> Result:
         bounds = {"lorenz_gini": Bound(min_score=0), **evidence.settings.performance}
         figure = evidence.table("performance").filter(basis="judged", model="model")[metric][0]
@@ -139,7 +139,10 @@ def _gini_error(evidence: Evidence, valid: Validation) -> float:
     return max(standard_error(valid, "capped_gini"), modelled)
 
 
-@gate(advice="Find what changed between the folds' years before relying on the ranking.")
+@gate(
+    advice="Find what changed, in actual_over_expected by year. Leave the feature out under models.factors, or end "
+    "the review before unsound data with valuation_date."
+)
 def stability(evidence: Evidence) -> Iterator[Result]:
     """The greatest fall in Gini on capped cost, from one fold to a later one."""
     folds = ((name, valid.afresh()) for name, valid in evidence.folds.items())

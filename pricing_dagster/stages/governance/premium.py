@@ -70,7 +70,7 @@ def rate_level(evidence: Evidence) -> Iterator[Result]:
     yield _reconciled(evidence, "rate_level", evidence.settings.rate_level, "It needs premium, and dates or a year.")
 
 
-@gate(advice="Supply the tariff in force, or give the change that brought it in under rates.rate_changes.")
+@gate(advice="Give the tariff in force as rates.current_tariff, or its change under rates.rate_changes.")
 def current_tariff(evidence: Evidence) -> Iterator[Result]:
     """A supplied tariff against the premium charged, at today's rates."""
     limit = evidence.settings.current_tariff

@@ -9,6 +9,7 @@ from pricing_dagster.core.arrays import Floats, Ints, Mask
 from pricing_dagster.stages.features.spec import Feature
 from pricing_dagster.stages.glm.rows import Rows
 from pricing_dagster.stages.losses.peril import PerilExperience, Target
+from pricing_dagster.stages.models.current_tariff import borne_out
 from pricing_dagster.stages.models.settings import Models
 from pricing_dagster.stages.models.training import Fit, add_trees, fit_relativities
 from pricing_dagster.stages.models.treatment import Shape
@@ -31,9 +32,8 @@ class Learner:
     settings: Models
     centre: Sequence[Floats] = ()
 
-    @property
-    def _shape(self) -> Shape:
-        return Shape.of(self.features, self.priced, self.settings, self.centre)
+    def _shape(self, rows: Rows) -> Shape:
+        return Shape.of(self.features, self.priced, self.settings, borne_out(self.centre, rows))
 
     def _rows(self, blocks: Mask) -> Rows:
         return self.peril.rows(self.target, blocks, self.codes)
@@ -42,14 +42,19 @@ class Learner:
         return self.peril.priced_excess(blocks) if self.target == "severity" else None
 
     def tune(self, folds: Sequence[tuple[Mask, Mask]]) -> Study:
-        shape = self._shape
-        splits = [(shape.rows(self._rows(train)), shape.rows(self._rows(valid))) for train, valid in folds]
-        return tune(splits, shape.features, self.settings.trials, self.settings.seed)
+        splits = []
+        features = self.features
+        for train, valid in folds:
+            rows = self._rows(train)
+            shape = self._shape(rows)
+            features = shape.features
+            splits.append((shape.rows(rows), shape.rows(self._rows(valid))))
+        return tune(splits, features, self.settings.trials, self.settings.seed)
 
     def fit(self, blocks: Mask, choice: Choice | None) -> Fit:
         """With the judgements, and the trees that tuning chose."""
-        shape = self._shape
         rows = self._rows(blocks)
+        shape = self._shape(rows)
         shaped = shape.rows(rows)
         excess = self._excess(blocks)
         if excess is not None:
@@ -71,7 +76,7 @@ class Learner:
         """Another review's trees in these codes, blind to what the judgements keep from trees."""
         former = [old.codes_for(new) for old, new in zip(fitted_to, self.features, strict=False)]
         inputs = trees.inputs.recoded(former)
-        treatments = self._shape.treatments
+        treatments = Shape.of(self.features, self.priced, self.settings, self.centre).treatments
         values = []
         for index, own in zip(inputs.features, inputs.values, strict=True):
             group = treatments[index].code * treatments[index].feature.guidance.is_for_trees
