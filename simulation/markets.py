@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from pricing_dagster.stages.features.tariff.tables import MISSING, Factor, Tariff
+from pricing_dagster.stages.models.settings import Models
 from pricing_dagster.stages.rates.cells import Cells
 from pricing_dagster.stages.rates.design import Design
 from pricing_dagster.stages.rates.market import Market
 from pricing_dagster.stages.rates.settings import Rates
+from pricing_dagster.stages.rates.table_rules import table_rules
 
 
 def random_market(policies, sizes, seed=0, *, error=0.1, elasticity=-1.0, directions=None, **settings):
@@ -33,4 +35,5 @@ def random_market(policies, sizes, seed=0, *, error=0.1, elasticity=-1.0, direct
     book = Cells(
         Design(cells, current.sizes, policies), exposure, premium, premium * ratio, np.log(ratio), 0.85, elasticity
     )
-    return Market(book, current, technical, directions or {}, Rates(**settings))
+    rates = Rates(**settings)
+    return Market(book, current, technical, directions or {}, rates, table_rules(technical, current, rates, Models()))

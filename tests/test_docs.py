@@ -29,6 +29,8 @@ def test_a_pages_commands_run(page, review, tmp_path, monkeypatch):
     """On a small copy of the demo. `pricing ui` does not end, and has tests of its own."""
     copy_of(review.folder, tmp_path / "demo")
     monkeypatch.chdir(tmp_path)
+    with (tmp_path / "demo/review.yaml").open("a", encoding="utf-8") as settings:
+        settings.writelines(block for block in blocks(page, "yaml") if block.startswith("scenarios"))
     for line in (line for block in blocks(page, "bash") for line in block.splitlines()):
         program, *arguments = shlex.split(line)
         ran = pricing(*arguments, *["--help"] * (arguments[0] == "ui"))

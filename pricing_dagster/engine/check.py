@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -13,9 +14,9 @@ from pricing_dagster.core.packing import packed
 from pricing_dagster.core.periods import Quarter
 from pricing_dagster.core.words import listed
 from pricing_dagster.engine.draft import Draft
+from pricing_dagster.engine.order import steps_needed_for
 from pricing_dagster.project.folder import Choices
-from pricing_dagster.stages.features import steps as features_steps
-from pricing_dagster.stages.folds import steps as folds_steps
+from pricing_dagster.stages.folds.years import require_weight
 from pricing_dagster.stages.governance.gates import advice_by_gate
 from pricing_dagster.stages.governance.projection import unstated_development
 from pricing_dagster.stages.governance.waivers import check_gate_names
@@ -23,23 +24,14 @@ from pricing_dagster.stages.ingest import steps as ingest_steps
 from pricing_dagster.stages.ingest.exclusions import exclusion_totals
 from pricing_dagster.stages.ingest.reconciliation import REMEDIES, faults, totals_read
 from pricing_dagster.stages.ingest.windows import by_year
-from pricing_dagster.stages.losses import steps as losses_steps
+from pricing_dagster.stages.losses.peril import require_perils
 from pricing_dagster.stages.losses.projection import effective_date
-from pricing_dagster.stages.rates import steps as rates_steps
+from pricing_dagster.stages.models.treatment import scale_by_code
 from pricing_dagster.stages.rates.current import levels_priced_as_unseen, supplied_tariff
 from pricing_dagster.store.store import Store
 
-_LATER_STEPS = (
-    losses_steps.read_development_triangle,
-    rates_steps.estimate_demand,
-    folds_steps.split_folds,
-    features_steps.derive_features,
-    features_steps.describe_features,
-    features_steps.read_current_tariff,
-    losses_steps.choose_caps,
-    losses_steps.cap_large_losses,
-    losses_steps.compare_extracts,
-    losses_steps.develop_claims,
+_LATER_STEPS = steps_needed_for(
+    ["supplied_triangle", "demand", "supplied_tariff", "current_relativities", "controls", "development"]
 )
 
 
@@ -116,14 +108,25 @@ def check_project(choices: Choices, store: Store, quarter: Quarter | None, today
                 for name, levels in levels_priced_as_unseen(tariff, spec).items()
             ]
 
+    def check_models() -> None:
+        settings = choices.settings.models
+        found.attempt(partial(require_weight, draft.table.book))
+        require_perils("models", settings.perils_named, draft.table("capped_claims")["peril"].unique().sort().to_list())
+        for feature in draft.table.spec("release").features:
+            for factor in settings.factors:
+                if factor.fixed and factor.feature == feature.name:
+                    found.attempt(partial(scale_by_code, feature, factor.fixed))
+
     found.attempt(lambda: check_gate_names(choices.settings.governance.waivers, advice_by_gate(choices.gates)))
     if found.attempt(read):
         found.attempt(earn)
     for step in _LATER_STEPS:
-        if set(step.inputs) <= set(draft.frames):
-            found.attempt(lambda step=step: draft.build(step))  # type: ignore[misc]
+        if step.stage != "ingest" and set(step.inputs) <= set(draft.frames):
+            found.attempt(partial(draft.build, step))
     if {"supplied_tariff", "feature_spec"} <= set(draft.frames):
         found.attempt(check_tariff)
+    if {"capped_claims", "feature_spec"} <= set(draft.frames):
+        found.attempt(check_models)
     if "development" in draft.frames and (unsaid := unstated_development(draft.table("development"))):
         found.notes.append(f"{unsaid} The release will stop there. {advice_by_gate(None)['development']}")
     if "cv_folds" in draft.frames:

@@ -39,3 +39,12 @@ VIEWS: dict[str, View] = {
     for stage in STAGES
     for name, view in import_module(f"pricing_dagster.stages.{stage}.views").VIEWS.items()
 }
+
+
+def steps_needed_for(assets: Iterable[str]) -> tuple[Step, ...]:
+    """Those that make these assets, and all upstream of them, in order."""
+    wanted = set(assets)
+    for step in reversed(STEPS):
+        if wanted.intersection(step.assets):
+            wanted.update(step.inputs)
+    return tuple(step for step in STEPS if wanted.intersection(step.assets))

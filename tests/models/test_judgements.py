@@ -1,11 +1,15 @@
 """Each judgement on what a review learns from and on its models, on books where it is true."""
 
+import contextlib
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from glum import GeneralizedLinearRegressor
 
+from pricing_dagster import Project
 from pricing_dagster.core.errors import SettingsError
 from pricing_dagster.stages.glm.additive import Additive, Interaction
 from pricing_dagster.stages.models.treatment import averaged_over
@@ -66,10 +70,13 @@ def test_a_true_judgement_brings_prices_closer_to_the_truth(kind, tmp_path):
 
 
 def test_a_year_kept_from_the_level_brings_the_level_closer_to_the_truth(tmp_path):
-    book = simulate(60_000, 0, Truth(by_year=(1, 1, 1, 0.8, 1)))
-    lockdown = {"losses.years": [{"year": FIRST_YEAR + 3, "level": False, **WHY}]}
-    drafts = (fitted(book, tmp_path, changes) for changes in (None, lockdown))
-    without, judged = (abs(prices(draft, book.latest).sum() / book.latest["cost"].sum() - 1) for draft in drafts)
+    lockdown = {"losses.years": [{"year": FIRST_YEAR + 4, "level": False, **WHY}]}
+    errors = []
+    for seed in range(3):
+        book = simulate(60_000, seed, Truth(by_year=(1, 1, 1, 1, 0.8)))
+        drafts = (fitted(book, tmp_path, changes) for changes in (None, lockdown))
+        errors.append([prices(draft, book.latest).sum() / book.latest["cost"].sum() - 1 for draft in drafts])
+    without, judged = np.sqrt(np.mean(np.square(errors), axis=0))
     assert judged < without / 2
 
 
@@ -258,6 +265,8 @@ def test_past_and_future_trend_are_selected_apart(book, tmp_path):
 def test_a_judgement_that_cannot_be_followed_is_refused(changes, words, tmp_path):
     with pytest.raises(SettingsError, match=words):
         fitted(simulate(1_500, 0), tmp_path, changes)
+    with contextlib.suppress(SettingsError):  # raised at once if review.yaml alone shows the mistake
+        assert re.search(words, " ".join(Project(tmp_path).check().problems))
 
 
 def test_the_study_finds_a_missing_column_and_a_year_that_differs(tmp_path):

@@ -24,7 +24,7 @@ def acted(folder, premium=None, book=BOOK, **rates):
     policies, claims = simulate(book)
     policies = policies.with_columns(premium=c("premium") if premium is None else premium)
     write_book(folder, policies, claims, models={"trials": 0}, rates={"target_loss_ratio": 0.65} | rates)
-    return review_in_memory(folder, "measure_impact", skip=("explain_models", "trace_frontier")).frames
+    return review_in_memory(folder, "measure_impact").frames
 
 
 @given(st.integers(0, 10_000), st.floats(0.5, 0.9), st.sampled_from([0, -1, -3]), st.sampled_from([0.05, 0.15, 0.9]))

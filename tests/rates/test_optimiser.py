@@ -17,7 +17,9 @@ LIMITS = {"volume_floor": 0.93, "level_bound": 0.08, "policy_bound": 0.16}
 
 def posed(objective="indicated", target_loss_ratio=0.70, **limits):
     market = random_market(300, [3, 4, 2], error=0.15, elasticity=-0.7, objective=objective, **LIMITS | limits)
-    return market, *make_limits(market.cells, market.current, market.technical, target_loss_ratio, {}, market.settings)
+    return market, *make_limits(
+        market.cells, market.current, market.technical, target_loss_ratio, {}, market.settings, market.rules
+    )
 
 
 def best(objective, **changes):
@@ -127,7 +129,7 @@ def test_an_infeasible_target_names_its_limit_and_the_best_reachable():
     market = random_market(2_000, [5, 5], volume_floor=0.97, level_bound=0.05)
     blocked = market.aim_at(0.55)
     assert not blocked.meets_target
-    assert "volume_floor" in [row["limit"] for row in limit_rows(blocked, market.settings, np.zeros(1)) if row["binds"]]
+    assert "volume_floor" in [row["limit"] for row in limit_rows(blocked, market, np.zeros(1)) if row["binds"]]
     assert [market.aim_at(blocked.outcome.loss_ratio + step).meets_target for step in (0.001, -0.001)] == [True, False]
 
 

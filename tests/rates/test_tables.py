@@ -7,6 +7,7 @@ import pytest
 from pricing_dagster.core.errors import DataError
 from pricing_dagster.stages.features.tariff.exchange import export_files, read_tariff
 from pricing_dagster.stages.features.tariff.tables import MISSING, Factor, Tariff
+from pricing_dagster.stages.rates.banding import Fineness, merge_neighbours
 from pricing_dagster.stages.rates.distil import fit_relativities
 from pricing_dagster.store.files import write_folder
 from simulation.books import make_project, review_in_memory
@@ -87,7 +88,7 @@ def test_last_quarters_export_is_this_quarters_current_tariff(source, awkward):
 
     folder, before, proposed = awkward
     edit_settings(folder, {"rates.current_tariff": source})
-    frames = review_in_memory(folder, "choose_action").frames
+    frames = review_in_memory(folder).frames
     current = Tariff.from_frame(frames["rating_tables"], "current")
     assert np.array_equal(current.premium(frames["features"], 2), proposed.premium(frames["features"], 2))
     assert (frames["table_fit"]["current_from"][0], frames["rate_action"]["status"][0]) == ("supplied", "met")
@@ -117,9 +118,9 @@ def test_a_jagged_tariff_is_recovered_from_its_premiums():
     factors = tuple(Factor(name, (*map(str, range(12)), MISSING), tuple(np.arange(1.0, 12))) for name in "ab")
     true = Tariff(factors, (), 300, tuple(rng.lognormal(0, 1.2, (2, 13))))
     premium = true.rate(cells, 20_000)
-    assert fit_relativities(Tariff(factors), cells, premium, np.ones(20_000), {}).rate(cells, 20_000) == pytest.approx(
-        premium, rel=0.01
-    )
+    assert fit_relativities(Tariff(factors), cells, premium, np.ones(20_000), {}, {}).rate(
+        cells, 20_000
+    ) == pytest.approx(premium, rel=0.01)
 
 
 def test_the_tables_keep_the_skill_and_correct_the_wrong_tariff(drafted):
@@ -137,3 +138,16 @@ def test_impact_adds_up_to_the_action(drafted):
     assert (spread["share"].sum(), regions["share"].sum()) == pytest.approx((1, 1))
     assert regions["change"].min() < action["change"] < regions["change"].max()
     assert impact.filter(kind="mover")["terms"].min() >= 30
+
+
+def test_a_thin_band_is_kept_apart_only_if_its_risks_are_distinct():
+    ages = np.arange(18, 80)
+    share = np.where(ages < 21, 0.002, 1.0)
+    share[3:] *= (1 - share[:3].sum()) / share[3:].sum()
+    fineness = Fineness.of_a_factor(most=12, tolerance=1e-3, terms=100_000)
+
+    def youngest_band(loading):
+        price = np.where(ages < 21, loading, 0.0) + np.where(ages < 40, 0.3, 0.0)
+        return ages[merge_neighbours(price[:, None], share, fineness) == 0].max()
+
+    assert (youngest_band(0.25), youngest_band(0.01)) == (20, 39)

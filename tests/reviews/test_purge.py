@@ -59,9 +59,11 @@ def test_every_table_that_grows_with_the_book_is_purged(drafted):
     heights = {name: drafted.frames[name].height for step in STEPS for name in step.assets}
     kept = {name: height for name, height in heights.items() if name not in ROW_LEVEL}
     assert set(ROW_LEVEL) <= set(heights)
-    assert [name for name, height in kept.items() if height > heights["used_claims"] / 4] == []
+    long = [name for name, height in kept.items() if height > heights["used_claims"] / 4]
+    assert long == ["actual_over_expected"]  # which grows with the features and years, and not with the terms
     # set_aside holds no ids or cells, and the manual says that it stays.
     judged_by_hand = {"set_aside", "supplied_triangle", "supplied_tariff", "steps", "interactions"}
+    judged_by_hand |= {"year_weights", "current_relativities", "scenarios"}
     assert {name for name, height in kept.items() if height == 0} <= judged_by_hand
 
 

@@ -121,7 +121,7 @@ def test_the_record_the_pack_and_the_workbook_show_judgements_and_scenarios(seal
     with zipfile.ZipFile(sealed.pack.with_name("workbook.xlsx")) as workbook:
         sheets = workbook.read("xl/workbook.xml").decode()
     assert all(name in sheets for name in ("Judgements", "Scenarios"))
-    assert "registered" in pl.read_csv(sealed.pack.with_name("actual_over_expected.csv"))["feature"]
+    assert "registered" in pl.read_csv(sealed.pack.with_name("actual_over_expected.csv"), infer_schema=False)["feature"]
 
 
 def test_a_review_with_judgements_replays(sealed):

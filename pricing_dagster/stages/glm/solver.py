@@ -13,6 +13,7 @@ VARIANCE_UPDATES = 5  # before each Newton step, while the variances are being e
 TOLERANCE = 0.3  # a sweep that gains less penalised log-likelihood than this has converged
 _MAX_LOG_STEP = 4  # the most that one step may move any row's log prediction
 _STEP_LENGTHS = 0.5 ** np.arange(8)
+_ROUNDING = 1e-12  # of the objective. Were a last small step left to rounding, two processors would differ.
 _MONITORED_ROWS = 5_000
 _STALE_SHARE = 0.25  # of the Fisher weights, which may move between rows before the curvature is measured again
 _PRIOR_ROWS = 10  # a few costs can be fitted exactly by chance, so their dispersion about a flat rate keeps this weight
@@ -104,12 +105,12 @@ class Solver:
             log_predicted = self.log_predicted + length * shift
             predicted = np.exp(log_predicted)
             after = objective(log_predicted, predicted, start + length * change)
-            if after <= before:
+            if after <= before + _ROUNDING * abs(before):
                 self.log_predicted = log_predicted
                 self.predicted = predicted
                 for term, place in zip(block.terms, block.places, strict=True):
                     term.coefficients = term.coefficients + length * change[place]
-                return before - after
+                return max(before - after, 0.0)
         # Rounding can refuse every step at the optimum. Anywhere else, the slope still promises a gain.
         slope = self.rows.score(self.predicted) @ shift / self.dispersion - (start / prior) @ change
         if not np.isfinite(slope) or abs(slope) / 2 > TOLERANCE:

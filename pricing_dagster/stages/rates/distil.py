@@ -174,7 +174,9 @@ def _one_way_layout(
     """
     features = models.spec.features
     share = technical.exposure / technical.exposure.sum()
-    signals = [_effects(technical, _additive_effects(models, technical), _SWEEPS_FROM_MODEL)]
+    additive = _over_perils(models, technical)
+    signals = [_effects(technical, list(additive.effects), _SWEEPS_FROM_MODEL)]
+    in_pairs = _variance_in_pairs(additive, technical.codes, share)
     if charged is not None and brief.supplied is None:
         signals.append(_effects(charged, [np.zeros(feature.size) for feature in features], _SWEEPS_FROM_FLAT))
     tariff = brief.supplied or Tariff(())
@@ -187,6 +189,7 @@ def _one_way_layout(
         weight = total_by(technical.codes[index], share, feature.size)
         effects = np.column_stack([signal[index] for signal in signals])
         deviations = np.sqrt(weight @ (effects - weight @ effects) ** 2)
+        deviations[0] = np.sqrt(deviations[0] ** 2 + in_pairs[index])
         importance[feature.name] = float(deviations[0])
         declared = declared_factor(feature, brief.judgements)
         today = factors.get(feature.name)
@@ -246,7 +249,16 @@ def _with_the_rest(declared: Factor, feature: Feature, effects: Floats, share: F
     return crossed(declared, level_factor(others, effects[codes], share[codes], fineness))
 
 
-def _additive_effects(models: PricingModels, technical: Priced) -> list[Floats]:
+def _variance_in_pairs(additive: Additive, codes: Ints, share: Floats) -> Floats:
+    """What each feature's interactions add to the variance of log price. A two-way table needs both one-way tables."""
+    variances = np.zeros(len(codes))
+    for pair in additive.interactions:
+        effect = pair.effect(codes)
+        variances[list(pair.features)] += share @ (effect - share @ effect) ** 2
+    return variances
+
+
+def _over_perils(models: PricingModels, technical: Priced) -> Additive:
     """Each feature's effect averaged over perils. It knows the rare levels that a sample of rows does not."""
     prices = models.price(technical.codes[:, :: technical.codes.shape[1] // _SAMPLE + 1])
     costs = (prices.frequencies * prices.severities).sum(axis=1)
@@ -257,7 +269,7 @@ def _additive_effects(models: PricingModels, technical: Priced) -> list[Floats]:
     ]
     weighted = [model.additive.scaled(share) for share, model in regressions]
     weighted += [model.large.additive.scaled(share * model.large.share) for share, model in regressions if model.large]
-    return list(reduce(Additive.plus, weighted).effects)
+    return reduce(Additive.plus, weighted)
 
 
 def _effects(priced: Priced, effects: list[Floats], sweeps: int) -> list[Floats]:

@@ -203,7 +203,9 @@ PROPOSED_TABLES = Table(
         **RATING_TABLES.columns,
         "relativity": RELATIVITY,
         "premium_decimals": integer("On the base row, the decimals that a premium is rounded to.", nullable=True),
-        "forced_by": text("The rule that puts it outside its current and technical relativities.", nullable=True),
+        "forced_by": text(
+            "The rule or judgement that puts it outside its current and technical relativities.", nullable=True
+        ),
     },
 )
 RATE_LIMITS = Table(
