@@ -39,7 +39,7 @@ def _factor(**judgement):
 CHANGES = {
     "A table: select a level": lambda n: _table(feature="Region", select={"R24": 0.95 + n / 100}),
     "A table: bound it": lambda n: _table(feature="DrivAge", bound=0.02 + n / 100),
-    "A selection: severity trend": lambda n: _selection(what="severity_trend", value=0.02 + n / 100),
+    "A selection: the cap": lambda n: _selection(what="cap", value=30_000 + 1_000 * n),
     "A selection: the excess load": lambda n: _selection(what="excess_load", value=0.3 + n / 100),
     "A factor: bands": lambda n: _factor(feature="DrivAge", bands=[21, 25, 30 + n, 50, 70]),
     "A factor: a fixed scale": lambda n: _factor(feature="VehGas", fixed={"Diesel": 1.1 + n / 100, "Regular": 1}),

@@ -70,7 +70,7 @@ def test_shadow_prices_match_a_re_solve_and_are_zero_when_slack(objective):
     market, limits, names = posed(objective)
     solution = solve(market.cells, limits)
     outcome = market.cells.outcome(market.cells.design.times(solution.variables))
-    rows = limit_rows(Proposal(market.current, outcome, solution, limits, names, True), market.settings, outcome.change)
+    rows = limit_rows(Proposal(market.current, outcome, solution, limits, names, True), market, outcome.change)
     assert sum(row["binds"] for row in rows) >= 2
     for row in rows:
         step = 2e-3 if row["limit"] == "level_bound" else 1e-5  # level bounds move in steps of the tables' last digit
