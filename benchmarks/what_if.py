@@ -20,7 +20,7 @@ from pricing_dagster import Project
 from simulation.books import edit_settings
 
 WHY = {"reason": "To time it"}
-TRIES = 5
+TRIES = 3
 
 
 def _table(**judgement):
@@ -63,18 +63,21 @@ def reviewed(name, *, with_premium):
 
 
 def seconds(project, changes):
-    """Until the rate action and its impact can be read."""
+    """Until the indication can be read, and until the tables to load and their impact can."""
     started = time.perf_counter()
-    project.what_if(changes, hold_trees="models" in changes).table("impact")
-    return time.perf_counter() - started
+    tried = project.what_if(changes, hold_trees="models" in changes)
+    indicated = time.perf_counter()
+    tried.table("impact")
+    return indicated - started, time.perf_counter() - started
 
 
 def what_ifs(folder):
     project = Project(folder)
-    times = {"The first of all, with no change": f"{seconds(project, {}):.2f} s"}
+    times = {"The first of all, with no change": f"{seconds(project, {})[1]:.1f} s"}
     for name, changes in CHANGES.items():
         first, *later = (seconds(project, changes(n)) for n in range(1 + TRIES))
-        times[name] = f"{median(later):.2f} s ({first:.2f})"
+        indication, tables = np.median(later, axis=0)
+        times[name] = f"{indication:.2f} s, {tables:.2f} s ({first[1]:.1f})"
     return times
 
 
@@ -90,7 +93,7 @@ def superglm_python():
 def main():
     books = {"As published": reviewed("what_if", with_premium=False)}
     books["With a premium"] = reviewed("what_if_premium", with_premium=True)
-    print_columns("Median (first try)", {name: what_ifs(folder) for name, folder in books.items()})
+    print_columns("Indication, tables (first try)", {name: what_ifs(folder) for name, folder in books.items()})
     refits = measure(superglm_python(), ROOT / "benchmarks/superglm_refit.py", BOOKS / "fremtpl2").output
     print_table(["superglm", "Median"], [["Frequency alone", f"{median(json.loads(refits.splitlines()[-1])):.2f} s"]])
 

@@ -18,6 +18,7 @@ from pricing_dagster.engine.order import STEP_OF
 from pricing_dagster.engine.plan import Recipe, made_by
 from pricing_dagster.engine.running import context_of, looks_outside, run_step
 from pricing_dagster.project.folder import Choices, choices_of
+from pricing_dagster.project.inputs import files_quoted_by
 from pricing_dagster.stages.step import Shortcuts, Step
 from pricing_dagster.stages.tables import Tables
 from pricing_dagster.store.hashing import content_hash, json_hash
@@ -80,7 +81,8 @@ class Trial:
         self.shortcuts = shortcuts
         self.built: list[str] = []
         self._held: dict[str, _Held] = {}
-        files = (path for paths in source_files(choices, workings.quarter) for path in paths)
+        files = [path for paths in source_files(choices, workings.quarter) for path in paths]
+        files += files_quoted_by(choices.transforms or "", choices.folder)
         self._files = {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in files}
 
     def table(self, name: str) -> pl.DataFrame:

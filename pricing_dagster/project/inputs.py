@@ -1,6 +1,7 @@
 """The files that a project reads or keeps, which no command may write over."""
 
 import glob
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatch
@@ -83,6 +84,12 @@ def _use_of(path: Path, folder: Path, past_settings: list[Mapping[str, Any]]) ->
         if path.exists() and path.name in _files_quoted(read_text(folder / name, f"Check {key}")):
             return f"the {contents} name"
     return None
+
+
+def files_quoted_by(python: str, folder: Path) -> list[Path]:
+    """Those that a project's own code may read, such as a look-up table."""
+    paths = {place / text for place in (folder, Path.cwd()) for text in quoted_names(python)}
+    return sorted(filter(os.path.isfile, paths))  # unlike Path.is_file, it takes any text
 
 
 def _files_quoted(python: str) -> set[str]:

@@ -34,6 +34,8 @@ def misfits(features: Features, models: Models, rates: Rates) -> Iterator[str]:
     for pair in (pair for pair in models.interactions if pair.use):
         for name in features.monotone.keys() & pair.features:
             yield f"models.interactions: an interaction could undo the direction of {name}; remove one of the two"
+        if rates.renewal_rule and rates.renewal_rule.feature in pair.features:
+            yield "models.interactions: a two-way table could undo rates.renewal_rule; remove one of the two"
     given = {factor.feature for factor in models.for_tables.factors if factor.fixed or factor.control}
     for name in given & {name for table in rates.tables for name in table.feature}:
         yield f"rates.tables: {name} is fixed or a control under models.factors, which sets its table; remove one"

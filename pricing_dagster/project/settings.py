@@ -16,7 +16,7 @@ from pricing_dagster.stages.ingest.settings import Claims, DataQuality, Policies
 from pricing_dagster.stages.intervals.settings import Intervals
 from pricing_dagster.stages.losses.settings import Losses
 from pricing_dagster.stages.models.settings import Models
-from pricing_dagster.stages.rates.settings import Rates
+from pricing_dagster.stages.rates.settings import AS_REVIEWED, Rates
 from pricing_dagster.stages.reports.settings import Reports
 
 MAX_SCENARIOS = 12
@@ -91,6 +91,12 @@ class Settings(Section):
         if not isinstance(changes, Mapping) or "scenarios" in changes:
             raise SettingsError(f"{source} must be keys and values shaped like review.yaml, without scenarios.")
         return checked(Settings, merged(own, changes), source)
+
+    @model_validator(mode="after")
+    def _no_scenario_passes_for_the_review(self) -> Self:
+        if AS_REVIEWED in self.scenarios:
+            raise ValueError(f"scenarios: {AS_REVIEWED} stands for the review itself; choose another name")
+        return self
 
     @model_validator(mode="after")
     def _protected_never_prices(self) -> Self:

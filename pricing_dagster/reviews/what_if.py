@@ -1,6 +1,7 @@
 """A review of other settings, which is never sealed."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import date
 from functools import cached_property
 from typing import Any
@@ -46,7 +47,7 @@ class WhatIf:
         held = _tables_of(trees_of, workings, self._choices) if trees_of else None
         self._released = Trial(workings, self._choices, Shortcuts(release_only=True, trees_of=held))
         self._whole = Trial(workings, self._choices, Shortcuts(trees_of=held))
-        self.table("impact")  # so that a mistake in the changes is raised here
+        self.table("indication")  # the rest is worked out when it is asked for
 
     @property
     def redone(self) -> list[str]:
@@ -63,13 +64,14 @@ class WhatIf:
         if name == "performance":
             tables = self._whole.tables(PRICED)
             return performance_of_folds(tables.folds("tuning") | tables.folds("calibration"))
+        if name == "policy_predictions":
+            return self._whole.table(name).filter(basis="release")
         return (self._released if name in _DECISION else self._whole).table(name)
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return Scorer.from_tables(
-            self._whole.table, self._choices.settings.policies.model_dump(), self._choices.transforms
-        )
+        policies = self._choices.settings.policies.model_dump()
+        return replace(Scorer.from_tables(self._whole.table, policies, self._choices.transforms), verdict="untested")
 
     def score(self, quotes: pl.DataFrame, *, by_peril: bool = False) -> pl.DataFrame:
         return self._scorer.score(pl.DataFrame(quotes), by_peril=by_peril)

@@ -11,7 +11,7 @@ from simulation.books import VALUATION, make_project, review_in_memory
 from tests.support import write_files
 
 
-def by_year(folder, years, size=6_000, until="weigh_years"):
+def by_year(folder, years, size=6_000, until="split_folds"):
     rng = np.random.default_rng(0)
     count = rng.poisson(0.1, size)
     rows = pl.DataFrame(
@@ -39,7 +39,7 @@ def by_year(folder, years, size=6_000, until="weigh_years"):
 
 def test_five_years_give_the_reference_folds_as_insurance_cv_does(tmp_path):
     book = simulate_book(12_000, date(2024, 12, 31))
-    folds = review_in_memory(make_project(tmp_path, book), "weigh_years").frames["cv_folds"]
+    folds = review_in_memory(make_project(tmp_path, book), "split_folds").frames["cv_folds"]
     ours = folds.select("train_end", "valid_start", "valid_end").rows()
     assert ours == [(date(year - 1, 6, 30), date(year, 1, 1), date(year, 12, 31)) for year in (2022, 2023, 2024)]
     days = pl.date_range(date(2020, 1, 1), date(2024, 12, 31), eager=True).alias("day").to_frame()

@@ -85,7 +85,7 @@ def test_a_part_year_is_restated_or_left_out(apart, first_year, younger, volume,
     def paid(years):
         return 1 - np.exp(-years / 1.2)
 
-    book = review_in_memory(write_book(tmp_path, Troubles(terms=3_000)), "weigh_years").table.book
+    book = review_in_memory(write_book(tmp_path, Troubles(terms=3_000)), "split_folds").table.book
     cumulative, ages = launched(paid, apart, younger, volume, 2026 - first_year)
     whole = in_whole_years(book, np.arange(first_year, 2026), cumulative, ages)
     assert link_ratios(whole)[: 36 // apart] == pytest.approx(
@@ -97,7 +97,7 @@ def test_a_part_year_is_restated_or_left_out(apart, first_year, younger, volume,
 @pytest.mark.parametrize("origins", [np.arange(2018, 2026), np.array([2015, *range(2019, 2026)])])
 def test_a_small_first_year_is_kept_where_growth_explains_it(origins, tmp_path):
     book = review_in_memory(
-        write_book(tmp_path, Troubles(terms=3_000, first=date(2023, 1, 1))), "weigh_years"
+        write_book(tmp_path, Troubles(terms=3_000, first=date(2023, 1, 1))), "split_folds"
     ).table.book
     cumulative, ages = triangle_of(lambda years: 1 - 0.5 * np.exp(-years / 3))
     cumulative *= 1.6 ** np.minimum(origins - 2022, 0)[:, None]

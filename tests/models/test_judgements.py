@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from datetime import date, timedelta
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from pricing_dagster.stages.models.treatment import averaged_over
 from simulation.judged import AGE_CUTS, FIRST_YEAR, GROUPS, SCALE, SIZES, Truth, simulate
 
 WHY = {"reason": "It is so"}
+RENEWAL = {"feature": "channel", "new_business": "online"}
 
 
 def factor(feature, **treatment):
@@ -131,7 +133,7 @@ def test_trees_undo_no_judgement(book, tmp_path, monkeypatch):
         by_risk = prices(draft, varied(book, feature, values)).reshape(-1, len(values))
         return by_risk / by_risk[:, :1]
 
-    assert np.allclose(relativities("ncd", [0.0, 1, 2, 4, 7.4, 7.5, 99]), [1, 1, 1.4, 1.4, 1.4, 0.5, 0.5], rtol=1e-12)
+    assert np.allclose(relativities("ncd", [0.0, 1.9, 2, 4, 7.4, 7.5, 99]), [1, 1, 1.4, 1.4, 1.4, 0.5, 0.5], rtol=1e-12)
     assert np.allclose(relativities("colour", ["red", "blue", "grey"]), 1, rtol=1e-12)
     assert np.allclose(relativities("km", [9_999.5, 15_000, 19_999.9]), 1, rtol=1e-12)
     assert np.allclose(relativities("zone", GROUPS["town"]), 1, rtol=1e-12)
@@ -212,18 +214,18 @@ def test_more_smoothing_gives_a_plainer_curve(book, plain, tmp_path):
 
 
 def test_a_year_of_no_weight_moves_nothing_but_development(tmp_path):
-    """Half of one year's claims are lost. With a cap that is given, no estimate can notice."""
+    """One year's claims are recorded at ten times their cost, and half of them are lost."""
     book = simulate(15_000, 3)
-    is_lost = (pl.col("day").dt.year() == FIRST_YEAR + 1) & (pl.col("id") % 2 == 0)
-    cap = {"losses.selections": [{"what": "cap", "value": 1e6, **WHY}]}
-    changes = cap | {"losses.years": [{"year": FIRST_YEAR + 1, "weight": 0, **WHY}]}
-    whole, holed = (type(book)(book.policies, claims) for claims in (book.claims, book.claims.filter(~is_lost)))
+    in_year = pl.col("day").dt.year() == FIRST_YEAR + 1
+    tenfold = pl.col("amount") * pl.when(in_year).then(10).otherwise(1)
+    spoilt = type(book)(book.policies, book.claims.filter(~in_year | (pl.col("id") % 2 == 0)).with_columns(tenfold))
+    changes = {"losses.years": [{"year": FIRST_YEAR + 1, "weight": 0, **WHY}]}
 
     def change(book, changes):
         return book.reviewed(tmp_path, changes).table.row("indication")["change"]
 
-    assert change(holed, changes) == pytest.approx(change(whole, changes), abs=0.003)
-    assert abs(change(holed, cap) - change(whole, cap)) > 0.02
+    assert change(spoilt, changes) == pytest.approx(change(book, changes), abs=0.003)
+    assert abs(change(spoilt, None) - change(book, None)) > 0.02
 
 
 def test_past_and_future_trend_are_selected_apart(book, tmp_path):
@@ -247,6 +249,12 @@ def test_past_and_future_trend_are_selected_apart(book, tmp_path):
     ("changes", "words"),
     [
         (factor("zone", fixed={"z00": 1.2}), "scale of zone lacks z01"),
+        (factor("ncd", fixed={2: 1, 3: 0.85}), "scale of ncd lacks 0"),
+        (
+            {"models.interactions": [{"features": ["size", "channel"], **WHY}], "rates.renewal_rule": RENEWAL},
+            "could undo rates.renewal_rule",
+        ),
+        ({"scenarios": {"(as reviewed)": {}}}, "choose another name"),
         (factor("size", order=SIZES[1:]), "order of size lacks tiny"),
         (factor("ncd", fixed={"low": 1.2}), "each key of its scale must be the number"),
         (factor("zone", bands=[1]), "takes? groups and not bands"),
@@ -282,3 +290,33 @@ def test_the_study_finds_a_missing_column_and_a_year_that_differs(tmp_path):
     assert 0.04 < sound.filter(is_clear).height / sound.height < 0.13
     scale = table("factor_relativities").filter(target="frequency", feature="ncd")
     assert scale["relativity"].to_list() == pytest.approx(list(SCALE.values()), abs=0.05)
+
+
+def test_a_severity_interaction_is_forced_though_severity_is_flat(book, plain, tmp_path):
+    forced = {"models.interactions": [{"features": ["channel", "age"], "target": "severity", **WHY}]}
+    without, judged = (draft.table.models("release").severity for draft in (plain, fitted(book, tmp_path, forced)))
+    assert [len(model.additive.interactions) for each in (without, judged) for model in each.values()] == [0, 1]
+
+
+@pytest.mark.parametrize("left_out", [{"weight": 0}, {"level": False}])
+@pytest.mark.parametrize("years", [2, 3])
+def test_every_fold_has_a_level_when_old_years_are_left_out(book, left_out, years, tmp_path):
+    changes = {"losses.years": [{"year": FIRST_YEAR + each, **left_out, **WHY} for each in range(years)]}
+    draft = fitted(book, tmp_path, changes)
+    assert draft.table("cv_folds").height >= 3
+    for valid in draft.table.folds().values():
+        assert valid.count.sum() / valid.expected_count.sum() == pytest.approx(1, abs=0.25)
+
+
+def test_the_list_has_only_the_selection_that_was_used_and_names_what_is_outside_the_book(tmp_path):
+    selections = [
+        {"what": "severity_trend", "value": 0.02},
+        {"what": "severity_trend", "value": 0.09},
+        {"what": "frequency_step", "value": 0.1, "date": date(2015, 1, 1)},
+    ]
+    days = {"Storm": date(FIRST_YEAR + 1, 2, 1), "Old storm": date(2015, 2, 1)}
+    events = [{"name": name, "start": day, "end": day + timedelta(9)} for name, day in days.items()]
+    changes = {"losses.selections": [each | WHY for each in selections], "losses.catastrophes": events}
+    listed = simulate(6_000, 0).reviewed(tmp_path, changes, "list_judgements").table("judgements")
+    assert listed.filter(~pl.col("applies"))["subject"].to_list() == ["Severity trend", "Frequency step", "Old storm"]
+    assert listed.filter("applies", setting="losses.selections")["selected"].to_list() == ["+9.0%"]

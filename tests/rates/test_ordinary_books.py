@@ -70,7 +70,7 @@ def test_the_latest_year_is_whole_where_unfinished_terms_are_left_out(tmp_path):
     folder = copy_of(real_book("spanish_motor"), tmp_path / "book")
     settings = folder / "review.yaml"
     settings.write_text(settings.read_text().replace("2018-11-30", "2018-05-31"))
-    book = review_in_memory(folder, "weigh_years").table.book
+    book = review_in_memory(folder, "split_folds").table.book
     assert book.block_exposure[book.latest].sum() == pytest.approx(31_659, abs=1)
     assert book.periods["label"][-1] == "to 2017-05"
 

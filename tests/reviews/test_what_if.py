@@ -10,6 +10,7 @@ import pytest
 from pricing_dagster import Project
 from pricing_dagster.core.errors import PricingError, SettingsError
 from pricing_dagster.reviews.replay import difference
+from pricing_dagster.stages.models.learner import Learner
 from simulation.books import edit_settings
 from tests.support import copy_of, pricing
 
@@ -26,6 +27,12 @@ CHANGES = {
     },
     "rates": {"tables": [{"feature": "region", "select": {"Capital": 1.5, "Atlantis": 2}, **WHY}]},
 }
+LOOK_UP = """
+def add_scaled_age(policies):
+    return policies.with_columns(scaled_age=pl.col("driver_age") * pl.read_csv({path!r}).item())
+
+TRANSFORMS.append(add_scaled_age)
+"""
 SCENARIOS = {"=cautious": {"rates": {"level_bound": 0.02}}, "impossible": {"rates": {"policy_bound": 0.01}}}
 
 
@@ -52,7 +59,7 @@ def test_it_gives_what_a_sealed_run_gives_and_writes_nothing(opened, sealed, sma
     for name in ("indication", "proposed_tables", "rate_action", "impact", "frontier", "actual_over_expected"):
         assert difference(sealed.table(name), tried.table(name)) is None, name
     quotes = small_book.policies.head(200)
-    assert difference(sealed.score(quotes), tried.score(quotes)) is None
+    assert difference(sealed.score(quotes), tried.score(quotes), ["interval_verdict"]) is None
     earlier = sealed.table("cv_folds").filter(pl.col("role") != "holdout")["fold"]
     folds = sealed.table("performance").filter(pl.col("basis").is_in([f"fold_{fold}" for fold in earlier]))
     assert difference(folds, tried.table("performance")) is None
@@ -88,7 +95,35 @@ def test_it_sees_a_changed_file(project):
     assert project.what_if({}).table("indication")["change"][0] > before + 0.5
 
 
-def test_it_does_not_look_at_the_holdout(opened):
+def test_it_sees_a_changed_file_that_a_transform_reads(project):
+    look_up = project.folder / "weights.csv"
+    with (project.folder / "transforms.py").open("a", encoding="utf-8") as transforms:
+        transforms.write(LOOK_UP.format(path=str(look_up)))
+    changes = {"features": {"numeric": ["driver_age", "scaled_age"], "monotone": None}}
+    means = []
+    for scale in (1, 20):
+        look_up.write_text(f"scale\n{scale}\n")
+        means.append(project.what_if(changes).table("features")["scaled_age"].mean())
+    assert means[1] == pytest.approx(20 * means[0])
+
+
+def test_future_trend_and_the_cap_refit_only_what_they_change(opened, monkeypatch):
+    def selecting(what, value, **more):
+        return opened.what_if({"losses": {"selections": [{"what": what, "value": value, **more, **WHY}]}})
+
+    before = selecting("frequency_trend", 0.01, period="future").table("indication")["change"][0]
+    refitted = []
+    fit = Learner.fit
+    monkeypatch.setattr(Learner, "fit", lambda learner, *given: refitted.append(learner.target) or fit(learner, *given))
+    assert selecting("frequency_trend", 0.05, period="future").table("indication")["change"][0] > before + 0.03
+    assert refitted == []
+    selecting("cap", 9_000)
+    assert "severity" in refitted
+
+
+def test_it_does_not_look_at_the_holdout(opened, small_book):
+    assert set(opened.what_if({}).score(small_book.policies[:5])["interval_verdict"]) == {"untested"}
+    assert set(opened.what_if({}).table("policy_predictions")["basis"]) == {"release"}
     with pytest.raises(PricingError, match="every look at the holdout"):
         opened.what_if({}).table("gates")
     assert "judged" not in opened.what_if({}).table("performance")["basis"]

@@ -21,7 +21,8 @@ def with_coding(feature: Feature, coding: Coding | None) -> Feature:
     named = [level for level in coding.levels if level not in SPECIAL_LABELS]
     if feature.is_numeric:
         scale = sorted(map(float, named))
-        return _with_cuts(feature, sorted({*coding.cuts, *scale[1:]}))
+        coded = _with_cuts(feature, sorted({*coding.cuts, *scale[1:]}))
+        return replace(coded, cuts=tuple(sorted({*coded.cuts, *scale[1:]})))  # a scale is exact for any quote
     spelling = {level_key(level): level_name(level) or "" for level in (*named, *feature.levels)}
     if not coding.is_ordered:
         return replace(feature, levels=tuple(spelling[key] for key in sorted(spelling, key=str)))

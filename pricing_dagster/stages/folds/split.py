@@ -1,5 +1,6 @@
 """The best split that a book allows: by time as far back as it goes, and by group before that."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Any, Literal
@@ -43,13 +44,21 @@ def split_groups(largest_claim: Floats, peril: Ints, shares: tuple[float, ...], 
 
 
 def make_folds(
-    experience: Tabular, used_claims: pl.DataFrame, periods: pl.DataFrame, time: str, settings: Folds
+    experience: Tabular,
+    used_claims: pl.DataFrame,
+    periods: pl.DataFrame,
+    time: str,
+    settings: Folds,
+    years_left_out: Sequence[int] = (),
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """`cv_folds` and `fold_blocks`."""
+    """`cv_folds` and `fold_blocks`. No level can be learned from the `years_left_out`."""
     window = experience["window"].to_numpy()
     first_day = experience["from_date"].min()
     buffer = settings.ibnr_buffer_months if time == "dates" else 0
-    by_time = _walk_forward(periods, first_day, buffer, time, settings) if isinstance(first_day, date) else []
+    by_time = []
+    if isinstance(first_day, date):
+        windows = periods.with_columns(counted=_counted(experience, periods, years_left_out))
+        by_time = _walk_forward(windows, first_day, buffer, time, settings)
     lacking = max(0, _LEAST_FOLDS - len(by_time))
     early = list(range(by_time[0].valid[0] if by_time else periods.height))
     block = window * PARTS + _parts(experience, used_claims, window < len(early), SHARES[lacking], settings.seed)
@@ -71,17 +80,32 @@ def make_folds(
     return CV_FOLDS.from_rows(rows), FOLD_BLOCKS.shaped(pl.DataFrame({"block": block}))
 
 
+def _counted(experience: Tabular, periods: pl.DataFrame, years_left_out: Sequence[int]) -> Floats:
+    """Each window's exposure in the other years."""
+    if not years_left_out:
+        return periods["exposure"].to_numpy()
+    counts = ~experience["from_date"].dt.year().is_in(years_left_out).to_numpy()
+    return total_by(experience["window"].to_numpy(), experience["exposure"].to_numpy() * counts, periods.height)
+
+
 def _walk_forward(windows: pl.DataFrame, first_day: date, buffer: int, time: str, settings: Folds) -> list[_Fold]:
-    """Folds that validate on the latest years, in windows, for as long as enough is left to train on."""
+    """Folds that validate on the latest years, in windows, for as long as enough is left to train on.
+
+    The holdout comes first, and is the same whatever years are left out.
+    """
     folds: list[_Fold] = []
     for valid in reversed(windows.partition_by("period", maintain_order=True)):
-        if not valid["exposure"].sum():
+        exposure = "counted" if folds else "exposure"
+        if not valid[exposure].sum():
             continue
         train_end = month_start(valid["start_date"][0], -buffer)
         train = windows.filter(pl.col("end_date") <= train_end)
         least = settings.least_training_months if len(folds) >= 2 and time == "dates" else _LEAST_MONTHS
-        is_thin = float(train["exposure"].sum()) < _LEAST_TRAINING * float(valid["exposure"].sum())
-        if len(folds) == settings.count or months_between(first_day, train_end) < least or is_thin:
+        is_thin = float(train[exposure].sum()) < _LEAST_TRAINING * float(valid["exposure"].sum())
+        if len(folds) == settings.count or is_thin:
+            break
+        since = max(first_day, train.filter(pl.col(exposure) > 0)["start_date"][0])
+        if months_between(since, train_end) < least:
             break
         folds.insert(0, _Fold("out_of_time", train["window"].to_list(), valid["window"].to_list()))
     return folds

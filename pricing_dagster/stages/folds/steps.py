@@ -8,7 +8,7 @@ from pricing_dagster.stages.folds.split import make_folds
 from pricing_dagster.stages.step import Context, Frames, step
 
 
-@step([CV_FOLDS, FOLD_BLOCKS], ["experience", "used_claims", "periods"], ["folds", "policies"])
+@step([CV_FOLDS, FOLD_BLOCKS], ["experience", "used_claims", "periods", "year_weights"], ["folds", "policies"])
 def split_folds(context: Context) -> Frames:
     return make_folds(
         context.table.columns("experience"),
@@ -16,6 +16,7 @@ def split_folds(context: Context) -> Frames:
         context.table("periods"),
         context.settings.policies.time,
         context.settings.folds,
+        context.table("year_weights").filter(level=0)["year"].to_list(),
     )
 
 

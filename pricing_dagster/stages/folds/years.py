@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from pricing_dagster.core.arrays import Floats
+from pricing_dagster.core.arrays import Floats, Ints
 from pricing_dagster.core.errors import SettingsError
 from pricing_dagster.stages.folds.book import Book
 
@@ -58,6 +58,16 @@ class YearWeights:
         if self._by_start and not self.are_even:
             return book.by_month(self.weighted_exposure(), book.block, book.block_count)
         return np.asarray(book.monthly_exposure * self.of_months)
+
+    def of_terms(self, terms: Ints) -> Floats | float:
+        """The mean over each one's cover."""
+        if self.are_even:
+            return 1.0
+        book = self.book
+        weighted, whole = (
+            book.by_term(by, book.training("release")) for by in (self.weighted_exposure(), book.exposure)
+        )
+        return np.asarray(weighted[terms] / whole[terms])
 
     def of_claims(self, claims: pl.DataFrame) -> Floats:
         if self.are_even:

@@ -14,11 +14,12 @@ from pricing_dagster.core.errors import SettingsError
 from pricing_dagster.core.parallel import each
 from pricing_dagster.stages.features.spec import FeatureSpec, apply_spec
 from pricing_dagster.stages.folds.book import Basis, Book
+from pricing_dagster.stages.folds.years import YearWeights
 from pricing_dagster.stages.glm.rows import Rows
 from pricing_dagster.stages.losses.caps import Cap, capped, fit_cap
 from pricing_dagster.stages.losses.peril import require_perils
 from pricing_dagster.stages.losses.schemas import CAPPED_CLAIMS, CAPS
-from pricing_dagster.stages.losses.settings import Losses
+from pricing_dagster.stages.losses.settings import Catastrophe, Losses
 
 LEAST_COST = 1e-6  # payments and recoveries that cancel can leave a rounding error
 c = pl.col
@@ -57,6 +58,7 @@ def fit_caps(book: Book, used_claims: pl.DataFrame, claimants: Claimants, settin
     def fit(job: tuple[Basis, pl.DataFrame]) -> dict[str, Any]:
         basis, own = job
         paid = learned_claims(book, own, basis).filter(~c("catastrophe"), c("claim_count") > 0)
+        paid = paid.filter(YearWeights(book, "relativities").of_claims(paid) > 0)
         amount, count = paid.select("claim_amount", "claim_count").to_numpy().T
         period = book.period_of_block[book.block[paid["experience_row"].to_numpy()]]
         rows = Rows(False, claimants.codes_of(paid, basis), amount / count, count, period)
@@ -83,6 +85,11 @@ def apply_caps(used_claims: pl.DataFrame, claimants: Claimants, caps: pl.DataFra
     return pl.concat(frames)
 
 
+def falls_in(event: Catastrophe) -> pl.Expr:
+    is_of_its_perils = c("peril").str.to_lowercase().is_in([peril.lower() for peril in event.perils])
+    return c("date").is_between(event.start, event.end) & (is_of_its_perils | (not event.perils))
+
+
 def whole_claims(used_claims: pl.DataFrame, settings: Losses) -> pl.DataFrame:
     """One row for each claim, with its movements added up and any catastrophe marked."""
     require_perils("losses", settings.perils_named, used_claims["peril"].unique().sort().to_list())
@@ -90,11 +97,7 @@ def whole_claims(used_claims: pl.DataFrame, settings: Losses) -> pl.DataFrame:
         raise SettingsError(
             "review.yaml: losses.catastrophes needs claims.date. Give it, or mark the claims with claims.event."
         )
-    during = [
-        c("date").is_between(event.start, event.end)
-        & (c("peril").str.to_lowercase().is_in([p.lower() for p in event.perils]) | (not event.perils))
-        for event in settings.catastrophes
-    ]
+    during = map(falls_in, settings.catastrophes)
     claims = used_claims.group_by("claim", maintain_order=True).agg(
         c("experience_row", "peril", "date").first(),
         c("claim_count", "claim_amount").sum(),

@@ -1,7 +1,8 @@
 """One peril's experience on one basis, and the regression rows that it gives."""
 
+import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -16,6 +17,7 @@ from pricing_dagster.stages.glm.rows import Rows
 
 Target = Literal["frequency", "severity"]
 TARGETS: tuple[Target, ...] = ("frequency", "severity")
+_SHARE_DECIMALS = 12
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,21 @@ class PerilExperience:
         if self.weighted_for is None:
             return np.ones(self.claims.height)
         return YearWeights(self.book, self.weighted_for).of_claims(self.claims)
+
+    def without_level(self) -> "PerilExperience":
+        """The same experience with each factor as a share of its greatest, which is all that relativities depend on.
+
+        The shares are rounded, so that a factor common to every block, such as future trend, leaves no trace.
+        """
+        count_factor, cost_factor = (
+            np.round(factor / factor.max(), _SHARE_DECIMALS) for factor in (self.count_factor, self.cost_factor)
+        )
+        return replace(self, count_factor=count_factor, cost_factor=cost_factor)
+
+    def digest(self, target: Target) -> bytes:
+        """Of all that one target's rows take from the claims and the factors."""
+        own = (self.count_factor,) if target == "frequency" else (self.cost_factor, self.capped, self.amount)
+        return hashlib.sha256(b"".join(part.tobytes() for part in (self.row, self.count, self._weight, *own))).digest()
 
     def by_block(self, values: Floats) -> Floats:
         return total_by(self.block, values, self.book.block_count)

@@ -169,15 +169,17 @@ class Losses(Section):
     def for_loads(self) -> "Losses":
         return self._only("load")
 
+    def chosen(self, what: str, peril: str, period: str | None = None) -> Selection | None:
+        """The selection that decides a figure. One for a period beats one for both."""
+        given = [selection for selection in self.selections if selection.what == what]
+        for_both = [selection for selection in given if selection.period is None]
+        return for_peril(for_both + [selection for selection in given if period and selection.period == period], peril)
+
     def select(
         self, what: str, peril: str, estimate: float | None, period: str | None = None
     ) -> tuple[float | None, str | None]:
-        """The figure to use, and the reason if it is not the estimate. One for a period beats one for both."""
-        given = [selection for selection in self.selections if selection.what == what]
-        for_both = [selection for selection in given if selection.period is None]
-        chosen = for_peril(
-            for_both + [selection for selection in given if period and selection.period == period], peril
-        )
+        """The figure to use, and the reason if it is not the estimate."""
+        chosen = self.chosen(what, peril, period)
         return (chosen.value, chosen.reason) if chosen else (estimate, None)
 
     def steps_of(self, target: str, peril: str) -> list[Selection]:

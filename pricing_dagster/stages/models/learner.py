@@ -32,6 +32,11 @@ class Learner:
     settings: Models
     centre: Sequence[Floats] = ()
 
+    @property
+    def experience(self) -> tuple[Target, bytes]:
+        """What it learns from, besides the book's terms and their features."""
+        return self.target, self.peril.digest(self.target)
+
     def _shape(self, rows: Rows) -> Shape:
         return Shape.of(self.features, self.priced, self.settings, borne_out(self.centre, rows))
 

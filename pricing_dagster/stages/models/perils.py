@@ -26,7 +26,7 @@ from pricing_dagster.stages.models.training import Fit, balance
 from pricing_dagster.stages.models.tuning import Choice
 
 _FEW_CLAIMS = 50  # with fewer, a flat rate may only mean too little data, and a note says so
-# Does the work, unless it was already done on the same experience under this key.
+# Does the work, unless it was already done on the same terms and features under this key.
 Once = Callable[[Hashable, Callable[[], Any]], Any]
 
 
@@ -48,7 +48,7 @@ class Training:
         if frequency:
             centre = [whole - part for whole, part in zip(self.current, frequency.additive.effects, strict=False)]
         return Learner(
-            peril=replace(self.perils[peril], weighted_for="relativities"),
+            peril=replace(self.perils[peril].without_level(), weighted_for="relativities"),
             target=target,
             features=[*self.spec.features, *self.controls],
             codes=self.codes,
@@ -59,7 +59,7 @@ class Training:
 
 
 def _key(learner: Learner) -> Hashable:
-    return learner.target, learner.settings.without_reasons, *(table.tobytes() for table in learner.centre)
+    return learner.experience, learner.settings.without_reasons, *(table.tobytes() for table in learner.centre)
 
 
 def tune_perils(target: Target, judged: Training, once: Once) -> pl.DataFrame:
@@ -147,7 +147,7 @@ class Fitter:
         if data.settings.has_judgements_on(peril):
             # A judgement only says how risks differ. Balanced on past years, it would miss a drift in the mix of
             # what it does not price, so it takes the estimate's total on the year that it is used on.
-            free = self.once(("estimate", self.target, peril, name), partial(learner.estimate, blocks))
+            free = self.once(("estimate", learner.experience, peril, name), partial(learner.estimate, blocks))
             estimate = balance(free, codes, exposure, total.actual, frequency_estimate, excess_share).model
             estimate = replace(estimate, load=total.load)
             terms, exposure = book.terms_in(book.priced_by(name))

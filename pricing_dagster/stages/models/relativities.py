@@ -58,7 +58,8 @@ def fit_glm(rows: Rows, features: Sequence[Feature], size: Additive | None = Non
     # A cost is extreme only for its own risk, so each risk's usual claim is estimated before any cost is winsorized.
     size = size or fit_size(rows, features)
     winsorized = winsorize_severity(rows, np.exp(size.log_relativity(rows.codes)), _USUAL_CLAIM_QUANTILES)
-    usual = fit_additive(winsorized, features, detail=not size.is_flat)
+    is_guided = any(feature.guidance.always_with or feature.guidance.smoothing for feature in features)
+    usual = fit_additive(winsorized, features, detail=is_guided or not size.is_flat)
     converged = size.converged and usual.converged
     if np.mean(winsorized.observed < rows.observed) < _LEAST_TAIL:
         return Glm(usual, converged=converged)

@@ -57,8 +57,8 @@ def _training(context: Context, basis: Basis) -> "Training":
 
 
 def _once(context: Context) -> "Once":
-    """So that a what-if refits only the models that its judgement is on."""
-    return lambda key, work: context.table.once(key, _TRAINING, work)
+    """So that a what-if refits only the models whose judgements or claims it changes."""
+    return lambda key, work: context.table.once(key, (*BOOK, *CODES, "controls"), work)
 
 
 def _tuned(context: Context, target: Target) -> pl.DataFrame:

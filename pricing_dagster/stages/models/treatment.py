@@ -179,6 +179,8 @@ def scale_by_code(feature: Feature, scale: dict[str, float]) -> Floats:
     lacking = [level for level in feature.levels if level_key(level) not in by_key]
     if feature.has_missing and SPECIAL_LABELS[0] not in scale:
         lacking.append(SPECIAL_LABELS[0])
+    if feature.is_numeric and feature.minimum is not None and feature.minimum < min(map(float, listed_levels)):
+        lacking.append(f"{feature.minimum:g}")
     if lacking:
         raise SettingsError(
             f"review.yaml: under models.factors, the fixed scale of {feature.name} lacks {listed(lacking, 10)}. Give "

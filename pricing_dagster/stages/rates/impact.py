@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from pricing_dagster.core.arrays import Floats, Ints, Mask, total_by
+from pricing_dagster.core.parallel import each_if_large
 from pricing_dagster.stages.features.tariff.tables import Tariff
 from pricing_dagster.stages.models.validation import Validation
 from pricing_dagster.stages.rates.schemas import IMPACT
@@ -72,16 +73,17 @@ def impact(proposed_tables: pl.DataFrame, customers: Customers | None, policy_bo
     on_tariff = customers.premium(current)
     after = customers.premium(proposed)
 
+    def measures(before: Floats) -> list[Floats]:
+        moves = after > before * (1 + _SAME), after < before * (1 - _SAME)
+        return [np.ones(len(exposure)), exposure, *(exposure * each for each in (before, after, *moves))]
+
+    against_charged = measures(customers.charged)
+
     def grouped(
-        kind: str, table: str | None, group: Ints, names: list[str], before: Floats = customers.charged
+        kind: str, table: str | None, group: Ints, names: list[str], by_term: list[Floats] = against_charged
     ) -> list[_Group]:
-        size = len(names)
-        terms = total_by(group, np.ones(len(group)), size)
-        years = total_by(group, exposure, size)
-        old_premium = total_by(group, exposure * before, size)
-        new_premium = total_by(group, exposure * after, size)
-        years_up = total_by(group, exposure * (after > before * (1 + _SAME)), size)
-        years_down = total_by(group, exposure * (after < before * (1 - _SAME)), size)
+        totals = each_if_large(lambda values: total_by(group, values, len(names)), by_term, len(group))
+        terms, years, old_premium, new_premium, years_up, years_down = totals
         all_years = exposure.sum()
         return [
             _Group(
@@ -97,8 +99,8 @@ def impact(proposed_tables: pl.DataFrame, customers: Customers | None, policy_bo
             for at in np.flatnonzero(terms)
         ]
 
-    change = customers.change(proposed)
-    rows = grouped("spread", None, *_buckets(after / on_tariff - 1), before=on_tariff)
+    change = after / customers.charged - 1
+    rows = grouped("spread", None, *_buckets(after / on_tariff - 1), measures(on_tariff))
     rows += grouped("against_charged", None, *_buckets(change))
     extremes = {
         DOUBLES: change >= 1,
@@ -108,7 +110,9 @@ def impact(proposed_tables: pl.DataFrame, customers: Customers | None, policy_bo
         PAST_BOUND: is_past(change, policy_bound or np.inf),
     }
     for name, chosen in extremes.items():
-        rows += [row for row in grouped("extreme", None, chosen.astype(int), ["the rest", name]) if row.band == name]
+        rows += [
+            row for row in grouped("extreme", None, chosen.astype(np.uint8), ["the rest", name]) if row.band == name
+        ]
     for factor, cell in zip(current.factors, customers.cells, strict=False):
         rows += grouped("segment", factor.feature, cell, list(factor.bands))
     if current.factors:
@@ -121,18 +125,19 @@ def impact(proposed_tables: pl.DataFrame, customers: Customers | None, policy_bo
 def _most_moved_factors(current: Tariff, proposed: Tariff, cells: list[Ints]) -> tuple[Ints, list[str]]:
     """Each term's segment, and the segments' names, from crossing the factors whose relativities move most."""
     moves = [
-        np.std(np.log(proposed.relativities[at] / current.relativities[at])[cells[at]])
+        np.std(np.log(proposed.relativities[at] / current.relativities[at]).take(cells[at]))
         for at in range(len(current.factors))
     ]
     top = np.argsort(moves, kind="stable")[::-1][:_MOVER_FACTORS].tolist()
     factors = [current.factors[at] for at in top]
     sizes = [len(factor.bands) for factor in factors]
-    present, segment = np.unique(np.ravel_multi_index([cells[at] for at in top], sizes), return_inverse=True)
+    crossed = np.ravel_multi_index([cells[at] for at in top], sizes)
+    present = np.unique(crossed)
     names = [
         "; ".join(f"{factor.feature} {factor.bands[band]}" for factor, band in zip(factors, bands, strict=True))
         for bands in zip(*np.unravel_index(present, sizes), strict=True)
     ]
-    return segment, names
+    return np.searchsorted(present, crossed), names
 
 
 def _buckets(change: Floats) -> tuple[Ints, list[str]]:

@@ -9,8 +9,8 @@ import polars as pl
 from pricing_dagster.core.errors import PricingError
 from pricing_dagster.core.schema import Table, number, text
 from pricing_dagster.stages.rates.impact import FALLS_FAR, RISES_FAR
+from pricing_dagster.stages.rates.settings import AS_REVIEWED
 
-AS_REVIEWED = "(as reviewed)"
 Reader = Callable[[str], pl.DataFrame]
 SCENARIOS = Table(
     "scenarios",

@@ -10,6 +10,7 @@ from pricing_dagster.stages.ingest.settings import Format
 
 ASSUMED = {"target_loss_ratio": 0.70, "expenses": 0.0, "retention": 0.85, "elasticity": -1.0}
 _Ratio = Annotated[float, Field(gt=0.05, lt=2)]
+AS_REVIEWED = "(as reviewed)"  # the first of the scenarios
 
 
 class Expenses(Section):

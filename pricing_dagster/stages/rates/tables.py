@@ -10,6 +10,7 @@ from pricing_dagster.core.arrays import Z90, Floats, Ints, Mask, total_by
 from pricing_dagster.core.columns import Columns
 from pricing_dagster.core.metrics import gini, unit_deviance
 from pricing_dagster.stages.features.tariff.tables import Factor, Tariff
+from pricing_dagster.stages.folds.years import YearWeights
 from pricing_dagster.stages.losses.noise import as_events
 from pricing_dagster.stages.models.pricing import TINY, PricingModels
 from pricing_dagster.stages.models.validation import Validation
@@ -127,7 +128,7 @@ def rating_tables(tariffs: Tariffs, cells: list[Ints], release: Validation) -> p
         )
 
     # Compound Poisson: the variance of a band's cost is its expected claims times the mean square of a claim.
-    expected = totals(release.expected_count)
+    expected = totals(release.expected_count * YearWeights(release.book, "relativities").of_terms(release.terms))
     relativity = technical.column(layout)
     variance = min(release.claims.spread, _MOST_SPREAD) / np.maximum(expected, 1)
     if any(model.large for model in release.models.severity.values()):

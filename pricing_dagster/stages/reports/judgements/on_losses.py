@@ -7,7 +7,8 @@ import polars as pl
 
 from pricing_dagster.core import words
 from pricing_dagster.stages.audit.judgements import Judgement
-from pricing_dagster.stages.losses.settings import Losses, Selection, Year
+from pricing_dagster.stages.losses.large import falls_in
+from pricing_dagster.stages.losses.settings import Catastrophe, Losses, Selection, Year
 from pricing_dagster.stages.tables import Tables
 
 c = pl.col
@@ -16,7 +17,8 @@ c = pl.col
 def on_losses(table: Tables, settings: Losses) -> Iterator[Judgement]:
     yield from (_on_year(table, year) for year in settings.years)
     for selection in settings.selections:
-        yield from _on_selection(table, selection)
+        yield from _on_selection(table, selection, settings)
+    yield from (_on_catastrophe(table, event) for event in settings.catastrophes)
     latest = table("development").filter(c("age") < 12, basis="release", source=pl.lit("final"))
     if settings.development.final:
         known = latest["estimated_cost_share"].mean() if latest.height else None
@@ -36,35 +38,47 @@ def _on_year(table: Tables, year: Year) -> Judgement:
     return Judgement("losses.years", str(year.year), "weight 1", selected, year.reason)
 
 
-def _on_selection(table: Tables, selection: Selection) -> Iterator[Judgement]:
-    """A row for each peril that it decides. A peril's own selection, or a later one, may leave it none."""
+def _on_catastrophe(table: Tables, event: Catastrophe) -> Judgement:
+    claims = table("capped_claims").filter(falls_in(event), basis="release")
+    if claims.is_empty():
+        return Judgement("losses.catastrophes", event.name, None, "No claim is dated within it.", None, applies=False)
+    selected = f"{words.count(claims.height)} claims from {event.start} to {event.end} return as a load"
+    return Judgement("losses.catastrophes", event.name, None, selected, None)
+
+
+def _decides(selection: Selection, peril: str, settings: Losses) -> bool:
+    """A peril's own selection, or a later one, may take its place."""
+    target, _, kind = selection.what.partition("_")
+    if kind == "step":
+        return selection in settings.steps_of(target, peril)
+    periods = ("past", "future") if kind == "trend" else (None,)
+    return any(settings.chosen(selection.what, peril, period) is selection for period in periods)
+
+
+def _on_selection(table: Tables, selection: Selection, settings: Losses) -> Iterator[Judgement]:
+    """A row for each peril that it decides."""
     what = selection.what
     target, _, kind = what.partition("_")
-    name = " ".join(filter(None, (selection.period, words.spaced(what))))
-    value = words.change(selection.value)
+    name = " ".join(filter(None, (selection.period, words.spaced(what)))).capitalize()
+    shown = {"cap": words.count, "tail": words.decimal}.get(what, words.change)
+    value = f"{selection.value:g}" if what == "tail" else shown(selection.value)
     if kind == "trend":
-        periods = [selection.period] if selection.period else ["past", "future"]
-        reasons = ({"past": "reason", "future": "future_reason"}[period] for period in periods)
-        rows = table("trend").filter(pl.any_horizontal(c(reasons) == selection.reason), target=target)
-        found = rows.with_columns(estimated="estimate")
+        found = table("trend").filter(target=target).with_columns(estimated="estimate")
     elif kind == "step":
-        found = table("steps").filter(target=target, reason=selection.reason).with_columns(estimated=None)
+        found = table("trend").with_columns(estimated=None)
         value = f"{value} from {selection.date}" if selection.date else "no step"
     elif what == "tail":
-        rows = table("development").filter(age=0, tail=selection.value)
-        found = rows.with_columns(estimated="estimated_tail")
-        value = f"{selection.value:g}"
+        found = table("development").filter(age=0).with_columns(estimated="estimated_tail")
     else:
-        found = table("large_losses").filter(c(f"{what}_reason") == selection.reason)
-        found = found.with_columns(estimated=f"estimated_{what}")
-        value = words.count(selection.value) if what == "cap" else value
-    found = found.filter(basis="release").unique("peril", maintain_order=True)
-    if selection.peril:
-        found = found.filter(c("peril").str.to_lowercase() == selection.peril.lower())
-    for peril, estimated in found.select("peril", "estimated").rows():
-        shown = {"cap": words.count, "tail": words.decimal}.get(what, words.change)
+        found = table("large_losses").with_columns(estimated=f"estimated_{what}")
+    by_peril = dict(found.filter(basis="release").select("peril", "estimated").rows())
+    decided = {peril: estimated for peril, estimated in by_peril.items() if _decides(selection, peril, settings)}
+    why_not = None if decided else "Another selection takes its place."
+    if selection.date and selection.date <= table.book.term_starts.min():  # type: ignore[operator]
+        why_not = "All of the book's cover comes after it."
+    if why_not:
+        yield Judgement("losses.selections", name, None, why_not, selection.reason, applies=False)
+        return
+    for peril, estimated in decided.items():
         estimate = None if estimated is None else shown(estimated)
-        yield Judgement("losses.selections", f"{name.capitalize()} ({peril})", estimate, value, selection.reason)
-    if found.is_empty():
-        why = "Another selection takes its place."
-        yield Judgement("losses.selections", name.capitalize(), None, why, selection.reason, applies=False)
+        yield Judgement("losses.selections", f"{name} ({peril})", estimate, value, selection.reason)

@@ -120,6 +120,9 @@ def _on_interaction(table: Tables, pair: InteractionJudgement) -> Judgement:
 
     estimate = "found" if has_it(table.estimates("release")) else "not found"
     subject = f"{' x '.join(pair.features)}{_scope(pair)}"
+    if pair.use and not has_it(table.release.models) and set(pair.features) <= set(table.release.models.spec.names):
+        why = "One of the two is a control, is not fitted, or never varies."
+        return Judgement("models.interactions", subject, estimate, why, pair.reason, applies=False)
     return Judgement("models.interactions", subject, estimate, "fitted" if pair.use else "forbidden", pair.reason)
 
 
