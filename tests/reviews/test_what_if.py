@@ -78,12 +78,11 @@ def test_a_fixed_scale_reaches_score_and_the_exported_tables_exactly(sealed, sma
 
 
 def test_it_redoes_only_what_a_change_touches(opened):
-    opened.what_if({})
+    opened.what_if({}).table("impact")
     assert opened.what_if({}).redone == []
-    assert opened.what_if({"rates": {"tables": [{"feature": "region", "bound": 0.01, **WHY}]}}).redone == [
-        "choose_action",
-        "measure_impact",
-    ]
+    bounded = opened.what_if({"rates": {"tables": [{"feature": "region", "bound": 0.01, **WHY}]}})
+    bounded.table("impact")
+    assert bounded.redone == ["choose_action", "measure_impact"]
     loaded = opened.what_if({"losses": {"selections": [{"what": "excess_load", "value": 0.2, **WHY}]}})
     assert not {"choose_caps", "estimate_trend", "tune_frequency"} & set(loaded.redone)
 

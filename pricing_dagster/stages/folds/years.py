@@ -11,7 +11,8 @@ from pricing_dagster.core.errors import SettingsError
 from pricing_dagster.stages.folds.book import Book
 
 # A year can count towards how risks differ, and not towards what they cost overall or how that is moving.
-Purpose = Literal["relativities", "level"]
+# `counted` is 1 for any year that has a weight towards the level, and otherwise 0.
+Purpose = Literal["relativities", "level", "counted"]
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,13 @@ class YearWeights:
     purpose: Purpose
 
     @property
+    def _given(self) -> dict[int, float]:
+        weights = self.book.year_weights.with_columns(counted=pl.col("level").ceil())
+        return dict(weights.select("year", self.purpose).rows())
+
+    @property
     def are_even(self) -> bool:
-        return bool((self.book.year_weights[self.purpose] == 1).all())
+        return set(self._given.values()) <= {1}
 
     @property
     def _by_start(self) -> bool:
@@ -36,7 +42,7 @@ class YearWeights:
         """Latest first."""
         if self.are_even:
             return np.ones(self.book.month_count)
-        given = dict(self.book.year_weights.select("year", self.purpose).rows())
+        given = self._given
         return np.array([given.get(int(time), 1.0) for time in self.book.months.time])
 
     def weighted_exposure(self) -> Floats:

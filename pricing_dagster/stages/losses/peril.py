@@ -73,8 +73,10 @@ class PerilExperience:
 
         The shares are rounded, so that a factor common to every block, such as future trend, leaves no trace.
         """
+        has_cover = self.book.block_exposure > 0
         count_factor, cost_factor = (
-            np.round(factor / factor.max(), _SHARE_DECIMALS) for factor in (self.count_factor, self.cost_factor)
+            np.where(has_cover, np.round(factor / factor[has_cover].max(), _SHARE_DECIMALS), 1.0)
+            for factor in (self.count_factor, self.cost_factor)
         )
         return replace(self, count_factor=count_factor, cost_factor=cost_factor)
 

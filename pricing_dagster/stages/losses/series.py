@@ -8,6 +8,7 @@ import polars as pl
 from pricing_dagster.core.arrays import Floats, Ints, Mask, total_by
 from pricing_dagster.stages.features.spec import FeatureSpec
 from pricing_dagster.stages.folds.book import Basis, Book
+from pricing_dagster.stages.folds.years import YearWeights
 from pricing_dagster.stages.glm.additive import Additive
 from pricing_dagster.stages.glm.convergence import warn_not_converged
 from pricing_dagster.stages.glm.fit import fit_additive
@@ -65,14 +66,17 @@ def observe(
 ) -> dict[Target, Totals]:
     """Frequency and severity, on the same claims. Nothing, for a peril with too few."""
     counts_known, cost_known = known_shares(development, book.monthly_exposure, book.monthly_exposure)
-    own = PerilExperience(book, claims, counts_known, cost_known / counts_known)
+    counted = YearWeights(book, "counted")
+    own = PerilExperience(
+        book, claims.filter(counted.of_claims(claims) > 0), counts_known, cost_known / counts_known, "counted"
+    )
     blocks = book.training(basis)
     learned = blocks[own.block]
     if own.count[learned].sum() < LEAST_CLAIMS or own.capped[learned].sum() <= 0:
         return {}
     months = book.month_count
     is_dated = not claims["date"].null_count()
-    month = book.age_of(claims["date"]) if is_dated else book.start_age[own.row]
+    month = book.age_of(own.claims["date"]) if is_dated else book.start_age[own.row]
     count = total_by(month, own.count * learned, months)
 
     rows = own.rows("frequency", blocks, codes)
@@ -82,6 +86,7 @@ def observe(
     del rows, sample
     risk = book.exposure * np.exp(mix.log_relativity(codes))[book.term] * blocks[book.block]
     cover = np.diag(book.by_month(risk)[0]) if is_dated else book.by_month(risk, book.start_age, months)
+    cover = cover * counted.of_months[:, None]
     count_cover = cover * development["count_share"].to_numpy()
     count_cover *= count.sum() / count_cover.sum()
     expected = count_cover.sum(axis=1)
