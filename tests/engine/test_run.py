@@ -24,6 +24,7 @@ def run_of(project):
     return Run(load_choices(project.folder), open_store(project.folder), Quarter.parse("2025Q4"), date.today())
 
 
+@pytest.mark.slow
 def test_a_book_taken_in_parts_and_columns_gives_the_same_review(review, small_book, tmp_path, monkeypatch):
     monkeypatch.setattr(columns, "MOST_CELLS", 20_000)
     monkeypatch.setattr(arrays, "_CHUNK", 1_000)

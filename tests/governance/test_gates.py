@@ -54,6 +54,7 @@ def test_a_sound_review_fails_no_gate_and_each_says_what_to_do(drafted):
     assert verdicts(gates)["challenger_approved"] == "not_applicable"
 
 
+@pytest.mark.slow
 def test_each_planted_fault_is_flagged(drafted, large_book, tmp_path):
     planted = dict([*faults_in_the_review(drafted), *faults_in_the_data(tmp_path, large_book, 0)])
     assert {fault for fault, gates in planted.items() if is_flagged(fault, gates)} == set(GATE_OF)

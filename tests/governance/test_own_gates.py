@@ -35,6 +35,7 @@ def run(source, frame=None):
     return gates
 
 
+@pytest.mark.slow
 def test_an_own_gate_blocks_approval_until_waived_and_is_replayed_from_the_record(project, review):
     file = project.folder / "gates.py"
     file.write_text(f"{GATES_FILE}\nLIMIT = 0.0001\n")

@@ -134,6 +134,7 @@ def test_a_covered_review_does_not_block_and_is_never_a_plain_pass(project, monk
     assert (approved.status, list(approved.json["waivers"])) == (0, ["lorenz_gini"])
 
 
+@pytest.mark.slow
 def test_after_its_expiry_a_waiver_still_replays_and_no_longer_releases(project):
     waive_gini(project, VALUATION)
     review = project.run()

@@ -229,6 +229,7 @@ def test_a_change_of_rules_between_extracts_is_no_development(excluded_in, tmp_p
     )
 
 
+@pytest.mark.slow
 def test_the_pack_and_the_monitor_follow_the_reviews_exclusions(small_book, tmp_path):
     changes = {"models.trials": 0, "policies.exclude": rules("region = 'Capital'")}
     review = Project(make_project(tmp_path, small_book, changes)).run("2024Q4")

@@ -169,6 +169,7 @@ def test_a_glob_of_files(book, clean, tmp_path):
     assert_as_clean(clean, tmp_path, tmp_path / "part_*.csv")
 
 
+@pytest.mark.slow
 def test_a_delta_table_and_its_version(book, clean, tmp_path):
     project_of(tmp_path, book, "", as_text(book[2]), {"policies.source": "terms"})
     for rows in (book[1].head(5), book[1]):
@@ -221,6 +222,7 @@ def test_an_ambiguous_file_names_the_setting_that_decides_it(cell, setting, valu
     )
 
 
+@pytest.mark.slow
 def test_one_quote_is_read_as_the_book_was(book, clean, tmp_path):
     day_first = FORMS["day first"]
     review = Project(project_of(tmp_path, book, day_first(book[1]), day_first(book[2]))).run()

@@ -72,6 +72,7 @@ def test_a_small_segment_keeps_the_large_losses_that_fall_under_the_cap():
     assert np.mean(shares) > 0.82
 
 
+@pytest.mark.slow
 def test_a_thin_costly_peril_seldom_blocks_a_sound_book(tmp_path):
     kind = replace(KINDS["an optional cover with 15 claims"], terms=20_000)
     kind = replace(kind, streams=(CARS, replace(kind.streams[1], frequency=0.025 * c("extra"))))

@@ -105,6 +105,7 @@ def test_mlflow_has_trials_parameters_metrics_versions_and_models(review):
     }
 
 
+@pytest.mark.slow
 def test_what_is_unchanged_is_reused(project, review):
     before = {name: DeltaTable(project.folder / "store/tables" / name).version() for name in TABLES}
     again = pricing("run", project.folder, "--json")
@@ -127,6 +128,7 @@ def test_what_is_unchanged_is_reused(project, review):
     assert all(run.info.artifact_uri.startswith(project.folder.as_uri()) for run in runs)
 
 
+@pytest.mark.slow
 def test_a_stale_set_is_not_sealed_and_the_ui_agrees(project):
     for file in project.folder.glob("*.*"):  # which were copied just now
         os.utime(file, (0, 0))
@@ -153,6 +155,7 @@ def test_a_stale_set_is_not_sealed_and_the_ui_agrees(project):
     assert not shown_as_stale(project)
 
 
+@pytest.mark.slow
 def test_any_step_runs_alone_and_changes_nothing(project, review):
     for asset in (
         "raw_claims",

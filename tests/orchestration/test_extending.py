@@ -23,6 +23,7 @@ def mine(indication: pl.DataFrame) -> pl.DataFrame:
     return indication
 
 
+@pytest.mark.slow
 def test_an_ordinary_asset_gets_the_quarters_table(project, review):
     earlier = project.run("2025Q2")
     definitions = build_definitions(project.folder)

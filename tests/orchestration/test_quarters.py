@@ -2,6 +2,8 @@ import os
 import time
 from datetime import date
 
+import pytest
+
 from pricing_dagster import Project, build_definitions
 from pricing_dagster.core.periods import Quarter
 from simulation.books import edit_settings, make_project
@@ -28,6 +30,7 @@ def test_a_newer_extract_may_reach_any_quarter_that_has_ended(project):
     assert offered(project.folder)[1] == str(Quarter.last_completed(date.today()))
 
 
+@pytest.mark.slow
 def test_a_process_that_loaded_last_quarter_can_run_this_one(small_book, tmp_path):
     quick = {"models.trials": 0, "claims.peril": None, "rates.frontier": []}
     make_project(tmp_path, small_book, quick | {"valuation_date": "2025-09-30"})

@@ -73,6 +73,7 @@ def test_a_class_at_forty_times_the_rest_is_no_placeholder_if_its_claims_bear_it
     assert frames["indication"]["lower"][0] < 0 < frames["indication"]["upper"][0]
 
 
+@pytest.mark.slow
 def test_exposure_in_dollars_of_payroll_changes_nothing_but_the_unit(tmp_path):
     rows = by_row(1)[:30_000]
     in_years = reviewed(tmp_path / "years", rows)

@@ -257,6 +257,7 @@ def test_without_the_earlier_months_rate_taken_and_trend_are_still_told_apart(re
     assert steps(Standpoint(as_of_format_1, last_quarter.settings), now) == pytest.approx(expected, abs=NEARLY_NOTHING)
 
 
+@pytest.mark.slow
 def test_from_a_review_sealed_by_the_first_release_even_once_it_is_purged(small_book, tmp_path):
     with tarfile.open(ROOT / "tests/reviews/stores/format_1.tar.xz") as saved:
         saved.extractall(tmp_path, filter="data")
@@ -275,6 +276,7 @@ def test_from_a_review_sealed_by_the_first_release_even_once_it_is_purged(small_
     assert "kept no totals by month" in new.write_pack().read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_diff_and_the_workbook_show_the_bridge_the_action_and_the_tables(project, review, small_book):
     """The same models and indication, under a tighter limit on the tables and with a rise taken."""
     same = pricing("diff", project.folder, review.review_id, review.review_id)

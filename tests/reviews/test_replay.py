@@ -21,6 +21,7 @@ def correct_200_rows(folder):
     claims.with_columns(pl.when(first).then(c("incurred") * 1.5).otherwise("incurred")).write_csv(folder / "claims.csv")
 
 
+@pytest.mark.slow
 def test_a_review_replays_after_its_data_are_corrected(project, review):
     assert project.reproduce(review.review_id, on_current_data=True).matches
     correct_200_rows(project.folder)
@@ -41,6 +42,7 @@ def test_a_review_replays_after_its_data_are_corrected(project, review):
     assert review.review_id in steps.title
 
 
+@pytest.mark.slow
 def test_a_review_replays_from_a_moved_store_alone_after_features_change(project, review, small_book, tmp_path):
     edit_settings(project.folder, {"features.categorical": ["region"], "valuation_date": "2026-01-31"})
     policies = pl.concat(
@@ -129,6 +131,7 @@ def test_a_review_by_corrected_methods_says_what_is_not_recomputed(of_format_1):
     assert not of_format_1.reproduce("forged").matches
 
 
+@pytest.mark.slow
 def test_a_store_of_format_1_takes_new_reviews(of_format_1, small_book):
     old = of_format_1.review()
     make_project(of_format_1.folder, small_book, {"models.trials": 0, "valuation_date": "2026-01-31"})

@@ -87,6 +87,7 @@ def test_it_redoes_only_what_a_change_touches(opened):
     assert not {"choose_caps", "estimate_trend", "tune_frequency"} & set(loaded.redone)
 
 
+@pytest.mark.slow
 def test_it_sees_a_changed_file(project):
     before = project.what_if({}).table("indication")["change"][0]
     claims = pl.read_csv(project.folder / "claims.csv")
@@ -94,6 +95,7 @@ def test_it_sees_a_changed_file(project):
     assert project.what_if({}).table("indication")["change"][0] > before + 0.5
 
 
+@pytest.mark.slow
 def test_it_sees_a_changed_file_that_a_transform_reads(project):
     look_up = project.folder / "weights.csv"
     with (project.folder / "transforms.py").open("a", encoding="utf-8") as transforms:
