@@ -102,12 +102,18 @@ def report(results):
             [
                 book,
                 *(cell(found[tool], 3) for tool in list(NAMES)[:3]),
-                *map(str.format, ("{:.1f}x", "{:.1f}x", "{:.2f}"), ratios[-1]),
+                *map(str.format, ("{:.1f}x", "{:.1f}x", "{:.2f}"), ratios[-1], strict=True),
             ]
         )
     if ratios:
         rows.append(
-            ["Median", "", "", "", *map(str.format, ("{:.1f}x", "{:.1f}x", "{:.2f}"), np.median(ratios, axis=0))]
+            [
+                "Median",
+                "",
+                "",
+                "",
+                *map(str.format, ("{:.1f}x", "{:.1f}x", "{:.2f}"), np.median(ratios, axis=0), strict=True),
+            ]
         )
         print_table(
             ["Book", *list(NAMES.values())[:3], "Against LightGBM", "Against t-boost", "Spread over the best peer's"],

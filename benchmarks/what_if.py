@@ -1,8 +1,6 @@
 """What-ifs on fremtpl2, as published and with a simulated premium; then superglm's refit of the same frequency.
 
 python -m benchmarks.what_if
-
-superglm needs Python 3.12, which micromamba installs.
 """
 
 import json
@@ -84,8 +82,7 @@ def what_ifs(folder):
 def superglm_python():
     python = WORK / "superglm/bin/python"
     if not python.exists():
-        create = ["micromamba", "create", "-q", "-y", "-p", python.parents[1], "-c", "conda-forge"]
-        subprocess.run([*create, "python=3.12", "pip"], check=True)
+        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
         subprocess.run([python, "-m", "pip", "install", "-q", "superglm", "polars", "pyarrow"], check=True)
     return python
 

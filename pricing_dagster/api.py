@@ -32,7 +32,7 @@ class Project:
         self.folder = Path(folder).resolve()
         self._workings: dict[tuple[str, int], Workings] = {}
 
-    def _choices(self) -> "Choices":
+    def _choices(self) -> Choices:
         from pricing_dagster.project.folder import load_choices
 
         return load_choices(self.folder)
@@ -41,7 +41,7 @@ class Project:
         """Every audit record, oldest first, checked."""
         return read_chain(open_store(self.folder))
 
-    def check(self, quarter: str | None = None) -> "Findings":
+    def check(self, quarter: str | None = None) -> Findings:
         from pricing_dagster.engine.check import check_project
 
         return check_project(
@@ -65,7 +65,7 @@ class Project:
 
         return run_review(self.folder, Quarter.parse(quarter) if quarter else None, fresh, Progress(progress, on_step))
 
-    def what_if(self, changes: Mapping[str, Any], *, hold_trees: bool = False) -> "WhatIf":
+    def what_if(self, changes: Mapping[str, Any], *, hold_trees: bool = False) -> WhatIf:
         """The latest review's quarter with `changes` merged into review.yaml. Nothing is written.
 
         Only what the changes touch is done again. With `hold_trees` the trees are not tuned and fitted again but kept
@@ -82,7 +82,7 @@ class Project:
             self._workings = {state: workings_of(choices, store, Quarter.parse(latest.quarter), date.today())}
         return WhatIf(self._workings[state], choices, changes, latest if hold_trees else None)
 
-    def compare(self) -> "pl.DataFrame":
+    def compare(self) -> pl.DataFrame:
         """The `scenarios` table for review.yaml as it stands, whether or not that has been reviewed."""
         from pricing_dagster.stages.rates.scenarios import side_by_side
 
@@ -105,7 +105,7 @@ class Project:
         store = open_store(self.folder)
         return [Review(self.folder, store, entry) for entry in approvals.reviews(read_chain(store))]
 
-    def reproduce(self, review_id: str, *, refit: bool = False, on_current_data: bool = False) -> "Replay":
+    def reproduce(self, review_id: str, *, refit: bool = False, on_current_data: bool = False) -> Replay:
         from pricing_dagster.reviews import replay
 
         try:
@@ -137,19 +137,19 @@ class Project:
         review = self.review(review_id)
         return withdraw(review, open_tracking(self.folder, review.record["name"]), by, why)
 
-    def plan_purge(self, before: str) -> "Purge":
+    def plan_purge(self, before: str) -> Purge:
         """What a purge of the quarters before this one would remove. Nothing is changed."""
         from pricing_dagster.reviews.purge import plan_purge
 
         return plan_purge(open_store(self.folder), Quarter.parse(before))
 
-    def purge(self, plan: "Purge", by: str = "", why: str = "") -> Entry | None:
+    def purge(self, plan: Purge, by: str = "", why: str = "") -> Entry | None:
         """Remove it, for good."""
         from pricing_dagster.reviews.purge import purge
 
         return purge(open_store(self.folder), plan, by, why)
 
-    def monitor(self) -> "Monitoring":
+    def monitor(self) -> Monitoring:
         from pricing_dagster.reviews.fresh import fresh_experience
         from pricing_dagster.reviews.monitor import monitor
 

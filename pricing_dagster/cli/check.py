@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pricing_dagster.engine.check import Findings
 
 
-def _control_totals(found: "Findings") -> str:
+def _control_totals(found: Findings) -> str:
     sides = ["read", "used", "not_yet_earned", "set_aside"]
     if found.excluded:
         sides.append("excluded")
@@ -32,13 +32,13 @@ def _control_totals(found: "Findings") -> str:
     return table(["Control totals", *map(spaced, sides)], rows)
 
 
-def _exclusions(found: "Findings") -> str:
+def _exclusions(found: Findings) -> str:
     measures = ("terms", "exposure", "claims", "cost")
     rows = [[f"{row['where']} ({row['reason']})", *(count(row[name]) for name in measures)] for row in found.excluded]
     return table(["Excluded", *measures], rows)
 
 
-def _years(found: "Findings") -> str:
+def _years(found: Findings) -> str:
     rows = [
         [
             row["label"],
@@ -53,7 +53,7 @@ def _years(found: "Findings") -> str:
     return table(["Year", "exposure", "claims", "frequency", "severity", "loss ratio"], rows)
 
 
-def _report(found: "Findings") -> str:
+def _report(found: Findings) -> str:
     from pricing_dagster.stages.ingest.reconciliation import describe_fault
 
     parts = [

@@ -30,7 +30,7 @@ def _actual_against_expected(heading: str, rows: dict[str, dict[str, Any]]) -> s
     return table([heading, "exposure", "claims", "claims A/E", "cost A/E"], cells)
 
 
-def _furthest_segments(found: "Monitoring") -> dict[str, dict[str, Any]]:
+def _furthest_segments(found: Monitoring) -> dict[str, dict[str, Any]]:
     """Those whose claim counts are most standard deviations from what the whole book's A/E would give."""
 
     def deviations(row: dict[str, Any]) -> float:
@@ -41,7 +41,7 @@ def _furthest_segments(found: "Monitoring") -> dict[str, dict[str, Any]]:
     return {f"{row['feature']} {row['band']}": row for row in furthest}
 
 
-def _measures(found: "Monitoring") -> str:
+def _measures(found: Monitoring) -> str:
     drifted = sorted(found.drift, key=found.drift.__getitem__, reverse=True)[:_FEATURES_SHOWN]
     lines = [
         f"Drift (stability index): {', '.join(f'{name} {found.drift[name]:.3f}' for name in drifted)}",
@@ -53,7 +53,7 @@ def _measures(found: "Monitoring") -> str:
     return "\n".join(lines)
 
 
-def _report(found: "Monitoring") -> str:
+def _report(found: Monitoring) -> str:
     conclusion = "\n".join([f"Conclusion: {found.conclusion}", *(f"  {reason}" for reason in found.reasons)])
     if not found.overall:
         return conclusion

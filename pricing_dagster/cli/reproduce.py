@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _DIGITS = 10
 
 
-def _verdict(replay: "Replay") -> str:
+def _verdict(replay: Replay) -> str:
     if not replay.matches:
         return f"differs, first at {replay.first_difference}. {replay.detail}"
     if replay.purged:
@@ -23,7 +23,7 @@ def _verdict(replay: "Replay") -> str:
     return "replays to 1e-8."
 
 
-def _report(replay: "Replay", on_current_data: bool) -> str:
+def _report(replay: Replay, on_current_data: bool) -> str:
     parts = []
     if replay.replayed:
         rows = [

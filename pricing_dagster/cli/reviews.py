@@ -43,7 +43,7 @@ class _Listing:
         return [self.review_id, to_the_minute, status, gates, decimal(self.holdout["gini"]), indicated]
 
 
-def _listings(chain: list["Entry"]) -> list[_Listing]:
+def _listings(chain: list[Entry]) -> list[_Listing]:
     from pricing_dagster.store import approvals
     from pricing_dagster.store.purges import is_purged
 
@@ -67,7 +67,7 @@ def _listings(chain: list["Entry"]) -> list[_Listing]:
     return listings
 
 
-def _report(listings: list[_Listing], chain: list["Entry"]) -> str:
+def _report(listings: list[_Listing], chain: list[Entry]) -> str:
     if not chain:
         return "There are no reviews yet."
     listed = table(_HEADINGS, [listing.cells() for listing in listings], text_columns=4)

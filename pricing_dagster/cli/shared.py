@@ -49,7 +49,7 @@ def format_options(command: Any) -> Any:
     return command
 
 
-def open_project(folder: Path) -> "Project":
+def open_project(folder: Path) -> Project:
     from pricing_dagster.api import Project
 
     return Project(folder)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from pricing_dagster.core.parallel import each_if_large
 
 # The width varies with the use, and NumPy's stubs lose it in arithmetic, so the names alone tell these two apart.
-Floats: TypeAlias = NDArray[Any]
-Ints: TypeAlias = NDArray[Any]
-Mask: TypeAlias = NDArray[np.bool_]
+type Floats = NDArray[Any]
+type Ints = NDArray[Any]
+type Mask = NDArray[np.bool_]
 
 Z90 = 1.6449  # standard errors from the centre of a normal 90% interval to its ends
 _RUNS_AT_ONCE = 4

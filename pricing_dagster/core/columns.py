@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, TypeAlias, cast, overload
+from typing import Any, cast, overload
 
 import polars as pl
 
@@ -28,14 +28,14 @@ class Columns:
     read: Callable[[str, int, int], pl.Series]
 
     @classmethod
-    def of(cls, table: "Tabular") -> "Columns":
+    def of(cls, table: Tabular) -> Columns:
         if isinstance(table, Columns):
             return table
         frame = table.clone()
         return cls(frame.schema, frame.height, lambda name, first, rows: frame.get_column(name).slice(first, rows))
 
     @classmethod
-    def beside(cls, tables: Iterable["Columns"]) -> "Columns":
+    def beside(cls, tables: Iterable[Columns]) -> Columns:
         """Tables of one height, side by side."""
         table_of = {name: table for table in tables for name in table.columns}
         schema = pl.Schema({name: table.schema[name] for name, table in table_of.items()})
@@ -43,7 +43,7 @@ class Columns:
         return cls(schema, height, lambda name, first, rows: table_of[name].read(name, first, rows))
 
     @classmethod
-    def stacked(cls, parts: list["Columns"]) -> "Columns":
+    def stacked(cls, parts: list[Columns]) -> Columns:
         """Tables with the same columns, one after another. Each column takes a type that holds all its parts."""
         if len(parts) == 1:
             return parts[0]
@@ -71,8 +71,8 @@ class Columns:
     @overload
     def __getitem__(self, key: str) -> pl.Series: ...
     @overload
-    def __getitem__(self, key: Ints | pl.Series) -> "Columns": ...
-    def __getitem__(self, key: str | Ints | pl.Series) -> "pl.Series | Columns":
+    def __getitem__(self, key: Ints | pl.Series) -> Columns: ...
+    def __getitem__(self, key: str | Ints | pl.Series) -> pl.Series | Columns:
         if isinstance(key, str):
             return self.read(key, 0, self.height)
         picked = pl.Series(key).cast(pl.get_index_type())
@@ -90,19 +90,19 @@ class Columns:
     def __iter__(self) -> Iterator[pl.Series]:
         return (self[name] for name in self.columns)
 
-    def where(self, name: str, value: Any) -> "Columns":
+    def where(self, name: str, value: Any) -> Columns:
         rows: pl.Series = (self[name] == value).arg_true()
         return self[rows]
 
-    def named(self, old_names: Mapping[str, str]) -> "Columns":
+    def named(self, old_names: Mapping[str, str]) -> Columns:
         """Some of the columns, each under a new name."""
         schema = pl.Schema({new: self.schema[old] for new, old in old_names.items()})
         return Columns(schema, self.height, lambda new, first, rows: self.read(old_names[new], first, rows).alias(new))
 
-    def only(self, names: Iterable[str]) -> "Columns":
+    def only(self, names: Iterable[str]) -> Columns:
         return Columns(pl.Schema({name: self.schema[name] for name in names}), self.height, self.read)
 
-    def without(self, *names: str) -> "Columns":
+    def without(self, *names: str) -> Columns:
         return self.only(name for name in self.columns if name not in names)
 
     def frame(self, names: Iterable[str] | None = None) -> pl.DataFrame:
@@ -116,7 +116,7 @@ class Columns:
             yield pl.DataFrame([self.read(name, first, min(size, self.height - first)) for name in self.columns])
 
 
-Tabular: TypeAlias = pl.DataFrame | Columns
+type Tabular = pl.DataFrame | Columns
 
 
 def in_memory(table: Tabular) -> pl.DataFrame:

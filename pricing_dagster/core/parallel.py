@@ -5,13 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 from threading import current_thread
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 from threadpoolctl import ThreadpoolController
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 _ROWS_FOR_THREADS = 500_000
 _WORKER = "pricing-each"
 
@@ -27,13 +25,13 @@ def one_blas_thread() -> AbstractContextManager[Any]:
     return limit
 
 
-def each(work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
+def each[Job, Result](work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
     """Results in the order of the jobs. Polars counts the cores, as it heeds a container's quota."""
     with one_blas_thread(), ThreadPoolExecutor(pl.thread_pool_size(), _WORKER) as threads:
         return list(threads.map(work, jobs))
 
 
-def each_if_large(work: Callable[[Job], Result], jobs: Iterable[Job], rows: int) -> list[Result]:
+def each_if_large[Job, Result](work: Callable[[Job], Result], jobs: Iterable[Job], rows: int) -> list[Result]:
     """For jobs over so many rows. On a few, or inside `each`, threads would cost more than they save."""
     if rows < _ROWS_FOR_THREADS or current_thread().name.startswith(_WORKER):
         return [work(job) for job in jobs]

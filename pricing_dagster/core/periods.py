@@ -36,7 +36,7 @@ class Months:
     lag: Floats | float = 0.0
 
     @classmethod
-    def ending(cls, last_day: date, count: int) -> "Months":
+    def ending(cls, last_day: date, count: int) -> Months:
         days = [last_day + DAY, *(month_start(last_day, -age) for age in range(count))]
         return cls(np.array(days, dtype="datetime64[D]").astype(int))
 
@@ -63,24 +63,24 @@ class Quarter:
     start: date
 
     @classmethod
-    def of(cls, day: date) -> "Quarter":
+    def of(cls, day: date) -> Quarter:
         return cls(month_start(day, -((day.month - 1) % 3)))
 
     @classmethod
-    def parse(cls, text: str) -> "Quarter":
+    def parse(cls, text: str) -> Quarter:
         if not (found := re.fullmatch(r"((?:19|2\d)\d\d)-?Q([1-4])", text.strip().upper())):
             raise SettingsError(f"{text!r} is not a quarter. Write it as 2026Q4.")
         return cls(date(int(found[1]), 3 * int(found[2]) - 2, 1))
 
     @classmethod
-    def last_completed(cls, today: date) -> "Quarter":
+    def last_completed(cls, today: date) -> Quarter:
         return cls.of(today).shifted(-1)
 
     @property
     def end(self) -> date:
         return month_start(self.start, 3) - DAY
 
-    def shifted(self, quarters: int) -> "Quarter":
+    def shifted(self, quarters: int) -> Quarter:
         return Quarter(month_start(self.start, 3 * quarters))
 
     def fill_in(self, source: str) -> str:

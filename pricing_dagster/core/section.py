@@ -1,7 +1,7 @@
 """What every section of `review.yaml` has in common."""
 
 import re
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -13,9 +13,6 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
-
-
-Model = TypeVar("Model", bound=Section)
 
 
 def _listed(value: Any) -> Any:
@@ -57,7 +54,7 @@ Statement = Annotated[str, Field(min_length=3)]
 Reason = Annotated[Statement, Field(description="Why. It is kept in the record and shown in the pack.")]
 
 
-def checked(model: type[Model], values: Any, source: str) -> Model:
+def checked[Model: Section](model: type[Model], values: Any, source: str) -> Model:
     """Validate settings, and turn pydantic's complaints into one message that names each key."""
     try:
         return model.model_validate(values)

@@ -46,7 +46,7 @@ class WatchfulExecutor(CeleryExecutor):
                 if listener := LISTENER.get():
                     listener(event)
                 yield event
-        except (RedisError, OperationalError):
+        except RedisError, OperationalError:
             raise broker_outage(self.deployment) from None
 
     def workers(self, app: Any, **options: Any) -> Any:
@@ -59,7 +59,7 @@ class WatchfulExecutor(CeleryExecutor):
             if time.monotonic() > deadline:
                 raise OutageError(f"No worker for {self.deployment.store} answers. Start one with `pricing worker`.")
 
-    def _submit(self, app: Any, context: Any, step: Any, queue: str, priority: int, known_state: Any) -> "_Task":
+    def _submit(self, app: Any, context: Any, step: Any, queue: str, priority: int, known_state: Any) -> _Task:
         def gone(why: str) -> dg.DagsterEvent:
             error = SerializableErrorInfo(f"No worker finished {step.key}. {why}", [], OutageError.__name__)
             return self.log_failure_or_retry_event_after_error(context.for_step(step), error, known_state)

@@ -52,7 +52,7 @@ class _Span:
     is_yearly: bool = False
 
     @classmethod
-    def of(cls, extract: Tabular, first_day: object) -> "_Span":
+    def of(cls, extract: Tabular, first_day: object) -> _Span:
         last = Quarter.of(extract["extract_date"][0])
         time = extract["time"][0]
         first = Quarter.of(first_day) if isinstance(first_day, date) and time != "none" else last

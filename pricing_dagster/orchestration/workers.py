@@ -54,7 +54,7 @@ def require_broker(app: Any, deployment: Deployment) -> None:
     try:
         with app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=1)
-    except (OperationalError, ValueError):
+    except OperationalError, ValueError:
         raise broker_outage(deployment) from None
 
 

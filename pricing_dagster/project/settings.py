@@ -85,7 +85,7 @@ class Settings(Section):
         """Columns of the policy file that are read, and that no price depends on."""
         return [*self.unpriced_controls, *self.models.candidates]
 
-    def changed(self, changes: Mapping[str, Any], source: str) -> "Settings":
+    def changed(self, changes: Mapping[str, Any], source: str) -> Settings:
         """With these changes merged in, and no scenarios. `source` names them in any complaint."""
         own = self.model_dump(mode="json", exclude_defaults=True, exclude={"scenarios"})
         if not isinstance(changes, Mapping) or "scenarios" in changes:

@@ -64,7 +64,7 @@ class Replay:
     recomputed_by: str | None = None
     purged: list[str] = field(default_factory=list)
 
-    def differs(self, asset: str, detail: str) -> "Replay":
+    def differs(self, asset: str, detail: str) -> Replay:
         """Only the first difference is kept."""
         return replace(self, matches=False, first_difference=asset, detail=detail) if self.matches else self
 

@@ -53,19 +53,19 @@ class Review(Sealed):
         return self.scorer.explain(pl.DataFrame(quotes))
 
     @property
-    def summary(self) -> "Summary":
+    def summary(self) -> Summary:
         from pricing_dagster.stages.reports.summary import summarise
 
         return summarise(self, read_chain(self.store))
 
     @cached_property
-    def charts(self) -> dict[str, "Exhibit"]:
+    def charts(self) -> dict[str, Exhibit]:
         """Each chart of the pack, by name. A notebook shows one as a picture."""
         from pricing_dagster.stages.reports.pack import exhibits_of
 
         return {exhibit.name: exhibit for exhibit in exhibits_of(self)}
 
-    def chart(self, name: str) -> "Exhibit":
+    def chart(self, name: str) -> Exhibit:
         if name not in self.charts:
             raise PricingError(f"There is no chart {name!r}. {suggestion(name, self.charts)}")
         return self.charts[name]

@@ -43,13 +43,13 @@ class Context:
     """
 
     table: Tables
-    settings: "Settings"
+    settings: Settings
     transforms: str | None
     gates: str | None
     quarter: Quarter
     folder: Path
     today: date
-    history: "History"
+    history: History
     peril: str | None
     what_if: WhatIf
     shortcuts: Shortcuts = Shortcuts()
@@ -91,7 +91,7 @@ class Step:
         """The steps that go by peril are those that tune and fit."""
         return self.by_peril
 
-    def for_peril(self, peril: str) -> "Step":
+    def for_peril(self, peril: str) -> Step:
         (table,) = self.outputs
         return replace(self, outputs=(replace(table, name=f"{table.name}_by_peril"),), peril=peril)
 

@@ -1,7 +1,7 @@
 """A set of tables at fixed versions, and the objects that stages work with, each built once."""
 
 from collections.abc import Callable, Hashable, Mapping, MutableMapping
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 
@@ -13,7 +13,6 @@ from pricing_dagster.stages.losses.peril import PerilExperience, peril_experienc
 from pricing_dagster.stages.models.pricing import PricingModels
 from pricing_dagster.stages.models.validation import Validation
 
-Built = TypeVar("Built")
 # The tables behind each object.
 BOOK = ("experience", "periods", "cv_folds", "fold_blocks", "year_weights")
 CODES = ("features", "feature_spec")
@@ -44,7 +43,9 @@ class Tables:
     def row(self, name: str) -> dict[str, Any]:
         return self(name).row(0, named=True)
 
-    def once(self, what: Hashable, names: tuple[str, ...], build: Callable[[], Built], *, keep: bool = True) -> Built:
+    def once[Built](
+        self, what: Hashable, names: tuple[str, ...], build: Callable[[], Built], *, keep: bool = True
+    ) -> Built:
         """Built once for the whole run or, if it is not to be kept, once for each step."""
         key, memo = (what, *(self._hashes[name] for name in names)), self._memo if keep else self._passing
         try:

@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal, TypeVar
+from typing import Literal
 
 import polars as pl
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema
@@ -18,7 +18,6 @@ from deltalake.transaction import AddAction
 from pricing_dagster.core.errors import DataError, StoreError
 from pricing_dagster.store import bucket, places
 
-Result = TypeVar("Result")
 # "100 years" is silently ignored, and so is configuration given for a table that exists.
 _FOREVER = "interval 36500 days"
 _KEEP = {
@@ -56,7 +55,7 @@ def open_table(uri: str, version: int | None = None) -> DeltaTable | None:
         return None
 
 
-def retrying(attempt: Callable[[], Result]) -> Result:
+def retrying[Result](attempt: Callable[[], Result]) -> Result:
     """Try again for as long as other writers get in first."""
     for number in range(60):
         try:

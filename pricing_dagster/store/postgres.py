@@ -19,7 +19,7 @@ def one_at_a_time(url: str, whose: str) -> Iterator[None]:
             engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool, connect_args={"connect_timeout": 20})
             connection = stack.enter_context(engine.connect()).execution_options(isolation_level="AUTOCOMMIT")
             connection.exec_driver_sql(f"SELECT pg_advisory_lock({_LOCK})")
-        except (sqlalchemy.exc.SQLAlchemyError, ValueError):  # their words may repeat part of the URL
+        except sqlalchemy.exc.SQLAlchemyError, ValueError:  # their words may repeat part of the URL
             raise OutageError(
                 f"{whose}'s database could not be opened. Check that PostgreSQL is up, that the database exists, and "
                 f"the URL that {whose.lower()}_url_env names in deployment.yaml."

@@ -68,7 +68,7 @@ class Tracker:
             self._process.stdin.write(request + b"\n")
             self._process.stdin.flush()
             result, self._problem = json.loads(self._process.stdout.readline())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             self._problem = self._problem or "The process that writes to it stopped."
             return None
         return str(result) if result else None

@@ -65,7 +65,7 @@ class _Shared:
     now: pl.DataFrame
 
     @classmethod
-    def of(cls, then: Standpoint, now: Standpoint) -> "_Shared":
+    def of(cls, then: Standpoint, now: Standpoint) -> _Shared:
         months = then.months.join(now.months, on="month", how="semi", nulls_equal=True).select("month")
         if then.valuation_date != now.valuation_date:
             unfinished = month_start(min(then.valuation_date, now.valuation_date) + DAY)
@@ -74,7 +74,7 @@ class _Shared:
         return cls(*rows)
 
     @property
-    def last_year(self) -> "_Shared":
+    def last_year(self) -> _Shared:
         return _Shared(self.then.tail(12), self.now.tail(12))
 
     @property

@@ -75,7 +75,7 @@ class Sealed:
             return stand_in_for(name, self.table)
         return widened(name, self.columns(name).frame())
 
-    def bridge_from(self, earlier: "Sealed") -> pl.DataFrame:
+    def bridge_from(self, earlier: Sealed) -> pl.DataFrame:
         """The steps from any other review's indicated change to this one's."""
         return bridge(*(Standpoint(review.table, review.record["settings"]) for review in (earlier, self)))
 

@@ -110,7 +110,7 @@ class Feature:
         codes[np.isnan(values)] = MISSING
         return codes
 
-    def codes_for(self, other: "Feature") -> Ints:
+    def codes_for(self, other: Feature) -> Ints:
         """This feature's code for each of the codes of another, which was learned from other rows."""
         if self.is_numeric:
             return self.encode_numbers(np.array([np.nan, *other.points]))
@@ -135,7 +135,7 @@ class FeatureSpec:
         return json.dumps([{name: getattr(feature, name) for name in saved} for feature in self.features])
 
     @classmethod
-    def from_json(cls, text: str) -> "FeatureSpec":
+    def from_json(cls, text: str) -> FeatureSpec:
         def frozen(saved: dict[str, object]) -> Feature:
             return Feature(**{k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()})  # type: ignore[arg-type]
 

@@ -64,7 +64,7 @@ class Additive:
         """Of each risk's log relativity, from the main effects alone."""
         return look_up(zip(self.variances, codes, strict=True), codes.shape[1])
 
-    def scaled(self, power: float) -> "Additive":
+    def scaled(self, power: float) -> Additive:
         """Every relativity raised to a power."""
         return Additive(
             tuple(power * table for table in self.effects),
@@ -73,11 +73,11 @@ class Additive:
             self.converged,
         )
 
-    def plus(self, other: "Additive") -> "Additive":
+    def plus(self, other: Additive) -> Additive:
         """The product of two sets of relativities, whose errors are taken to be independent."""
         return Additive(
-            tuple(map(np.add, self.effects, other.effects)),
-            tuple(map(np.add, self.variances, other.variances)),
+            tuple(map(np.add, self.effects, other.effects, strict=True)),
+            tuple(map(np.add, self.variances, other.variances, strict=True)),
             (*self.interactions, *other.interactions),
             self.converged and other.converged,
         )
@@ -97,7 +97,7 @@ class Additive:
         }
 
     @classmethod
-    def from_dict(cls, saved: SavedAdditive) -> "Additive":
+    def from_dict(cls, saved: SavedAdditive) -> Additive:
         interactions = (
             Interaction(
                 (pair["features"][0], pair["features"][1]),

@@ -33,7 +33,7 @@ class Rows:
     def claims(self) -> float:
         return float(self.observed @ self.weight if self.is_poisson else self.weight.sum())
 
-    def take(self, keep: Mask | Ints | slice) -> "Rows":
+    def take(self, keep: Mask | Ints | slice) -> Rows:
         at = keep if isinstance(keep, slice) or keep.dtype != bool else np.flatnonzero(keep)
         codes = self.codes[:, at] if isinstance(at, slice) else self.codes.take(at, axis=1)
         return Rows(self.is_poisson, codes, self.observed[at], self.weight[at], self.period[at])

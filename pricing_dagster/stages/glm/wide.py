@@ -27,11 +27,11 @@ class Levels:
     grams: Floats
 
     @classmethod
-    def none(cls, width: int) -> "Levels":
+    def none(cls, width: int) -> Levels:
         return cls(np.zeros((0, width)), np.zeros(0, dtype=int), np.zeros(0), np.zeros((0, width, width)))
 
     @classmethod
-    def of(cls, wide: Term, others: list[tuple[Term, Floats]], information: Floats, least_rows: int) -> "Levels":
+    def of(cls, wide: Term, others: list[tuple[Term, Floats]], information: Floats, least_rows: int) -> Levels:
         kept, weight = sampled(information, max(least_rows, _ROWS_A_LEVEL * wide.size))
         level = wide.codes[kept]
         share = weight / total_by(level, weight, wide.size)[level]

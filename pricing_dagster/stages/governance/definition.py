@@ -4,17 +4,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from pricing_dagster.stages.governance.verdicts import Result
 
 # What a gate is given: the `Evidence` if it is built in, and a reader of tables if it is a project's own.
-Given = TypeVar("Given")
-Test = Callable[[Given], Result | Iterable[Result]]
+type Test[Given] = Callable[[Given], Result | Iterable[Result]]
 
 
 @dataclass(frozen=True)
-class Gate(Generic[Given]):
+class Gate[Given]:
     name: str
     advice: str
     test: Test[Given]
@@ -27,7 +26,7 @@ class Gate(Generic[Given]):
 _collected: ContextVar[list[Gate[Any]] | None] = ContextVar("collected_gates", default=None)
 
 
-def gate(*, advice: str, name: str | None = None) -> Callable[[Test[Given]], Gate[Given]]:
+def gate[Given](*, advice: str, name: str | None = None) -> Callable[[Test[Given]], Gate[Given]]:
     """Make a gate of a function that returns a `Result`, or yields several. It is named after the function.
 
     `advice` says what to do if it fails or warns. A project's own gate is given a function that reads a table by name.

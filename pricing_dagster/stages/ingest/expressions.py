@@ -36,7 +36,7 @@ def names_in(mapping: str) -> list[str]:
     """The columns that a mapping could mean: itself, or those its expression reads."""
     try:
         return list(dict.fromkeys([mapping, *_parsed(mapping).meta.root_names()]))
-    except (ValueError, pl.exceptions.PolarsError):
+    except ValueError, pl.exceptions.PolarsError:
         return [mapping]
 
 

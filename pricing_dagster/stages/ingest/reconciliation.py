@@ -118,7 +118,7 @@ def read_and_unearned(terms: pl.DataFrame, claims: pl.DataFrame, excluded_rows: 
     excluded_terms = excluded_rows.filter(file="policies")
     excluded = _measures(excluded_terms, excluded_rows.filter(file="claims"), excluded_terms.height)
     return {
-        "read": list(map(add, kept, excluded)),
+        "read": list(map(add, kept, excluded, strict=True)),
         "not_yet_earned": _measures(unearned, claims.filter("later"), int((unearned["earned"] == 0).sum())),
     }
 

@@ -49,7 +49,7 @@ class Source:
     skipped: dict[str, int] = field(default_factory=dict)
     as_given: tuple[pl.Series, ...] = ()
 
-    def only(self, names: Iterable[str]) -> "Source":
+    def only(self, names: Iterable[str]) -> Source:
         return replace(self, cells=self.cells.only([*names, ROW]))
 
 
@@ -128,7 +128,7 @@ def _file_parts(path: Path, form: Format, wanted: Collection[str], setting: str)
 
 
 @contextmanager
-def _workbook(path: Path) -> Iterator["ExcelReader"]:
+def _workbook(path: Path) -> Iterator[ExcelReader]:
     import fastexcel
 
     try:

@@ -79,7 +79,7 @@ class Interval:
     least_size: int
 
     @classmethod
-    def from_table(cls, calibration: pl.DataFrame, basis: str, kind: str, peril: str | None) -> "Interval":
+    def from_table(cls, calibration: pl.DataFrame, basis: str, kind: str, peril: str | None) -> Interval:
         rows = calibration.filter(pl.col("peril").eq_missing(peril), basis=basis, interval=kind)
         return cls(
             kind,

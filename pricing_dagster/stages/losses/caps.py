@@ -43,7 +43,7 @@ class Cap:
         return {"cap": self.amount, "size_model": size, "scatter": self.scatter}
 
     @classmethod
-    def from_row(cls, row: Mapping[str, Any]) -> "Cap":
+    def from_row(cls, row: Mapping[str, Any]) -> Cap:
         size = Additive.from_dict(json.loads(row["size_model"])) if row["size_model"] else None
         return cls(row["cap"], size, row["scatter"])
 

@@ -25,7 +25,7 @@ class Pattern:
     tail_error: float = 0.0
 
     @classmethod
-    def final(cls, ages: int) -> "Pattern":
+    def final(cls, ages: int) -> Pattern:
         return cls(np.ones(ages), np.zeros(ages))
 
 

@@ -39,7 +39,7 @@ class Claimants:
     codes: Mapping[Basis, Ints]
 
     @classmethod
-    def of(cls, book: Book, claims: pl.DataFrame, features: Columns, specs: Mapping[Basis, FeatureSpec]) -> "Claimants":
+    def of(cls, book: Book, claims: pl.DataFrame, features: Columns, specs: Mapping[Basis, FeatureSpec]) -> Claimants:
         rows = np.unique(claims["experience_row"].to_numpy())
         risks = features[book.term[rows]].frame()
         return cls(rows, specs, {basis: apply_spec(spec, risks) for basis, spec in specs.items()})

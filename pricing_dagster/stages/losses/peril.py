@@ -68,7 +68,7 @@ class PerilExperience:
             return np.ones(self.claims.height)
         return YearWeights(self.book, self.weighted_for).of_claims(self.claims)
 
-    def without_level(self) -> "PerilExperience":
+    def without_level(self) -> PerilExperience:
         """The same experience with each factor as a share of its greatest, which is all that relativities depend on.
 
         The shares are rounded, so that a factor common to every block, such as future trend, leaves no trace.

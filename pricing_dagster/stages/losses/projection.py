@@ -55,10 +55,10 @@ class Projection:
     seasons: pl.DataFrame
 
     @classmethod
-    def read(cls, table: Callable[[str], pl.DataFrame]) -> "Projection":
+    def read(cls, table: Callable[[str], pl.DataFrame]) -> Projection:
         return cls(table("trend"), table("steps"), table("seasons"))
 
-    def of(self, **which: str) -> "Projection":
+    def of(self, **which: str) -> Projection:
         """The rows of one basis, peril or target."""
         return Projection(self.trend.filter(**which), self.steps.filter(**which), self.seasons.filter(**which))
 

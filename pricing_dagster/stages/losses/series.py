@@ -44,7 +44,7 @@ class Totals:
     elasticity: float = 1.0
     expected_error: Floats | float = 0.0
 
-    def weighted(self, weight: Floats) -> "Totals":
+    def weighted(self, weight: Floats) -> Totals:
         """Each month keeps its ratio, with `weight` times the information."""
         scaled = {name: weight * getattr(self, name) for name in ("actual", "expected", "noise")}
         return replace(self, **scaled, cover=self.cover * weight[:, None])

@@ -2,7 +2,7 @@
 
 import datetime
 from datetime import date
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -83,10 +83,7 @@ class Factors(Section):
         return all(factor == 1 for factor in (*self.amounts.values(), *self.counts.values()))
 
 
-Given = TypeVar("Given", Selection, Factors)
-
-
-def for_peril(given: list[Given], peril: str) -> Given | None:
+def for_peril[Given: (Selection, Factors)](given: list[Given], peril: str) -> Given | None:
     """A peril's own beats one for all perils, and a later one beats an earlier."""
     fitting = [item for item in given if (item.peril or peril).casefold() == peril.casefold()]
     return max(reversed(fitting), key=lambda item: item.peril is not None, default=None)
@@ -147,26 +144,26 @@ class Losses(Section):
             raise ValueError(f"years lists {year} twice; keep one")
         return self
 
-    def _only(self, *kinds: str, **settings: object) -> "Losses":
+    def _only(self, *kinds: str, **settings: object) -> Losses:
         """What one step needs. It cannot see the rest, and so is not done again when the rest changes."""
         selections = [selection for selection in self.selections if selection.what.endswith(kinds)]
         return Losses().model_copy(update={"selections": selections, **settings})
 
     @property
-    def for_caps(self) -> "Losses":
+    def for_caps(self) -> Losses:
         return self._only("cap", catastrophes=self.catastrophes)
 
     @property
-    def for_development(self) -> "Losses":
+    def for_development(self) -> Losses:
         return self._only("tail", development=self.development)
 
     @property
-    def for_trend(self) -> "Losses":
+    def for_trend(self) -> Losses:
         timing = {name: getattr(self, name) for name in ("effective_date", "rating_period_months", "term_months")}
         return self._only("trend", "step", **timing)
 
     @property
-    def for_loads(self) -> "Losses":
+    def for_loads(self) -> Losses:
         return self._only("load")
 
     def chosen(self, what: str, peril: str, period: str | None = None) -> Selection | None:

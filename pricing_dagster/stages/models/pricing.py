@@ -44,7 +44,7 @@ class LargeLosses:
         return {"additive": self.additive.to_dict(), "level": self.level, "share": self.share}
 
     @classmethod
-    def from_dict(cls, saved: _SavedLargeLosses) -> "LargeLosses":
+    def from_dict(cls, saved: _SavedLargeLosses) -> LargeLosses:
         return cls(Additive.from_dict(saved["additive"]), saved["level"], saved["share"])
 
 
@@ -58,7 +58,7 @@ class Regression:
     """
 
     additive: Additive
-    trees: "Trees | None" = None
+    trees: Trees | None = None
     level: float = 1.0
     glm_level: float = 1.0
     load: float = 1.0
@@ -92,7 +92,7 @@ class Regression:
         return {"kind": self.kind, "level": self.level, "glm_level": self.glm_level, "load": self.load, **saved}
 
     @classmethod
-    def from_row(cls, row: Mapping[str, Any]) -> "Regression":
+    def from_row(cls, row: Mapping[str, Any]) -> Regression:
         trees = None
         if row["trees"]:
             from pricing_dagster.stages.models.trees import Trees  # CatBoost takes a second to import
@@ -103,7 +103,7 @@ class Regression:
         return cls(additive, trees, row["level"], row["glm_level"], row["load"], large)
 
     @classmethod
-    def estimate_from_row(cls, row: Mapping[str, Any]) -> "Regression":
+    def estimate_from_row(cls, row: Mapping[str, Any]) -> Regression:
         """The additive model that the data alone gave, before any judgement."""
         if row.get("estimate"):
             return cls.from_row(json.loads(row["estimate"]))
@@ -123,7 +123,7 @@ class Prices:
 
     @cached_property
     def pure_premium(self) -> Floats:
-        return np.asarray(sum(map(np.multiply, self.frequencies, self.severities)))
+        return np.asarray(sum(map(np.multiply, self.frequencies, self.severities, strict=True)))
 
     @property
     def severity(self) -> Floats:
@@ -146,7 +146,7 @@ class PricingModels:
     @classmethod
     def from_tables(
         cls, spec: FeatureSpec, frequency: pl.DataFrame, severity: pl.DataFrame, basis: str, *, estimated: bool = False
-    ) -> "PricingModels":
+    ) -> PricingModels:
         """With `estimated`, the additive models as they would be without any judgement."""
         from_row = Regression.estimate_from_row if estimated else Regression.from_row
 

@@ -27,7 +27,7 @@ class _Judgement(Section):
     def applies_to(self, peril: str, target: str) -> bool:
         return (self.peril or peril).casefold() == peril.casefold() and self.target in (None, target)
 
-    def overlaps(self, other: "_Judgement") -> bool:
+    def overlaps(self, other: _Judgement) -> bool:
         return self.applies_to(other.peril or self.peril or "", other.target or self.target or "")
 
 
@@ -67,7 +67,7 @@ class FactorJudgement(_Judgement):
         grouped = [level for members in (self.groups or {}).values() for level in members]
         return [*(self.fixed or ()), *grouped, *(self.order or ())]
 
-    def for_target(self, target: str) -> "FactorJudgement":
+    def for_target(self, target: str) -> FactorJudgement:
         """A scale for frequency and severity together is applied once, to frequency."""
         is_taken = self.fixed and self.target is None and target == "severity"
         return self.model_copy(update={"fixed": None, "use": False}) if is_taken else self
@@ -164,17 +164,17 @@ class Models(Section):
             yield name, Coding(tuple(cuts), tuple(dict.fromkeys(levels)), is_ordered=order is not None)
 
     @property
-    def for_fitting(self) -> "Models":
+    def for_fitting(self) -> Models:
         """Without what changes no model."""
         return self.model_copy(update={"candidates": []})
 
     @property
-    def for_tables(self) -> "Models":
+    def for_tables(self) -> Models:
         """The judgements that the rating tables follow."""
         factors = [factor for factor in self.factors if factor.is_for_whole_price]
         return Models(factors=factors, interactions=[pair for pair in self.interactions if pair.is_for_whole_price])
 
-    def of(self, peril: str, target: str) -> "Models":
+    def of(self, peril: str, target: str) -> Models:
         """With only the judgements on one model."""
         factors = [factor.for_target(target) for factor in self.factors if factor.applies_to(peril, target)]
         interactions = [pair for pair in self.interactions if pair.applies_to(peril, target)]

@@ -40,7 +40,7 @@ def read_current_relativities(context: Context) -> pl.DataFrame:
     return schemas.CURRENT_RELATIVITIES.from_rows(rows)
 
 
-def _training(context: Context, basis: Basis) -> "Training":
+def _training(context: Context, basis: Basis) -> Training:
     from pricing_dagster.stages.models.perils import Training  # CatBoost and Optuna load only when needed
 
     table = context.table
@@ -56,7 +56,7 @@ def _training(context: Context, basis: Basis) -> "Training":
     return Training(table.book, table.spec(basis), controls, codes, perils, current, settings)
 
 
-def _once(context: Context) -> "Once":
+def _once(context: Context) -> Once:
     """So that a what-if refits only the models whose judgements or claims it changes."""
     return lambda key, work: context.table.once(key, (*BOOK, *CODES, "controls"), work)
 

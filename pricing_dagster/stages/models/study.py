@@ -45,7 +45,7 @@ class _Residuals:
     dispersion: float
 
     @classmethod
-    def of(cls, release: Validation, peril: str, target: Target) -> "_Residuals | None":
+    def of(cls, release: Validation, peril: str, target: Target) -> _Residuals | None:
         own = replace(release.perils[peril], weighted_for="relativities")
         rows = own.rows(target, release.blocks, np.arange(release.book.term_count)[None])  # coded by their terms
         predicted = release.unloaded(peril)[TARGETS.index(target)][np.searchsorted(release.terms, rows.codes[0])]

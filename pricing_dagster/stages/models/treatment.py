@@ -55,7 +55,7 @@ class Shape:
     priced: int
 
     @classmethod
-    def of(cls, features: Sequence[Feature], priced: int, judgements: Models, centre: Sequence[Floats] = ()) -> "Shape":
+    def of(cls, features: Sequence[Feature], priced: int, judgements: Models, centre: Sequence[Floats] = ()) -> Shape:
         """`judgements` are one model's. `centre` has the log relativities that it is shrunk towards, in place of 0."""
         treatments = []
         for index, feature in enumerate(features):

@@ -59,7 +59,7 @@ class TreeInputs:
             values.take(codes[index], out=column)
         return columns.T
 
-    def recoded(self, codes: Sequence[Ints]) -> "TreeInputs":
+    def recoded(self, codes: Sequence[Ints]) -> TreeInputs:
         """For features coded in another way. `codes` has, for each feature, the present code of each new one."""
         values = (own[codes[index]] for index, own in zip(self.features, self.values, strict=True))
         return TreeInputs(self.features, tuple(values))
@@ -94,7 +94,7 @@ class Residuals:
     monotone: list[int]
 
     @classmethod
-    def of(cls, rows: Rows, predicted: Floats, inputs: TreeInputs, features: Sequence[Feature]) -> "Residuals":
+    def of(cls, rows: Rows, predicted: Floats, inputs: TreeInputs, features: Sequence[Feature]) -> Residuals:
         weight = rows.information(predicted)
         pool = Pool(inputs.matrix(rows.codes), rows.observed / predicted, weight=weight, thread_count=1)
         return cls(pool, rows.is_poisson, float(weight.mean()), [features[i].monotone for i in inputs.features])
@@ -159,7 +159,7 @@ class Trees:
             return path.read_bytes()
 
     @classmethod
-    def from_bytes(cls, saved: bytes) -> "Trees":
+    def from_bytes(cls, saved: bytes) -> Trees:
         booster = CatBoost().load_model(blob=saved)
         inputs = json.loads(booster.get_metadata()["inputs"])
         values = tuple(np.array(values, dtype=np.float32) for values in inputs["values"])

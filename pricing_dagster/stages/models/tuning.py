@@ -47,7 +47,7 @@ class Choice:
         return json.dumps(asdict(self.parameters) | {"claims": self.claims})
 
     @classmethod
-    def from_json(cls, text: str) -> "Choice":
+    def from_json(cls, text: str) -> Choice:
         saved = json.loads(text)
         claims = saved.pop("claims")
         return cls(TreeParameters(**saved), claims)

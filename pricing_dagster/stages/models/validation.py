@@ -73,7 +73,7 @@ class Validation:
     def prices(self) -> Prices:
         return self.models.price(self.codes, glm=self.glm)
 
-    def afresh(self) -> "Validation":
+    def afresh(self) -> Validation:
         """A copy whose figures are freed with it. A large book has no room for those of every fold at once."""
         return replace(self)
 

@@ -35,7 +35,7 @@ class Fineness:
     counts_as: float = 0.0
 
     @classmethod
-    def of_a_factor(cls, most: int, tolerance: float, terms: float) -> "Fineness":
+    def of_a_factor(cls, most: int, tolerance: float, terms: float) -> Fineness:
         """Weights are shares of exposure. By those alone, young drivers or a malus would join their neighbours."""
         return cls(most, tolerance, float(np.clip(_LEAST_TERMS / terms, *_LEAST_SHARES)), tolerance / _DISTINCT**2)
 

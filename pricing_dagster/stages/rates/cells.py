@@ -54,7 +54,7 @@ class Cells:
         table = np.searchsorted(self.design.starts, np.arange(self.design.width), side="right")
         return np.asarray((table == np.arange(1, len(self.design.starts))[:, None]) * weight)
 
-    def outcome(self, change: Floats) -> "Outcome":
+    def outcome(self, change: Floats) -> Outcome:
         """After a log price `change`, volume is 1 / (r + (1 - r) exp(beta x change)) of today's, for retention r."""
         lapse_odds_factor = np.exp(np.minimum(self.beta * change, _LARGEST_EXPONENT))
         volume = 1 / (self.retention + (1 - self.retention) * lapse_odds_factor)

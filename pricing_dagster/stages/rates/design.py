@@ -23,7 +23,7 @@ class _Joint:
     def size(self) -> int:
         return len(self.columns)
 
-    def crossed(self, other: "_Joint") -> "_Joint":
+    def crossed(self, other: _Joint) -> _Joint:
         columns = np.hstack([np.repeat(self.columns, other.size, axis=0), np.tile(other.columns, (self.size, 1))])
         return _Joint(self.cell * other.size + other.cell, columns, slice(self.place.start, other.place.stop))
 

@@ -33,7 +33,7 @@ class Customers:
     charged: Floats
 
     @classmethod
-    def of(cls, current: Tariff, cells: list[Ints], latest: Validation, charged: Floats) -> "Customers":
+    def of(cls, current: Tariff, cells: list[Ints], latest: Validation, charged: Floats) -> Customers:
         """`charged` is for every term. One that paid nothing, or has no premium on file, stands at the tariff's."""
         paid = charged[latest.terms]
         return cls(cells, latest.exposure, np.where(paid > 0, paid, current.rate(cells, len(paid))))

@@ -131,7 +131,7 @@ def make_limits(
         policy = float(np.log1p(-settings.policy_bound)), float(np.log1p(settings.policy_bound))
     most_margin = settings.objective == "margin"
     averages = _averages(cells, current, np.zeros(len(logs)) if most_margin else furthest)
-    averages = averages[np.array(list(map(_keeps_its_average, rules, current.relativities)), dtype=bool)]
+    averages = averages[np.array(list(map(_keeps_its_average, rules, current.relativities, strict=True)), dtype=bool)]
     limits = Limits(target, lower, upper, order, -order @ logs, averages, settings.volume_floor, policy, most_margin)
     near_lower, near_upper = lower.copy(), upper.copy()
     if not most_margin:

@@ -47,7 +47,7 @@ class PerilCost:
         large_losses: pl.DataFrame,
         development: pl.DataFrame,
         trend: pl.DataFrame,
-    ) -> "PerilCost":
+    ) -> PerilCost:
         own = {"basis": "release", "peril": name}
         return cls(
             name=name,

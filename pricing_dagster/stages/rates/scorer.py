@@ -65,7 +65,7 @@ class Scorer:
     @classmethod
     def from_tables(
         cls, table: Callable[[str], pl.DataFrame], policies: Mapping[str, Any], transforms: str | None
-    ) -> "Scorer":
+    ) -> Scorer:
         """`policies` is that section of the review's settings."""
         spec = FeatureSpec.from_json(table("feature_spec").filter(basis="release")["spec"][0])
         calibration = table("conformal_calibration")

@@ -196,12 +196,12 @@ class Rates(Section):
         return {judgement.name: sorted(judgement.levels) for judgement in self.tables if judgement.levels}
 
     @property
-    def for_layout(self) -> "Rates":
+    def for_layout(self) -> Rates:
         """Only what shapes the technical tables."""
         return Rates(max_bands=self.max_bands, max_interactions=self.max_interactions, renewal_rule=self.renewal_rule)
 
     @property
-    def for_indication(self) -> "Rates":
+    def for_indication(self) -> Rates:
         """Without the judgements on tables, which cannot move it."""
         return self.model_copy(update={"tables": []})
 

@@ -46,7 +46,7 @@ class Tariffs:
     technical: Tariff
     current: Tariff | None
 
-    def with_factors(self, factors: tuple[Factor, ...]) -> "Tariffs":
+    def with_factors(self, factors: tuple[Factor, ...]) -> Tariffs:
         """The same prices in finer bands."""
         layout = widened(self.technical, factors)
         return Tariffs(on_layout(self.technical, layout), self.current and on_layout(self.current, layout))

@@ -94,7 +94,7 @@ class Factor:
         ]
 
     @classmethod
-    def from_rows(cls, rows: list[dict[str, Any]]) -> "Factor":
+    def from_rows(cls, rows: list[dict[str, Any]]) -> Factor:
         bands = tuple({row["cell"]: row["band"] for row in rows}.values())
         if rows[-1]["kind"] == "unseen":
             return cls(rows[0]["feature"], bands, levels={row["level"]: row["cell"] for row in rows[:-2]})
@@ -159,7 +159,7 @@ class Tariff:
     def premium(self, rows: pl.DataFrame, decimals: int) -> Floats:
         return self.rate(self.cells(rows), rows.height).round(decimals)
 
-    def rounded(self) -> "Tariff":
+    def rounded(self) -> Tariff:
         least = 10.0**-DECIMALS
         return replace(
             self,
@@ -190,7 +190,7 @@ class Tariff:
         return self.spread(layout, self.base, self.relativities)
 
     @classmethod
-    def from_frame(cls, frame: pl.DataFrame, column: str) -> "Tariff":
+    def from_frame(cls, frame: pl.DataFrame, column: str) -> Tariff:
         """The tariff whose relativities are in this `column` of a table laid out as `layout` gives."""
         tables = [rows.to_dicts() for rows in frame[1:].partition_by("table", maintain_order=True)]
         factors = tuple(Factor.from_rows(rows) for rows in tables if rows[0]["kind"] != "pair")
