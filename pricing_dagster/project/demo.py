@@ -87,7 +87,7 @@ def _terms(rng: np.random.Generator, terms: int, valuation: date, ageing: float)
             "joined": joined,
             "stays": rng.geometric(0.2, customers),
             "gender": rng.choice(["F", "M"], customers),
-            "birth_date": joined - (age * YEAR_DAYS).astype(int) - 1,
+            "birth_date": joined - ((age * YEAR_DAYS).astype(int) + 1),
             "licence_date": joined - (rng.beta(5, 1.2, customers) * (age - 17.5) * YEAR_DAYS).astype(int),
             "power_kw": power,
             "weight_kg": (700 + 7 * power * rng.lognormal(0, 0.15, customers)).round(-1),

@@ -11,6 +11,7 @@ from pricing_dagster.stages.governance.schemas import GATES
 from simulation.books import edit_settings
 from tests.support import DATED, write_files
 
+pytestmark = pytest.mark.slow
 IMPORTS = "import polars as pl\nfrom pricing_dagster import Result, gate\n"
 GATES_FILE = f"""{IMPORTS}
 @gate(advice="Phase the change in.")
@@ -35,7 +36,6 @@ def run(source, frame=None):
     return gates
 
 
-@pytest.mark.slow
 def test_an_own_gate_blocks_approval_until_waived_and_is_replayed_from_the_record(project, review):
     file = project.folder / "gates.py"
     file.write_text(f"{GATES_FILE}\nLIMIT = 0.0001\n")

@@ -15,6 +15,7 @@ from simulation.books import VALUATION, edit_settings
 from tests.orchestration.test_checks import check
 from tests.support import ordinary, pricing
 
+pytestmark = pytest.mark.slow
 LASTING = date(2999, 12, 31)
 DAY = timedelta(1)
 
@@ -134,7 +135,6 @@ def test_a_covered_review_does_not_block_and_is_never_a_plain_pass(project, monk
     assert (approved.status, list(approved.json["waivers"])) == (0, ["lorenz_gini"])
 
 
-@pytest.mark.slow
 def test_after_its_expiry_a_waiver_still_replays_and_no_longer_releases(project):
     waive_gini(project, VALUATION)
     review = project.run()

@@ -21,7 +21,12 @@ def simulate(terms=1500):
     random = np.random.default_rng(1)
     start = np.datetime64("2022-01-01") + np.r_[1460, random.integers(0, 1460, terms - 1)]
     policies = pl.DataFrame(
-        {"id": np.arange(terms), "start": start, "end": start + 365, "age": random.integers(18, 80, terms)}
+        {
+            "id": np.arange(terms),
+            "start": start,
+            "end": start + np.timedelta64(365, "D"),
+            "age": random.integers(18, 80, terms),
+        }
     )
     term = np.repeat(np.arange(terms), random.poisson(0.4, terms))
     day, cost = start[term] + random.integers(0, 365, len(term)), random.gamma(4, 250, len(term)).round(1)

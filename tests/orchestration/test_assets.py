@@ -19,6 +19,7 @@ from pricing_dagster.store import tracker
 from simulation.books import edit_settings
 from tests.support import pricing
 
+pytestmark = pytest.mark.slow
 QUARTER = "2025Q4"
 
 
@@ -105,7 +106,6 @@ def test_mlflow_has_trials_parameters_metrics_versions_and_models(review):
     }
 
 
-@pytest.mark.slow
 def test_what_is_unchanged_is_reused(project, review):
     before = {name: DeltaTable(project.folder / "store/tables" / name).version() for name in TABLES}
     again = pricing("run", project.folder, "--json")
@@ -128,7 +128,6 @@ def test_what_is_unchanged_is_reused(project, review):
     assert all(run.info.artifact_uri.startswith(project.folder.as_uri()) for run in runs)
 
 
-@pytest.mark.slow
 def test_a_stale_set_is_not_sealed_and_the_ui_agrees(project):
     for file in project.folder.glob("*.*"):  # which were copied just now
         os.utime(file, (0, 0))
@@ -155,7 +154,6 @@ def test_a_stale_set_is_not_sealed_and_the_ui_agrees(project):
     assert not shown_as_stale(project)
 
 
-@pytest.mark.slow
 def test_any_step_runs_alone_and_changes_nothing(project, review):
     for asset in (
         "raw_claims",

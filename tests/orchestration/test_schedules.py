@@ -15,6 +15,7 @@ from pricing_dagster.project.demo import simulate_book
 from simulation.books import edit_settings, make_project
 from tests.support import pricing
 
+pytestmark = pytest.mark.slow
 TODAY = date.today()
 
 

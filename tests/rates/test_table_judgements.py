@@ -63,7 +63,10 @@ def test_the_base_rate_takes_up_the_difference_and_today_is_unchanged(book, plai
     assert premiums(book, judged).sum() == pytest.approx(premiums(book, plain).sum(), rel=2e-4)
     assert premiums(book, judged, "current") == pytest.approx(premiums(book, plain, "current"), rel=2e-4)
     assert judged.table("proposed_tables").filter(band="z02", table="zone")["forced_by"].item() == "rates.tables"
-    assert judged.table("impact").filter(kind="segment", band="z02")["change"].item() > 1
+    is_z02 = (book.latest["zone"] == "z02").to_numpy()
+    rise = premiums(book, judged)[is_z02].sum() / book.latest["premium"].to_numpy()[is_z02].sum() - 1
+    assert judged.table("impact").filter(kind="segment", band="z02")["change"].item() == pytest.approx(rise)
+    assert rise > 0.5
 
 
 def test_the_list_has_each_beside_its_estimate_and_names_a_level_that_has_gone(judged):

@@ -13,6 +13,7 @@ from pricing_dagster.stages.reports.workbook import workbook
 from simulation.books import make_project
 from tests.browser import open_page
 
+pytestmark = pytest.mark.slow
 HOSTILE = {
     "Capital": "<script>alert(1)</script>",
     "Coast": "=1+1",

@@ -12,6 +12,8 @@ from pricing_dagster.project.places import open_tracking
 from simulation.books import edit_settings
 from tests.support import pricing
 
+pytestmark = pytest.mark.slow
+
 
 def champion(project):
     return (
@@ -31,7 +33,6 @@ def score(project, *options):
     )
 
 
-@pytest.mark.slow
 def test_approval_waivers_withdrawal_and_what_score_uses(project, review):
     assert score(project).json["review_id"] == review.review_id
     edit_settings(project.folder, {"governance.performance.lorenz_gini.min_score": 0.9, "rates.expenses": None})
@@ -104,7 +105,6 @@ def test_the_champion_takes_raw_rows_holds_no_pickle_and_agrees_with_score(proje
     ]
 
 
-@pytest.mark.slow
 def test_a_challenger_meets_the_approved_review_only_on_data_new_to_both(project, review):
     project.approve(review.review_id, "Chief actuary")
     assert project.run().results["gates"]["challenger_approved"] == "not_applicable"
@@ -131,7 +131,6 @@ def exported(review):
     return marks, {status for file in files for status in pl.read_csv(file)["status"]}
 
 
-@pytest.mark.slow
 def test_a_withdrawn_price_stays_withdrawn_though_the_book_is_renamed(project, review):
     review = project.review()
     assert exported(review) == ({"DRAFT.csv"}, {"draft"})
@@ -190,7 +189,6 @@ def test_a_deleted_experiment_stops_no_run(project):
     assert project.run().assets["coverage"].mlflow_run_id
 
 
-@pytest.mark.slow
 def test_a_damaged_mlflow_stops_no_run_and_no_withdrawal(project, review, tmp_path):
     project.approve(review.review_id, "Chief actuary")
     folder = project.folder.rename(tmp_path / "damaged")  # this process holds the old path's database open

@@ -10,6 +10,7 @@ from simulation.books import make_project
 from simulation.ordinary import Troubles, write_book
 from tests.support import pricing
 
+pytestmark = pytest.mark.slow
 c = pl.col
 NEW, NEW_TERM = c("loss_date") >= date(2025, 1, 1), c("start_date") >= date(2025, 1, 1)
 CHANGES = {
@@ -82,7 +83,6 @@ def test_the_monthly_job_keeps_its_result(approved, large_book):
     assert '"conclusion": "no action"' in next(approved.folder.glob("reviews/*/monitoring-*.json")).read_text()
 
 
-@pytest.mark.slow
 def test_a_winter_quarter_is_no_reason_to_rebase(tmp_path):
     troubles = Troubles(terms=80_000, winter=0.3, last=date(2025, 3, 31), settings={"models": {"trials": 0}})
     project = Project(write_book(tmp_path, troubles))

@@ -15,6 +15,7 @@ from pricing_dagster.store.purges import ROW_LEVEL
 from simulation.books import edit_settings, make_project
 from tests.support import pricing
 
+pytestmark = pytest.mark.slow
 c = pl.col
 
 
@@ -67,7 +68,6 @@ def test_every_table_that_grows_with_the_book_is_purged(drafted):
     assert {name for name, height in kept.items() if height == 0} <= judged_by_hand
 
 
-@pytest.mark.slow
 def test_a_purged_review_lists_verifies_scores_and_shows_its_pack(project, review, small_book):
     project.approve(review.review_id, "Chief actuary")
     pack, prices = project.review().pack.read_bytes(), review.score(small_book.policies[:9])
@@ -104,7 +104,6 @@ def test_a_purged_review_lists_verifies_scores_and_shows_its_pack(project, revie
     assert not all(project.reproduce(each.review_id).matches for each in project.reviews())
 
 
-@pytest.mark.slow
 def test_a_store_of_format_1_is_purged_from_its_log_too(small_book, tmp_path):
     with tarfile.open(Path(__file__).parent / "stores/format_1.tar.xz") as saved:
         saved.extractall(tmp_path, filter="data")

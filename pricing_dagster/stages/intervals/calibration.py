@@ -47,7 +47,7 @@ def _annual_losses(valid: Validation) -> tuple[Floats, Floats]:
     expected = valid.prices.pure_premium * valid.exposure
     actual = np.maximum(valid.amount, 0) * expected / valid.expected_amount
     actual, expected, years = (
-        total_by(policy, values, policy.max() + 1) for values in (actual, expected, valid.exposure)
+        total_by(policy, values, int(policy.max()) + 1) for values in (actual, expected, valid.exposure)
     )
     whole = (years > _WHOLE_YEAR[0]) & (years < _WHOLE_YEAR[1])
     chosen = whole if whole.sum() >= _ENOUGH_WHOLE_YEARS else years <= _LONGEST_TERM

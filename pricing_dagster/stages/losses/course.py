@@ -162,7 +162,7 @@ class _Hypotheses:
         turn_ages = np.arange(latest_turn, step_ages.max(initial=0) - LASTING_MONTHS, _MONTHS_BETWEEN_TURNS)
         turn_ages = turn_ages[(after[:, turn_ages] > 0.5).sum(axis=0) >= _CELLS_AFTER_A_TURN]
         # A turn's column is scaled so that its coefficient has the same prior as a step's.
-        turns = [series.cover @ _years_before(months, age) * TURN_SIZE / STEP_SIZE for age in turn_ages]
+        turns = [series.cover @ _years_before(months, int(age)) * TURN_SIZE / STEP_SIZE for age in turn_ages]
         ages = np.r_[step_ages, turn_ages]
         self.ages = np.r_[[-1] * _NO_STEP, ages]
         self.is_step = np.r_[[False] * _NO_STEP, np.arange(len(ages)) < len(step_ages)]
