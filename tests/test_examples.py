@@ -38,7 +38,7 @@ def test_a_worked_example_ends_as_the_manual_says(book, tmp_path):
 
     merge_into(folder, *yaml_blocks(text))
     ran = pricing("run", folder, "--json")
-    after = Project(folder).review("latest")
+    after = Project(folder).review(ran.json["review_id"])
     waived = set(after.results["waived_gates"])
     assert waived == gates_in(rows["Waived"])
     assert set(after.failed_gates) - waived == gates_in(rows["Blocked by"])

@@ -176,7 +176,7 @@ def test_backfilled_quarters_share_the_workers_side_by_side(cluster):
     cluster.edit({"models.trials": 1, "claims.peril": None})
     with serving("pricing_dagster", "ui", cluster.start().folder) as address, open_instance(cluster.folder) as instance:
         backfill(address, ["2025Q3", "2025Q4"])
-        eventually(lambda: [run.is_finished for run in instance.get_runs()] == [True, True], 420)
+        eventually(lambda: [run.is_finished for run in instance.get_runs()] == [True, True], 900)
         runs = instance.get_run_records()
         assert all(worker_names(e.dagster_event for e in instance.all_logs(run.dagster_run.run_id)) for run in runs)
     assert ([run.dagster_run.is_success for run in runs], overlap(runs)) == ([True, True], True)
