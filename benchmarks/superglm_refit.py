@@ -29,7 +29,11 @@ def refit_seconds(rows, knots):
 
 def main(book):
     claims = pl.read_parquet(book / "claims.parquet").group_by("IDpol").len("claims")
-    rows = pl.read_parquet(book / "policies.parquet").join(claims, on="IDpol", how="left")
+    rows = (
+        pl.read_parquet(book / "policies.parquet")
+        .cast({"IDpol": claims["IDpol"].dtype})
+        .join(claims, on="IDpol", how="left")
+    )
     rows = rows.with_columns(
         pl.col("claims").fill_null(0),
         pl.col("Exposure").clip(upper_bound=1),
