@@ -11,7 +11,7 @@ from pricing_dagster import Project
 from pricing_dagster.core.errors import PricingError, SettingsError
 from pricing_dagster.reviews.replay import difference
 from pricing_dagster.stages.models.learner import Learner
-from simulation.books import edit_settings
+from simulation.books import edit_settings, make_project
 from tests.support import copy_of, pricing
 
 WHY = {"reason": "It is <b>so</b>"}
@@ -168,3 +168,20 @@ def test_a_mistake_in_a_scenario_is_found_before_anything_is_read(project):
     edit_settings(project.folder, {"scenarios": {"bold": {"rates": {"level_bound": 3}}}})
     with pytest.raises(SettingsError, match=r"the scenario bold: rates\.level_bound"):
         project.check()
+
+
+@pytest.mark.slow
+def test_held_trees_are_the_reviews_own_and_undo_no_fixed_scale(small_book, tmp_path, monkeypatch):
+    monkeypatch.setattr("pricing_dagster.stages.models.tuning.LEAST_Z_SCORE", -np.inf)
+    project = Project(make_project(tmp_path, small_book, {"models.trials": 4}))
+    sealed = project.run()
+    assert "boosted" in sealed.table("frequency_model")["kind"]
+    monkeypatch.delattr(Learner, "tune")
+    quotes = small_book.policies.head(30).drop("use").join(pl.DataFrame({"use": list(SCALE)}), how="cross")
+
+    def prices(models):
+        return project.what_if({"models": models}, hold_trees=True).score(quotes)["pure_premium"].to_numpy()
+
+    assert prices({"seed": 1}) == pytest.approx(sealed.score(quotes)["pure_premium"].to_numpy(), rel=1e-9)
+    by_risk = prices({"factors": [{"feature": "use", "fixed": SCALE, **WHY}]}).reshape(-1, len(SCALE))
+    assert np.allclose(by_risk / by_risk[:, :1], list(SCALE.values()), rtol=1e-12)
