@@ -87,6 +87,8 @@ def _place(model: type[Section], location: tuple[int | str, ...]) -> tuple[str, 
 
 
 def _complaint(problem: Any, key: str, known: list[str]) -> str:
+    if problem["input"] is None and problem["type"] in ("extra_forbidden", "float_type"):
+        return f"{key} has no value. Within braces a comma begins a new key: quote text that has one, and write 1.5."
     if problem["type"] == "extra_forbidden":
         return f"{key} is not a setting. {suggestion(key.rpartition('.')[2], known)}"
     if problem["type"] == "missing":
@@ -96,4 +98,8 @@ def _complaint(problem: Any, key: str, known: list[str]) -> str:
         if problem["type"] == "model_type"
         else problem["msg"].removeprefix("Value error, ")
     )
-    return f"{key}{': ' if key else ''}{reason[0].lower()}{reason[1:]}."
+    if not reason[:2].isupper():
+        reason = reason[0].lower() + reason[1:]
+    if problem["type"].startswith("date"):
+        reason += "; write it as 2027-12-31"
+    return f"{key}{': ' if key else ''}{reason}."

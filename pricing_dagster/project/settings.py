@@ -20,6 +20,8 @@ from pricing_dagster.stages.rates.settings import AS_REVIEWED, Rates
 from pricing_dagster.stages.reports.settings import Reports
 
 MAX_SCENARIOS = 12
+# The keys that say what a judgement is about.
+_SUBJECT_KEYS = ("feature", "features", "peril", "target", "what", "period", "date", "year", "where", "gate", "subject")
 
 
 class Schedule(Section):
@@ -122,18 +124,41 @@ class Settings(Section):
 
 
 def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Sections are merged key by key. A list or a value replaces the one there, and None removes it.
+    """Sections are merged key by key, and judgements line by line. Any other list or value replaces the one there.
+
+    None removes a key.
 
     >>> merged({"rates": {"level_bound": 0.1, "volume_floor": 0.9}}, {"rates": {"volume_floor": None, "max_bands": 8}})
     {'rates': {'level_bound': 0.1, 'max_bands': 8}}
     """
     result = dict(settings)
     for key, change in changes.items():
+        there = result.get(key)
         if change is None:
             result.pop(key, None)
         elif isinstance(change, Mapping):
-            section = result.get(key)
-            result[key] = merged(section if isinstance(section, Mapping) else {}, change)
+            result[key] = merged(there if isinstance(there, Mapping) else {}, change)
+        elif _are_judgements(change):
+            result[key] = _with_judgements(there or [], change)
         else:
             result[key] = change
     return result
+
+
+def _are_judgements(lines: Any) -> bool:
+    return isinstance(lines, list) and bool(lines) and all(isinstance(x, Mapping) and "reason" in x for x in lines)
+
+
+def _with_judgements(lines: list[Mapping[str, Any]], changes: list[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """A change takes the place of the lines about the same thing. With a reason of None it only withdraws them."""
+    changed = [_about(line) for line in changes]
+    kept = [line for line in lines if _about(line) not in changed]
+    return kept + [line for line in changes if line["reason"] is not None]
+
+
+def _about(line: Mapping[str, Any]) -> dict[str, set[str]]:
+    named = {key: line[key] for key in _SUBJECT_KEYS if line.get(key) is not None}
+    return {
+        key: {str(name).casefold() for name in (value if isinstance(value, list) else [value])}
+        for key, value in named.items()
+    }

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pricing_dagster import Project
 from pricing_dagster.core.errors import DataError
-from pricing_dagster.stages.rates import distil, optimiser
+from pricing_dagster.stages.rates import marginal_totals, optimiser
 from simulation.books import edit_settings, review_in_memory
 from simulation.markets import random_market
 from simulation.segments import CARS, IS_YOUNG, Kind, simulate, write_book
@@ -58,7 +58,7 @@ def test_an_optimiser_that_stops_short_says_so_first_and_claims_no_best(tmp_path
 
 
 def test_tables_that_cannot_be_fitted_give_one_message(tmp_path, monkeypatch):
-    monkeypatch.setattr(distil, "_MOST_ITERATIONS", 1)
+    monkeypatch.setattr(marginal_totals, "_MOST_ITERATIONS", 1)
     with pytest.raises(DataError, match=r"rating tables could not be fitted .* did not converge"):
         acted(tmp_path, book=replace(BOOK, terms=4_000))
 

@@ -9,8 +9,8 @@ from pricing_dagster.stages.features.tariff.tables import Tariff
 from pricing_dagster.stages.rates import demand
 from pricing_dagster.stages.rates.current import parallelogram
 from pricing_dagster.stages.rates.demand import fit_demand, read_offers
-from pricing_dagster.stages.rates.distil import rebased
 from pricing_dagster.stages.rates.indication import Basis, credibility, indicated_change
+from pricing_dagster.stages.rates.marginal_totals import rebased
 from pricing_dagster.stages.rates.settings import Demand, Expenses, RateChange
 from simulation.books import VALUATION, make_project, review_in_memory
 from tests.support import real_book

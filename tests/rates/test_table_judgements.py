@@ -126,3 +126,27 @@ def test_a_fixed_scale_and_new_bands_go_into_a_supplied_tariff(book, plain, tmp_
 def test_a_judgement_that_cannot_be_followed_is_refused(changes, words, tmp_path):
     with pytest.raises(SettingsError, match=words):
         simulate(3_000, 0).reviewed(tmp_path, changes)
+
+
+@pytest.mark.parametrize(
+    "factor", [{"feature": "age", "bands": [21, 30, 50]}, {"feature": "zone", "groups": {"both": ["z00", "z02"]}}]
+)
+def test_bounds_hold_from_what_was_charged_in_bands_that_cut_across_todays(factor, tmp_path):
+    book = simulate(20_000, 5)
+    changes = {"models.factors": [factor | WHY], "rates.policy_bound": 0.1}
+    draft = book.reviewed(tmp_path, changes, "list_judgements")
+    change = premiums(book, draft) / book.latest["premium"].to_numpy() - 1
+    assert np.quantile(np.abs(change), 0.99) < 0.14  # today's tariff follows a curve in km only to within its bands
+    assert "keeps today's bands" in draft.table("judgements").filter(setting="models.factors")["selected"].item()
+
+
+def test_bands_that_todays_prices_follow_are_the_tables_own(plain):
+    assert list(relativities(plain, "age"))[:-1] == ["under 25", "25 to under 40", "40 to under 70", "70 and over"]
+
+
+def test_a_selection_bends_no_other_level(book, tmp_path):
+    def zones(**selected):
+        changes = tables({"feature": "zone", "base_level": "z01", **selected}) | {"rates.level_bound": 0.9}
+        return relativities(book.reviewed(tmp_path, changes), "zone")
+
+    assert zones(select={"z02": 2.5}) == pytest.approx(zones() | {"z02": 2.5}, abs=0.005)

@@ -8,7 +8,7 @@ from pricing_dagster.core.errors import DataError
 from pricing_dagster.stages.features.tariff.exchange import export_files, read_tariff
 from pricing_dagster.stages.features.tariff.tables import MISSING, Factor, Tariff
 from pricing_dagster.stages.rates.banding import Fineness, merge_neighbours
-from pricing_dagster.stages.rates.distil import fit_relativities
+from pricing_dagster.stages.rates.marginal_totals import fit_relativities
 from pricing_dagster.store.files import write_folder
 from simulation.books import make_project, review_in_memory
 

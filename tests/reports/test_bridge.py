@@ -88,6 +88,15 @@ def test_a_month_cut_short_and_seasons_make_no_development(reviewed):
     assert found["Development"] == pytest.approx(0, abs=1e-6)
 
 
+def test_a_year_kept_from_the_level_is_a_selection_or_shares_its_row(reviewed):
+    left_out = {"losses.years": [{"year": 2025, "level": False, "reason": "For the test"}]}
+    then, now = (reviewed(changes=changes, frequency_steps=((date(2025, 1, 1), -0.1),)) for changes in (None, left_out))
+    found = steps(then, now)
+    assert found["Selections"] > 0.05
+    assert found == only(selections=found["Selections"])
+    assert "New experience, development, trend and selections" in steps(reviewed(A_QUARTER_AGO), now)
+
+
 def test_a_declared_rate_change_is_rate_taken(reviewed, today):
     declared = {"rates.rate_changes": [{"date": date(2026, 1, 1), "change": 0.04}]}
     assert steps(today, reviewed(changes=declared)) == only(1e-4, rate_taken=1 / 1.04 - 1)

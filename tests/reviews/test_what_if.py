@@ -130,6 +130,16 @@ def test_it_does_not_look_at_the_holdout(opened, small_book):
     assert "judged" not in opened.what_if({}).table("performance")["basis"]
 
 
+def test_a_judgement_joins_the_reviews_own_or_takes_the_place_of_one(sealed):
+    def settings_with(section, key, line):
+        tried = Project(sealed.folder).what_if({section: {key: [line]}})
+        return tried.table("judgements").filter(setting=f"{section}.{key}")["subject"].to_list()
+
+    assert settings_with("losses", "years", {"year": 2023, "weight": 0.5, **WHY}) == ["2022", "2023"]
+    assert settings_with("rates", "tables", {"feature": "region", "frozen": True, **WHY}) == ["region"]
+    assert settings_with("rates", "tables", {"feature": "region", "reason": None}) == []
+
+
 def test_a_mistake_in_the_changes_is_named(opened):
     with pytest.raises(SettingsError, match=r"what_if: rates\.level_bond is not a setting"):
         opened.what_if({"rates": {"level_bond": 0.1}})

@@ -129,11 +129,17 @@ def _log_parts(then: Standpoint, now: Standpoint, shared: _Shared) -> dict[str, 
         left -= caused
     steeper = (now.log_trend(trend) - then.log_trend(trend)) * (now.priced_time - in_years(then.valuation_date))
     steeper *= left / revision if revision else 1.0
-    # With no new claims to learn from, what is left can only be a new reading of trend, steps and seasons.
-    has_new_months = then.valuation_date != now.valuation_date or not then.months["month"].equals(now.months["month"])
-    parts["new experience"] = left - steeper if has_new_months else 0.0
-    parts["trend"] += left - parts["new experience"]
+    if _has_new_months(then, now):
+        parts["new experience"] = left - steeper
+        parts["trend"] += steeper
+    else:  # what is left is a new reading of trend, steps and seasons, which other weights on the years would cause
+        parts["new experience"] = 0.0
+        parts["trend" if then.year_choices == now.year_choices else "selections"] += left
     return parts
+
+
+def _has_new_months(then: Standpoint, now: Standpoint) -> bool:
+    return then.valuation_date != now.valuation_date or not then.months["month"].equals(now.months["month"])
 
 
 def _direct_parts(then: Standpoint, now: Standpoint, shared: _Shared, trend: str) -> dict[str, float]:
@@ -262,6 +268,9 @@ def _inseparable(then: Standpoint, now: Standpoint, shared: _Shared) -> tuple[tu
     if shared.now["month"].null_count():
         joined = (*_OF_THE_BOOK, *_OF_THE_CLAIMS) if abs(restated) > _RESTATED else _OF_THE_CLAIMS
         return joined, "The book has no dates, so what is new cannot be told from what was revised."
+    if then.year_choices != now.year_choices and _has_new_months(then, now):
+        why = "The weights under losses.years have changed, and they decide what the new months say of level and trend."
+        return (*_OF_THE_CLAIMS, "trend", "selections"), why
     if abs(restated) > _RESTATED:
         return _OF_THE_CLAIMS, (
             f"Exposure or premium in the months that both reviews cover has moved {words.change(restated)}, as after a "

@@ -98,9 +98,13 @@ class Standpoint:
         return _without_reasons([each for each in self._selections if "trend" in each["what"]])
 
     @property
+    def year_choices(self) -> list[str]:
+        return _without_reasons(self.settings["losses"].get("years", []))
+
+    @property
     def level_choices(self) -> list[str]:
         loads = [each for each in self._selections if each["what"].endswith("load")]
-        return _without_reasons([*loads, *self.settings["losses"].get("years", [])])
+        return [*_without_reasons(loads), *self.year_choices]
 
     @property
     def model_choices(self) -> list[str]:

@@ -10,10 +10,10 @@ import polars as pl
 from pricing_dagster.core.arrays import Floats, Ints
 from pricing_dagster.stages.features.tariff.tables import DECIMALS, Tariff
 from pricing_dagster.stages.glm.convergence import warn_not_converged
-from pricing_dagster.stages.rates.distil import rebased
 from pricing_dagster.stages.rates.impact import Customers, is_past
 from pricing_dagster.stages.rates.indication import loss_ratio_to_aim_at
 from pricing_dagster.stages.rates.limits import Proposal
+from pricing_dagster.stages.rates.marginal_totals import rebased
 from pricing_dagster.stages.rates.market import Market
 from pricing_dagster.stages.rates.schemas import FRONTIER, PROPOSED_TABLES, RATE_ACTION, RATE_LIMITS
 from pricing_dagster.stages.rates.table_rules import TableRule

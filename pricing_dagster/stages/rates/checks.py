@@ -86,7 +86,10 @@ def of_the_level(level: RateLevel, used: float, declared: float, policies: Polic
             else f"from {level.since[-1]}"
         )
         finding = f"Net of mix, premium moved {move:+.1%} {when}{beyond}. That alone cannot show today's rates."
-        effect = move * _LATE_IN_THE_YEAR if policies.year and not has_declared else move
+        effect = move
+        if policies.year and not has_declared:
+            effect = move * _LATE_IN_THE_YEAR
+            finding += f" A change late in the year would have to be about {effect:+.0%}."
         return Check("rate_level", effect, finding, on_level_factor=used, standard_error=level.today_error)
     if policies.year:
         finding = f"Net of mix, the latest year's premium shows no change of rates{beyond}"

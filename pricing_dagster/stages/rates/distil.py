@@ -10,7 +10,6 @@ import polars as pl
 
 from pricing_dagster.core.arrays import Floats, Ints, total_by
 from pricing_dagster.core.columns import Columns
-from pricing_dagster.core.errors import DataError
 from pricing_dagster.core.levels import level_key
 from pricing_dagster.stages.features.spec import Feature
 from pricing_dagster.stages.features.tariff.tables import Factor, Tariff
@@ -19,17 +18,10 @@ from pricing_dagster.stages.models.pricing import PricingModels
 from pricing_dagster.stages.models.settings import Models
 from pricing_dagster.stages.rates.banding import Fineness, best_pair, level_factor, numeric_factor
 from pricing_dagster.stages.rates.declared import declared_factor, held_tables
-from pricing_dagster.stages.rates.design import Design
 from pricing_dagster.stages.rates.layouts import crossed, own_bands, widened
+from pricing_dagster.stages.rates.marginal_totals import fit_relativities
 from pricing_dagster.stages.rates.settings import Rates
 
-_MOST_ITERATIONS = 200
-_TOLERANCE = 1e-3  # in a term's log price
-_LONGEST_MOVE = 0.5  # the same, in one iteration
-_ITERATIONS_A_HESSIAN = 3
-# A slight pull to 1 settles what the data cannot, and gives one-way tables first claim on any effect.
-_ONE_WAY_RIDGE = 1e-6
-_TWO_WAY_RIDGE = 1e-2
 # The standard deviation of log price that earns a feature a table: in the model, and in the premium charged.
 _LEAST_EFFECTS = (0.004, 0.02)
 # Shares of the variance of log price: the most that joining two bands may lose, and the least a two-way table adds.
@@ -56,72 +48,6 @@ class Priced:
     def terms(self) -> Floats:
         """How many terms each row stands for. A cell holds many."""
         return np.asarray(self.exposure / min(self.exposure.mean(), 1))
-
-
-def fit_relativities(
-    tariff: Tariff,
-    cells: Sequence[Ints],
-    price: Floats,
-    exposure: Floats,
-    directions: Mapping[str, int],
-    held: Mapping[int, Floats],
-) -> Tariff:
-    """The relativities at which the tariff's total equals the prices' in every band.
-
-    This is the method of marginal totals (Bailey, Insurance Rates with Minimum Bias, 1963). Each table averages 1, as
-    do its empty cells. A table with a declared direction is then made monotone by isotonic regression. The rest
-    are fitted around the tables that are `held`.
-    """
-    free = [0 * cell if number in held else cell for number, cell in enumerate(cells)]
-    design = Design(free, tariff.sizes, len(price))
-    left = price / np.prod([relativities[cells[number]] for number, relativities in held.items()], axis=0)
-    weight = exposure / exposure.sum()
-    in_pair = np.arange(design.width) >= design.starts[len(tariff.factors)]
-    ridge = 1e-8 + design.totals(weight) * np.where(in_pair, _TWO_WAY_RIDGE, _ONE_WAY_RIDGE)
-    logs = _marginal_totals(design, left / float(np.average(left, weights=exposure)), weight, ridge)
-    relativities = []
-    for number, (log, share) in enumerate(zip(design.split(logs), design.split(design.totals(weight)), strict=True)):
-        relativity = np.where(share > 0, np.exp(log) / (np.exp(log) @ share), 1.0)
-        direction = directions.get(tariff.factors[number].feature) if number < len(tariff.factors) else None
-        if direction:
-            from scipy.optimize import isotonic_regression  # slow to import, and seldom needed
-
-            ordinary = slice(tariff.factors[number].ordinary)
-            weights = share[ordinary] + 1e-12
-            relativity[ordinary] = isotonic_regression(
-                relativity[ordinary], weights=weights, increasing=direction > 0
-            ).x
-        relativities.append(held.get(number, relativity))
-    return rebased(replace(tariff, relativities=tuple(relativities)).rounded(), cells, price, exposure)
-
-
-def _marginal_totals(design: Design, target: Floats, weight: Floats, ridge: Floats) -> Floats:
-    """The b that solves X'W(target - exp(Xb)) = ridge x b, by Newton's method, as for a Poisson GLM."""
-    logs = np.zeros(design.width)
-    fitted = np.ones(len(target))
-    length = 1.0
-    for iteration in range(_MOST_ITERATIONS):
-        if iteration % _ITERATIONS_A_HESSIAN == 0 or length < 1:
-            inverse = np.linalg.inv(design.gram(weight * fitted) + np.diag(ridge))
-        step = inverse @ (design.totals(weight * (target - fitted)) - ridge * logs)
-        shift = design.times(step)
-        largest = np.abs(shift).max()
-        length = min(1.0, _LONGEST_MOVE / max(largest, 1e-12))
-        logs = logs + length * step
-        fitted = fitted * np.exp(length * shift)
-        if largest < _TOLERANCE:
-            return logs
-    raise DataError(
-        f"The rating tables could not be fitted to the prices: the fit did not converge in {_MOST_ITERATIONS} "
-        "iterations. Look for extreme premiums or claims, or lower rates.max_bands or rates.max_interactions in "
-        "review.yaml."
-    )
-
-
-def rebased(tariff: Tariff, cells: Sequence[Ints], price: Floats, exposure: Floats) -> Tariff:
-    """The tariff with the base at which its total equals the prices'."""
-    factor = float(price @ exposure / (tariff.rate(cells, len(price)) @ exposure))
-    return replace(tariff, base=tariff.base * factor).rounded()
 
 
 @dataclass(frozen=True)
@@ -169,16 +95,18 @@ def _one_way_layout(
 ) -> tuple[Tariff, dict[str, float]]:
     """The factors, and how far each feature moves the log price.
 
-    A supplied tariff keeps its own bands, and an actuary's are added to them. Otherwise bands follow both the model
-    and the premium `charged`.
+    Bands follow both the model and the premium `charged`, unless a tariff is supplied. An actuary's are added to any
+    that today's prices need, or every move and bound would be measured from an average that nobody paid.
     """
     features = models.spec.features
     share = technical.exposure / technical.exposure.sum()
     additive = _over_perils(models, technical)
     signals = [_effects(technical, list(additive.effects), _SWEEPS_FROM_MODEL)]
     in_pairs = _variance_in_pairs(additive, technical.codes, share)
+    noise = None
     if charged is not None and brief.supplied is None:
         signals.append(_effects(charged, [np.zeros(feature.size) for feature in features], _SWEEPS_FROM_FLAT))
+        noise = float(np.var(_residual(charged, signals[1])) / charged.terms.sum())
     tariff = brief.supplied or Tariff(())
     factors = {factor.feature: factor for factor in tariff.factors}
     required = {brief.tenure, *(name for pair in brief.judgements.interactions if pair.use for name in pair.features)}
@@ -193,6 +121,8 @@ def _one_way_layout(
         importance[feature.name] = float(deviations[0])
         declared = declared_factor(feature, brief.judgements)
         today = factors.get(feature.name)
+        if declared and noise is not None and _differs_within(declared, feature, signals[1][index], weight, noise):
+            today = _banded(feature, effects[:, 1:], weight, fineness, brief.settings)
         if today and declared:
             both = crossed(declared, today) if feature.is_ordered else crossed(today, declared)
             factors[feature.name] = _with_new_levels(both, feature, weight)
@@ -239,6 +169,21 @@ def _banded(feature: Feature, effects: Floats, share: Floats, fineness: Fineness
     return numeric_factor(feature, effects, share, fineness, new_business)
 
 
+def _differs_within(declared: Factor, feature: Feature, effect: Floats, share: Floats, noise: float) -> bool:
+    """Whether today's prices differ within an actuary's bands by enough to earn a table, and by more than chance.
+
+    Chance adds `noise` to the variance for each code. A level in none of the bands has one of its own.
+    """
+    values = pl.Series(feature.points if feature.is_numeric else feature.levels)
+    band = declared.band_of(values)
+    codes = 1 + np.flatnonzero(band < declared.ordinary)
+    band = band[codes - 1]
+    weight = share[codes] + 1e-12
+    totals, weights = (total_by(band, each, declared.ordinary) for each in (weight * effect[codes], weight))
+    variance = weight @ (effect[codes] - totals[band] / weights[band]) ** 2
+    return bool(variance - noise * len(codes) > _LEAST_EFFECTS[1] ** 2)
+
+
 def _with_the_rest(declared: Factor, feature: Feature, effects: Floats, share: Floats, fineness: Fineness) -> Factor:
     """The levels that are in none of an actuary's groups are banded as usual."""
     rest = [code for code, level in enumerate(feature.levels, 1) if level not in (declared.levels or ())]
@@ -272,12 +217,17 @@ def _over_perils(models: PricingModels, technical: Priced) -> Additive:
     return reduce(Additive.plus, weighted)
 
 
+def _residual(priced: Priced, effects: list[Floats]) -> Floats:
+    """Each term's log price, less these effects."""
+    least_price = np.median(priced.price) / 100 + 1e-9  # a nil premium has no logarithm
+    explained = sum(effect.take(codes) for effect, codes in zip(effects, priced.codes, strict=True))
+    return np.asarray(np.log(np.maximum(priced.price, least_price)) - explained)
+
+
 def _effects(priced: Priced, effects: list[Floats], sweeps: int) -> list[Floats]:
     """Each code's effect on the log price, by backfitting from a first guess."""
     weight = priced.terms
-    least_price = np.median(priced.price) / 100 + 1e-9  # a nil premium has no logarithm
-    residual = np.log(np.maximum(priced.price, least_price))
-    residual = residual - sum(effect.take(codes) for effect, codes in zip(effects, priced.codes, strict=True))
+    residual = _residual(priced, effects)
     for _ in range(sweeps):
         for effect, codes in zip(effects, priced.codes, strict=True):
             residual -= np.average(residual, weights=weight)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pricing_dagster.core.arrays import Ints
+from pricing_dagster.core.arrays import Floats, Ints
 from pricing_dagster.stages.features.tariff.tables import Tariff
 from pricing_dagster.stages.models.validation import Validation
 from pricing_dagster.stages.rates.cells import Cells
@@ -99,7 +99,7 @@ def market_of(
         exposure=exposure,
         premium=rate * exposure,
         cost=grouped["cost"].to_numpy() * drift,
-        indicated=np.log(technical.rate(cells, grouped.height) * drift / rate),
+        indicated=np.log(_as_judged(technical, rules, cells, exposure) * drift / rate),
         retention=demand["retention"],
         elasticity=demand["elasticity"],
         left_for_cost=(1 - expenses.variable) / (1 + expenses.claims_handling),
@@ -110,3 +110,14 @@ def market_of(
     if demand["elasticity_from"] == "fitted":
         seen = float(np.log1p(demand["seen_from"])), float(np.log1p(demand["seen_to"]))
     return Market(book, current, technical, directions, settings, rules, seen)
+
+
+def _as_judged(technical: Tariff, rules: Sequence[TableRule], cells: Sequence[Ints], exposure: Floats) -> Floats:
+    """Each cell's technical rate with an actuary's relativities in place, at the same total.
+
+    Aiming at this leaves the base rate to take up the difference, and no other level is bent to make up for it.
+    """
+    tables = zip(technical.relativities, rules, strict=True)
+    judged = replace(technical, relativities=tuple(np.clip(own, rule.least, rule.most) for own, rule in tables))
+    estimated, rate = (tariff.rate(cells, len(exposure)) for tariff in (technical, judged))
+    return np.asarray(rate * ((estimated @ exposure) / (rate @ exposure)))

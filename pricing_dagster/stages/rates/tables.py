@@ -15,8 +15,9 @@ from pricing_dagster.stages.losses.noise import as_events
 from pricing_dagster.stages.models.pricing import TINY, PricingModels
 from pricing_dagster.stages.models.validation import Validation
 from pricing_dagster.stages.rates.declared import held_tables
-from pricing_dagster.stages.rates.distil import Brief, Priced, distil, fit_relativities, rebased
+from pricing_dagster.stages.rates.distil import Brief, Priced, distil
 from pricing_dagster.stages.rates.layouts import on_layout, widened
+from pricing_dagster.stages.rates.marginal_totals import fit_relativities, rebased
 from pricing_dagster.stages.rates.schemas import RATING_TABLES, TABLE_FIT
 
 MOST_TERMS = 150_000  # the tables copy prices that have no noise, so a sample this large loses nothing

@@ -29,7 +29,7 @@ def assumptions(review: Sealed) -> str:
 
 
 def limitations(review: Sealed) -> list[str]:
-    kinds = (_worse_than_flat, _lapsed_judgements, _of_the_data, _of_the_rates, _of_the_models)
+    kinds = (_worse_than_flat, _of_judgements, _of_the_data, _of_the_rates, _of_the_models)
     return [limitation for kind in kinds for limitation in kind(review)]
 
 
@@ -44,11 +44,14 @@ def _worse_than_flat(review: Sealed) -> Iterator[str]:
         yield f"On the holdout the models are worse than a flat rate at predicting {words.listed(worse)}."
 
 
-def _lapsed_judgements(review: Sealed) -> Iterator[str]:
+def _of_judgements(review: Sealed) -> Iterator[str]:
     lapsed = review.table("judgements").filter(~c("applies"))
     named = [f"{subject} ({setting})" for setting, subject in lapsed.select("setting", "subject").rows()]
     if named:
         yield f"These judgements in review.yaml no longer have anything to act on: {words.listed(named)}."
+    excluded = review.table("judgements").filter("applies", setting="policies.exclude")
+    for terms, reason in excluded.select("estimate", "reason").rows():
+        yield f"The review leaves out {terms}: {reason.rstrip('.')}."
 
 
 def _of_the_data(review: Sealed) -> Iterator[str]:

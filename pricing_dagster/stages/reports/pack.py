@@ -18,7 +18,7 @@ from pricing_dagster.stages.rates.impact import LEAST_TERMS, MOVERS
 from pricing_dagster.stages.reports.exhibit import COMMITTEE_PACK, SOURCES, Exhibit
 from pricing_dagster.stages.reports.limitations import assumptions, drift_in_words
 from pricing_dagster.stages.reports.model_card import card_markdown, model_card
-from pricing_dagster.stages.reports.scenarios import scenario_lines
+from pricing_dagster.stages.reports.scenarios import changes_in_words, scenario_lines
 from pricing_dagster.stages.reports.summary import Summary, summarise
 from pricing_dagster.stages.reports.walk import walk_exhibit
 from pricing_dagster.stages.reports.workbook import workbook
@@ -109,6 +109,7 @@ def pack_html(review: Sealed, summary: Summary, card: dict[str, list[str]]) -> s
         patterns=_latest_years_development(review.table("development")).to_dicts(),
         segments=_moved_segments(review.table("impact")).to_dicts(),
         loaded=_heavily_loaded(review.table("feature_curves")).to_dicts(),
+        changes_in_words=changes_in_words,
         scenario_lines=scenario_lines(review.table("scenarios")),
         untabled=[name for name in review.record["features"] if name not in tabled],
         table_names=tables["table"].unique(maintain_order=True).to_list()[1:],  # the first is the base rate

@@ -1,9 +1,11 @@
 """Scenarios as the terminal and the pack show them."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 
 import polars as pl
+import yaml
 
 from pricing_dagster.core import words
 
@@ -19,6 +21,16 @@ LINES: dict[str, tuple[str, Callable[[float], str]]] = {
     "share_down": ("Pay less", _SHARE),
     "share_far_down": ("Pay over a tenth less", _SHARE),
 }
+
+
+def changes_in_words(changes: str) -> str:
+    """A scenario's changes as they would be written on one line of review.yaml.
+
+    >>> changes_in_words('{"rates": {"level_bound": 0.02}}')
+    'rates: {level_bound: 0.02}'
+    """
+    line = yaml.safe_dump(json.loads(changes), default_flow_style=True, allow_unicode=True, sort_keys=False, width=1e9)
+    return line.strip()[1:-1]
 
 
 def scenario_lines(scenarios: pl.DataFrame) -> list[list[str]]:

@@ -10,12 +10,15 @@ from pricing_dagster.core.arrays import Floats, total_by, weighted_quantile
 from pricing_dagster.core.levels import level_key
 from pricing_dagster.stages.audit.judgements import Judgement
 from pricing_dagster.stages.features.spec import SPECIAL_LABELS, Feature
+from pricing_dagster.stages.features.tariff.tables import Tariff
 from pricing_dagster.stages.governance.performance import measure
 from pricing_dagster.stages.losses.peril import TARGETS
 from pricing_dagster.stages.models.explain import sample_by_exposure
 from pricing_dagster.stages.models.pricing import PricingModels
 from pricing_dagster.stages.models.settings import FactorJudgement, InteractionJudgement, Models
 from pricing_dagster.stages.models.treatment import scale_by_code
+from pricing_dagster.stages.rates.declared import declared_factor
+from pricing_dagster.stages.rates.layouts import former_bands
 from pricing_dagster.stages.tables import Tables
 
 _MOST_LEVELS_LISTED = 25
@@ -80,7 +83,18 @@ def _on_factor(table: Tables, factor: FactorJudgement) -> Iterator[Judgement]:
         return
     used = _relativities(table, release.models, factor, index)
     outcome = "" if factor.control or not factor.use else f", giving {_span(used, exposure)}"
+    if factor.is_for_whole_price and _is_parted_in_the_tables(table, feature, factor):
+        outcome += "; its table also keeps today's bands, so that moves and bounds hold from what was charged"
     yield row(subject, _span(estimated, exposure), f"{_treatment(factor)}{outcome}")
+
+
+def _is_parted_in_the_tables(table: Tables, feature: Feature, factor: FactorJudgement) -> bool:
+    declared = declared_factor(feature, Models(factors=[factor]))
+    tabled = {each.feature: each for each in Tariff.from_frame(table("proposed_tables"), "technical").factors}
+    if declared is None or feature.name not in tabled:
+        return False
+    former = former_bands(declared, tabled[feature.name])
+    return bool(np.bincount(former)[: declared.ordinary].max() > 1)
 
 
 def _codes_of(feature: Feature, factor: FactorJudgement, level: str) -> Floats:

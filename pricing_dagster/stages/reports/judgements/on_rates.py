@@ -43,6 +43,8 @@ def _on_table(tables: pl.DataFrame, judgement: TableJudgement) -> Iterator[Judge
             continue
         band = own.filter(cell=cell).row(0, named=True)
         selected = "the base level" if level == judgement.base_level else f"{band['relativity']:g}"
+        if level != judgement.base_level and any(number in (pair.first, pair.second) for pair in layout.pairs):
+            selected += ", before its two-way tables"
         today = "" if band["current"] is None else f", and {band['current']:.3f} today"
         estimate = None if level == judgement.base_level else f"{band['technical']:.3f}{today}"
         yield row(f"{judgement.name}: {band['band']}", estimate, selected)
