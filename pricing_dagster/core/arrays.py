@@ -55,7 +55,8 @@ def total_by(codes: Ints, values: Floats, size: int) -> Floats:
 
 def _require_within(codes: Ints, size: int) -> None:
     """The quick ways to add up and to look up do not check each code."""
-    if len(codes) and (codes.min() < 0 or codes.max() >= size):
+    is_signed = codes.dtype.kind == "i"
+    if len(codes) and ((is_signed and codes.min() < 0) or codes.max() >= size):
         raise IndexError("a code is outside its table")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations, product
 
 import numpy as np
@@ -144,10 +145,14 @@ class _Study:
     exposures: Sequence[Floats]
     judgements: Models
 
+    @cached_property
+    def _codes(self) -> Ints:
+        return self.release.all_codes.take(self.residuals.terms, axis=1)
+
     def _banded(self, index: int, count: int = CURVE_BANDS) -> tuple[_Banded, Ints]:
         feature = self.release.models.spec.features[index]
         band, names = _bands(feature, self.exposures[index], self.judgements, count)
-        return _Banded(feature.name, names, band[self.release.all_codes[index].take(self.residuals.terms)]), band
+        return _Banded(feature.name, names, band.take(self._codes[index])), band
 
     def relativities(self) -> Iterator[dict[str, Floats | str]]:
         models = self.release.models

@@ -98,15 +98,17 @@ class Validation:
     def amount(self) -> Floats:
         return self._actual("amount")
 
-    def _severity_load(self, peril: str) -> Floats | float:
-        model = self.models.severity[peril]
-        return model.load_at(self.codes) if model.large else model.load  # taking the codes copies them
+    @cached_property
+    def _severity_loads(self) -> dict[str, Floats | float]:
+        """Taking the codes copies them, so it is done only where the load varies."""
+        models = self.models.severity.items()
+        return {peril: model.load_at(self.codes) if model.large else model.load for peril, model in models}
 
     def unloaded(self, peril: str) -> tuple[Floats, Floats]:
         """Each term's frequency and capped severity, at the priced level."""
         number = self.models.perils.index(peril)
         frequency = self.prices.frequencies[number] / self.models.frequency[peril].load
-        return frequency, self.prices.severities[number] / self._severity_load(peril)
+        return frequency, self.prices.severities[number] / self._severity_loads[peril]
 
     def expected_of(self, peril: str) -> tuple[Floats, Floats]:
         """One peril's expected claims and capped cost."""
@@ -126,7 +128,7 @@ class Validation:
             count, cost = self.expected_of(peril)
             totals[0] += count
             totals[1] += cost
-            totals[2] += cost * self._severity_load(peril)
+            totals[2] += cost * self._severity_loads[peril]
         return np.maximum(totals, 1e-12, out=totals)
 
     @property
