@@ -72,8 +72,10 @@ def serve(folder: Path, steps_at_once: int) -> None:
     from dagster_celery.make_app import make_app
     from dagster_celery.tasks import create_task
 
+    from pricing_dagster.orchestration.worker_task import StepTask
+
     os.environ |= {"PRICING_PROJECT": str(folder), WORKER_PROJECT: str(folder)}
-    create_task(app := make_app(CeleryExecutor.for_cli(**settings).app_args()))
+    create_task(app := make_app(CeleryExecutor.for_cli(**settings).app_args()), base=StepTask)
     require_broker(app, deployment)
     queue = queue_of(deployment)
     options = {"queues": queue, "hostname": f"{queue}@%h.{os.getpid()}", "concurrency": steps_at_once}
